@@ -1,0 +1,70 @@
+"""The `lowtide` command: parse, call, print."""
+
+import codecs
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import lowtide
+from lowtide.errors import Exit, InputError
+
+COMMANDS = {
+    "run": "run a suite inside a memory budget",
+    "sweep": "run each batch at each reform cache size, and compare peaks",
+    "plan": "count cases and predict reform builds, without running anything",
+    "leaks": "prove in a nested session that nothing is retained",
+    "reproduce": "run the engine's unaided runner, or any command, under a memory cap",
+    "compare": "run the same batches under several engine versions",
+    "report": "merge result folders, check that they are complete, and publish",
+    "init": "write the settings and the workflow for a country repository",
+}
+
+
+def main(arguments: Sequence[str]) -> int:
+    name, *rest = arguments or [""]
+    if name == "--version":
+        print(f"lowtide {lowtide.__version__}")
+        return Exit.OK
+    if name not in COMMANDS:
+        return _explain(name)
+    if sys.platform == "win32":
+        print("lowtide: error: Windows is not supported: use Linux, WSL or macOS", file=sys.stderr)
+        return Exit.USAGE
+    from lowtide.cli.options import Parser
+    from lowtide.report.terminal import say
+
+    try:
+        command = importlib.import_module(f"lowtide.cli.{name}")
+        return int(command.main(Parser(name, COMMANDS[name]), rest))
+    except InputError as error:
+        say(f"lowtide: error: {error}", sys.stderr)
+        return Exit.USAGE
+    except OSError as error:
+        # A full disk, say. Status 1 would pass for an ordinary failed case.
+        say(f"lowtide: error: {error}", sys.stderr)
+        return Exit.INCOMPLETE
+    except KeyboardInterrupt:
+        say("lowtide: interrupted", sys.stderr)
+        return Exit.INTERRUPTED
+
+
+def _explain(name: str) -> int:
+    wants_help = name in ("-h", "--help")
+    lines = ["usage: lowtide COMMAND [--help] ...", ""]
+    lines += [f"  {command:<10} {text}" for command, text in COMMANDS.items()]
+    if name and not wants_help:
+        lines += ["", f"lowtide: error: {name!r} is not a command"]
+    print("\n".join(lines), file=sys.stdout if wants_help else sys.stderr)
+    return Exit.OK if wants_help else Exit.USAGE
+
+
+def console() -> None:
+    if codecs.lookup(sys.getfilesystemencoding()).name != "utf-8" and not sys.flags.utf8_mode:
+        # Workers run in UTF-8 mode, and both sides must spell a path the same way.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(main(sys.argv[1:]))

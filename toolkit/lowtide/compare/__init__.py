@@ -1,0 +1,1 @@
+"""Run the same batches under several engines, each in an environment of its own."""

@@ -1,0 +1,57 @@
+"""The adapter for openfisca-core."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lowtide.engines.adapter import Engine, Item, System, Watcher
+from lowtide.engines.keys import OPENFISCA
+
+
+class OpenFisca(Engine):
+    package = OPENFISCA
+    getter_parameters = ("baseline", "reforms", "extensions")
+    has_back_link = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.find("tools.test_runner", "InYamlTestReform")
+        self.find("entities", "Entity.set_tax_benefit_system")
+        self._clear_instants = self.find(
+            "taxbenefitsystems", "TaxBenefitSystem.get_parameters_at_instant.cache_clear"
+        )
+
+    def pytest_arguments(self, options: Mapping[str, Any]) -> list[str]:
+        return [f"--{flag}" for flag in ("pdb", "verbose") if options.get(flag)]
+
+    def names_no_reform(self, item: Item) -> bool:
+        return not (item.test.reforms or item.test.extensions or item.test.parameters)
+
+    def give_idle_reform(self, item: Item) -> None:
+        item.test.reforms = ["lowtide.engines.idle.openfisca_core"]
+
+    @contextmanager
+    def watching_uncached_reforms(self, watch: Watcher) -> Iterator[None]:
+        reform = self.runner.InYamlTestReform
+
+        def build(*arguments: Any) -> System:
+            with watch("reform"):
+                return reform(*arguments)
+
+        self.runner.InYamlTestReform = build
+        try:
+            yield
+        finally:
+            self.runner.InYamlTestReform = reform
+
+    def refresh(self, system: System, baseline: System) -> None:
+        # All clones share the baseline's entities, which look variables up in the newest clone.
+        self._bind_entities(self.layers(system, baseline)[-1])
+
+    def unpin(self, baseline: System) -> None:
+        self._bind_entities(baseline)
+        self._clear_instants()
+
+    def _bind_entities(self, system: System) -> None:
+        for entity in system.entities:
+            entity.set_tax_benefit_system(system)

@@ -1,0 +1,24 @@
+"""Exit statuses, and the error that becomes one message without a traceback."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    INCOMPLETE = 3
+    NO_CASES = 5
+    INTERRUPTED = 130
+
+
+_GRAVITY = [Exit.OK, Exit.NO_CASES, Exit.FAILED, Exit.INCOMPLETE, Exit.USAGE, Exit.INTERRUPTED]
+
+
+def gravest(statuses: Iterable[Exit]) -> Exit:
+    return max(statuses, key=_GRAVITY.index, default=Exit.OK)
+
+
+class InputError(ValueError):
+    """Something that the user gave us cannot be used. The message names it and says why."""

@@ -1,0 +1,1 @@
+"""Nested sessions that show whether anything is retained, and by what."""

@@ -1,0 +1,163 @@
+"""Read as much of a YAML test file as planning needs. The engine reads the rest."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from lowtide.engines.keys import Outline
+from lowtide.quantities import MIB
+
+MAX_BYTES = 32 * MIB
+MAX_DEPTH = 100
+MAX_ALIASED_NODES = 5_000_000
+
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_READ_KEYS = ("name", "keywords", "reforms", "extensions")
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+
+@dataclass
+class UnreadableError(Exception):
+    line: int
+    reason: str
+
+
+def read_cases(path: Path) -> list[tuple[int, Outline]]:
+    """Each case's line and outline, in the file's order."""
+    text = _read_text(path)
+    loader = _Loader(text)
+    try:
+        _refuse_deep_source(text)
+        root = loader.get_single_node()
+        if root is None:
+            raise UnreadableError(1, "the file is empty: expected a case or a list of cases")
+        _Inspection(loader).size_of(root, 0)
+        nodes = root.value if isinstance(root, SequenceNode) else [root]
+        return [(_line(node), _outline(loader, node)) for node in nodes]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        reason = " ".join(filter(None, [error.context, error.problem]))
+        if error.context_mark and mark and error.context_mark.line != mark.line:
+            reason += f" (in what starts on line {error.context_mark.line + 1})"
+        raise UnreadableError(mark.line + 1 if mark else 1, reason) from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise UnreadableError(line, error.reason) from None
+    finally:
+        loader.dispose()
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UnreadableError(1, f"the file is larger than {MAX_BYTES // MIB} MiB")
+        return path.read_bytes().decode("utf-8-sig")
+    except OSError as error:
+        raise UnreadableError(1, error.strerror or str(error)) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UnreadableError(line, "the text is not UTF-8: save the file as UTF-8") from None
+
+
+def _refuse_deep_source(text: str) -> None:
+    """Stop nesting that would overflow the C composer's stack before `_Inspection` could see it.
+
+    Each level takes a bracket or a column of indentation, so most files can skip this pass.
+    """
+    if text.count("[") + text.count("{") < 1000 and not re.search(r"[ \t?:-]{1000}", text):
+        return
+    depth = 0
+    for event in yaml.parse(text, Loader=_Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+            if depth > MAX_DEPTH:
+                raise UnreadableError(_line(event), _TOO_DEEP)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+
+
+class _Inspection:
+    """One walk over a document, in time proportional to its text, to enforce the limits."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+        self._seen: dict[int, tuple[int, int] | None] = {}
+        self._aliased = 0
+
+    def size_of(self, node: Node, depth: int) -> tuple[int, int]:
+        """How many nodes and how many levels `node` has once its aliases are expanded."""
+        if id(node) in self._seen:
+            return self._expand(node, depth)
+        if depth >= MAX_DEPTH:
+            raise UnreadableError(_line(node), _TOO_DEEP)
+        self._seen[id(node)] = None
+        size = height = 0
+        for child in _children(node):
+            if type(child) is ScalarNode:
+                size += 1
+                if child.tag == "tag:yaml.org,2002:timestamp":
+                    _construct(self._loader, child)
+            else:
+                child_size, child_height = self.size_of(child, depth + 1)
+                size += child_size
+                height = max(height, child_height)
+        self._seen[id(node)] = measures = (size + 1, height + 1)
+        return measures
+
+    def _expand(self, node: Node, depth: int) -> tuple[int, int]:
+        measures = self._seen[id(node)]
+        if measures is None:
+            raise UnreadableError(_line(node), "an alias refers to the value that contains it")
+        self._aliased += measures[0]
+        if self._aliased > MAX_ALIASED_NODES:
+            reason = f"aliases expand to more than {MAX_ALIASED_NODES:,} values"
+            raise UnreadableError(_line(node), reason)
+        if depth + measures[1] > MAX_DEPTH:
+            raise UnreadableError(_line(node), _TOO_DEEP)
+        return measures
+
+
+def _children(node: Node) -> list[Node]:
+    if isinstance(node, MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, SequenceNode) else []
+
+
+def _outline(loader: Any, node: Node) -> Outline:
+    if not isinstance(node, MappingNode):
+        raise UnreadableError(_line(node), "a case must be a mapping, with keys such as 'output'")
+    fields = dict(_entries(loader, node))
+    inputs = fields.get("input")
+    entries = _entries(loader, inputs) if isinstance(inputs, MappingNode) else ()
+    return Outline(
+        keys=frozenset(fields),
+        filled=frozenset(key for key, value in fields.items() if _is_filled(value)),
+        values={key: _construct(loader, fields[key]) for key in _READ_KEYS if key in fields},
+        dotted={key: _construct(loader, value) for key, value in entries if "." in key},
+    )
+
+
+def _entries(loader: Any, node: MappingNode) -> Iterator[tuple[str, Node]]:
+    loader.flatten_mapping(node)
+    return ((key.value, value) for key, value in node.value if isinstance(key, ScalarNode))
+
+
+def _is_filled(node: Node) -> bool:
+    return bool(node.value) and node.tag != "tag:yaml.org,2002:null"
+
+
+def _construct(loader: Any, node: Node) -> Any:
+    try:
+        return loader.construct_object(node, deep=True)
+    except (ValueError, KeyError, AttributeError) as error:
+        shown = repr(node.value) if isinstance(node, ScalarNode) else "this value"
+        raise UnreadableError(_line(node), f"cannot read {shown}: {error}") from None
+
+
+def _line(marked: Any) -> int:
+    return int(marked.start_mark.line) + 1

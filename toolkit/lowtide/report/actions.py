@@ -1,0 +1,83 @@
+"""Publish to GitHub Actions: the step summary and annotations, within its limits."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from lowtide.plan.census import Entry
+from lowtide.quantities import MIB
+from lowtide.report.document import Block, printable
+from lowtide.report.findings import Findings
+from lowtide.report.markdown import to_markdown
+from lowtide.report.model import Case, Run
+from lowtide.report.terminal import emit, say
+
+# GitHub drops a larger summary whole, and shows only this many annotations of a level per step.
+_SUMMARY_BYTES = MIB
+_ANNOTATIONS = 10
+_MESSAGE_LENGTH = 4000
+
+
+def append_summary(blocks: Iterable[Block]) -> None:
+    if name := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(name, "ab") as file:
+                file.write(to_markdown(blocks, _SUMMARY_BYTES - file.tell()).encode())
+        except OSError as error:
+            say(f"lowtide: cannot write the step summary {name}: {error.strerror}")
+
+
+def annotate(findings: Findings) -> None:
+    if findings.status:
+        _issue(_errors(findings))
+
+
+def annotate_unreadable(entries: Iterable[Entry]) -> None:
+    _issue(_command("error", entry.error, file=entry.path, line=str(entry.line)) for entry in entries)
+
+
+def _issue(errors: Iterable[str]) -> None:
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return
+    commands = list(errors)
+    if len(commands) > _ANNOTATIONS:
+        text = f"{len(commands) - _ANNOTATIONS} more failures are in the summary and results.json."
+        commands[_ANNOTATIONS:] = [_command("notice", text, title="lowtide")]
+    emit("".join(commands))
+
+
+def _errors(findings: Findings) -> Iterator[str]:
+    for problem in findings.problems:
+        yield _command("error", problem.text, title="lowtide")
+    for each in findings.disagreements:
+        run = next(run for run in findings.runs if run.batch == each.batch)
+        yield _at(run, each.case, "depends on the cache size", str(each.outcomes))
+    for run in findings.runs:
+        for check in run.failed_checks:
+            yield _command("error", check["detail"], title=f"Leak: {check['name']}")
+    for case, runs in findings.failures:
+        yield _at(runs[0], case, case.outcome, case.message)
+
+
+def _at(run: Run, case: Case, what: str, message: str) -> str:
+    # GitHub wants a path from the repository's root, and the project may lie below that.
+    path = Path(run.header["batch"]["folder"], case.path)
+    workspace = os.environ.get("GITHUB_WORKSPACE")
+    is_below = workspace and path.is_relative_to(workspace) and path.exists()
+    file = str(path.relative_to(workspace)) if workspace and is_below else case.path
+    title = f"{what}: {case.name or case.id}"[:200]
+    return _command("error", message or what, file=file, line=str(case.line), title=title)
+
+
+def _command(level: str, message: str, **properties: str) -> str:
+    if len(message) > _MESSAGE_LENGTH:
+        message = message[:_MESSAGE_LENGTH] + " [cut]"
+    listed = ",".join(
+        f"{name}={_escape(value).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in properties.items()
+    )
+    return f"::{level} {listed}::{_escape(message)}\n"
+
+
+def _escape(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A").replace("##[", "##\\[")

@@ -1,0 +1,62 @@
+"""report.html: one file, with its data, style and script inside."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from lowtide.quantities import MIB
+from lowtide.report.document import Block, one_line, printable
+from lowtide.report.findings import Findings
+from lowtide.report.model import OUTCOMES, Run
+
+_MAX_POINTS = 2000
+
+
+def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Block]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("lowtide.report", "page"), autoescape=True, trim_blocks=True
+    )
+    templates.filters["printable"] = printable
+    templates.filters["kind"] = lambda block: type(block).__name__
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    paths: dict[str, int] = {}
+    curves = [_curve(run, paths) for whole in findings.runs for run in whole.shards or [whole]]
+    data = {"runs": curves, "paths": list(map(printable, paths)), "outcomes": OUTCOMES}
+    return templates.get_template("page.html").render(summary=summary, failures=failures, data=data)
+
+
+def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
+    marks = [[build["at"], "build"] for build in run.builds if build["what"] == "reform"]
+    kinds = {"retired": "restart", "killed": "kill"}
+    marks += [[c["at"], kinds[c["change"]]] for c in run.worker_changes if c["change"] in kinds]
+    if run.setup.mode != "run":
+        marks += [[breach["at"], "kill"] for breach in run.breaches]
+    return {
+        "batch": one_line(run.batch),
+        "label": one_line(run.variant),
+        "budget": run.setup.memory and run.setup.memory / MIB,
+        "samples": [[at, round(size / MIB, 1)] for at, size in _thinned(run.samples)],
+        "marks": marks,
+        # Rows rather than objects, to keep 50,000 cases small. script.js names the columns.
+        "cases": [
+            [
+                paths.setdefault(case.path, len(paths)),
+                case.line,
+                one_line(case.name),
+                OUTCOMES.index(case.outcome),
+                case.started_at,
+                case.seconds,
+                round(case.added_bytes / MIB, 1),
+                round(case.peak_bytes / MIB),
+            ]
+            for case in run.cases.values()
+        ],
+    }
+
+
+def _thinned(samples: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
+    """Keep the highest of each stretch, so that no peak is smoothed away."""
+    step = len(samples) // _MAX_POINTS + 1
+    stretches = (samples[start : start + step] for start in range(0, len(samples), step))
+    return [max(stretch, key=lambda sample: sample[1]) for stretch in stretches]

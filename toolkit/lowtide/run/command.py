@@ -1,0 +1,80 @@
+"""Meter any command's whole tree under a cap."""
+
+import os
+import select
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtide.errors import Exit
+from lowtide.job import Setup
+from lowtide.journal import Journal
+from lowtide.plan.batch import Batch
+from lowtide.quantities import show_size
+from lowtide.report.terminal import say
+from lowtide.run import provenance
+from lowtide.run.series import Series
+from lowtide.run.tree import Ending, Tree, describe_death
+from lowtide.run.watchdog import POLL_INTERVAL, Watchdog
+
+_RELAYED_PER_POLL = 65536
+
+
+def meter_command(series: Series, command: Sequence[str], setup: Setup) -> None:
+    shown = provenance.scrub(shlex.join(command))
+    batch = Batch(shown, (), "", os.getcwd())
+    with series.journal(batch, setup, command=shown) as (journal, stem):
+        watchdog = Watchdog(journal, setup.reserve, count_self=False)
+        log = series.out.claim(f"logs/{stem}.log")
+        tree = Tree(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
+        relay, breach = _Relay(log), None
+        try:
+            while not (tree.poll() or breach or series.interrupts.received):
+                select.select([tree.lifeline.socket], [], [], POLL_INTERVAL)
+                breach = watchdog.check([tree], setup.memory)
+                relay.forward(_RELAYED_PER_POLL)
+        finally:
+            ending = tree.kill()
+        relay.finish()
+        # The kernel's record covers a command that ended before the first poll.
+        watchdog.note_peak(ending.largest_peak)
+        if breach:
+            journal.write("breach", limit=breach.limit, bytes=breach.bytes, case=None)
+            _problem(journal, Exit.INCOMPLETE, f"stopped at {show_size(breach.bytes)}")
+        elif not series.interrupts.received:
+            _judge(journal, ending)
+        series.finish(journal, watchdog, ending.cpu_seconds)
+
+
+def _judge(journal: Journal, ending: Ending) -> None:
+    if ending.error:
+        _problem(journal, Exit.USAGE, ending.error)
+    elif ending.code:
+        status = Exit.FAILED if ending.code > 0 else Exit.INCOMPLETE
+        _problem(journal, status, f"the command {describe_death(ending.code)}")
+
+
+def _problem(journal: Journal, status: Exit, text: str) -> None:
+    journal.write("problem", status=status, text=text, detail="")
+
+
+class _Relay:
+    """Passes the command's output on in whole lines, so that none can be a workflow command."""
+
+    def __init__(self, log: Path) -> None:
+        self._file = log.open("rb")
+        self._partial = b""
+
+    def forward(self, most: int) -> bool:
+        data = self._file.read(most)
+        lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
+        if newline:
+            say(lines.decode(errors="replace"))
+        return bool(data)
+
+    def finish(self) -> None:
+        while self.forward(_RELAYED_PER_POLL):
+            pass
+        if self._partial:
+            say(self._partial.decode(errors="replace"))
+        self._file.close()

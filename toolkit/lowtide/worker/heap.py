@@ -1,0 +1,69 @@
+"""When to run the collector, and how much this process holds."""
+
+import ctypes
+import gc
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lowtide.meters import Usage, system_meter
+from lowtide.quantities import MIB
+
+_METER = system_meter()
+_MIN_GROWTH = 32 * MIB
+_GROWTH_FRACTION = 1 / 8
+_DUTY = 1 / 100
+# A case allocates many objects that all live until it ends, so early collections find nothing.
+_YOUNG_THRESHOLD = 50_000
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if os.name == "posix" else None
+
+
+def own_usage() -> Usage:
+    return _METER.usage(os.getpid()) or Usage(0, 0)
+
+
+class Heap:
+    """Simulations are cyclic, so a released one waits for a collection. This schedules them."""
+
+    def __init__(self) -> None:
+        self._size = own_usage().resident
+        self._due = time.monotonic() + 1
+
+    def freeze(self) -> None:
+        """Put all that is alive beyond the collector's reach: it lives for the whole run."""
+        gc.collect()
+        gc.freeze()
+        self.collect()
+
+    def collect(self) -> None:
+        started = time.monotonic()
+        gc.collect()
+        if _trim:
+            _trim(0)
+        self._size = own_usage().resident
+        now = time.monotonic()
+        self._due = now + max(1.0, (now - started) / _DUTY)
+
+    def collect_if_grown(self) -> None:
+        # The clock is for garbage that refills freed memory, where it causes no visible growth.
+        growth = own_usage().resident - self._size
+        if growth > max(_MIN_GROWTH, self._size * _GROWTH_FRACTION) or time.monotonic() > self._due:
+            self.collect()
+
+
+def tune_collector() -> None:
+    young, *older = gc.get_threshold()
+    gc.set_threshold(max(young, _YOUNG_THRESHOLD), *older)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For building a system, which allocates millions of objects and frees almost none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,42 @@
+"""Watch the engine's own runner without changing what it keeps."""
+
+import time
+import weakref
+from collections.abc import Callable, Generator
+
+import pytest
+
+from lowtide.engines.adapter import Engine, System
+from lowtide.worker.heap import own_usage
+from lowtide.worker.recorder import Recorder
+
+
+class Observer:
+    """Holds no system or simulation, except weakly."""
+
+    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+        self._engine = engine
+        self._recorder = recorder
+        self._seen: weakref.WeakSet[System] = weakref.WeakSet()
+        self.hits = 0
+        engine.watch_instant_copies(recorder.watch)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if not self._engine.is_case(item):
+            return (yield)
+        uncached = self._engine.watching_uncached_reforms(self._recorder.watch)
+        with self._engine.observing(self._see), uncached:
+            return (yield)
+
+    def _see(self, key: str, proceed: Callable[[], System]) -> System:
+        before, started = own_usage().resident, time.perf_counter()
+        system = proceed()
+        # A conftest may evict from the engine's cache, so a known key can still be a build.
+        if system in self._seen:
+            self.hits += bool(key)
+        else:
+            self._seen.add(system)
+            size, seconds = own_usage().resident - before, time.perf_counter() - started
+            self._recorder.report_step("reform" if key else "plain", size, seconds)
+        return system
