@@ -33,7 +33,9 @@ def find_country(root: Path) -> str:
     candidates = [*root.glob("*/__init__.py"), *root.glob("src/*/__init__.py")]
     found = [f.parent.name for f in candidates if b"CountryTaxBenefitSystem" in f.read_bytes()]
     if len(found) != 1:
-        what = f"found several countries ({', '.join(sorted(found))})" if found else "found no country"
+        what = (
+            f"found several countries ({', '.join(sorted(found))})" if found else "found no country"
+        )
         raise InputError(f"{what} in {root}: run this at the repository's root, or use -c")
     return found[0]
 

@@ -31,7 +31,9 @@ class OutFolder:
             self._ledger = ledger.open("a+", encoding="ascii", errors="replace", buffering=1)
             fcntl.flock(self._ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(f"another lowtide is writing to {path}: choose another --out") from None
+            raise InputError(
+                f"another lowtide is writing to {path}: choose another --out"
+            ) from None
         except OSError as error:
             raise InputError(f"cannot write to {path}: {error.strerror}") from None
         self._ledger.seek(0)

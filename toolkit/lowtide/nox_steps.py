@@ -7,7 +7,10 @@ import nox
 from lowtide.origin import own_checkout, own_requirement
 
 COMMANDS = {
-    "yaml_batches": ("sweep", "Run each batch at each reform cache size, and summarise peak memory."),
+    "yaml_batches": (
+        "sweep",
+        "Run each batch at each reform cache size, and summarise peak memory.",
+    ),
     "yaml_suite": ("run", "Run the suite inside a memory budget."),
     "memory_tests": ("leaks", "Prove in nested sessions that nothing is retained."),
     "reproduce_oom": ("reproduce", "Run the engine's unaided runner under a runner's memory."),

@@ -15,13 +15,23 @@ CacheSize = int | None
 DEFAULT_CACHE_SIZE = 2
 
 _UNITS = {
-    **{"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9},
-    **{"k": KIB, "kib": KIB, "m": MIB, "mib": MIB, "g": GIB, "gib": GIB},
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "k": KIB,
+    "kib": KIB,
+    "m": MIB,
+    "mib": MIB,
+    "g": GIB,
+    "gib": GIB,
 }
 
 
 def parse_size(value: object) -> int:
-    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)\s*([a-z]*)", str(value).strip().lower())
+    match = re.fullmatch(
+        r"([0-9]{1,15}(?:\.[0-9]+)?|\.[0-9]+)\s*([a-z]*)", str(value).strip().lower()
+    )
     if match and not match[2]:
         raise InputError(f"the size {value!r} is ambiguous: add a unit, as in 4GiB or 500MB")
     if not match or match[2] not in _UNITS:

@@ -78,7 +78,9 @@ def _compare(
 def _bisect(
     arguments: Arguments, batches: list[Batch], package: str, requirements: list[str]
 ) -> Exit:
-    releases = bisection.between(environments.releases(package.replace("_", "-")), *arguments.bisect)
+    releases = bisection.between(
+        environments.releases(package.replace("_", "-")), *arguments.bisect
+    )
     # Capped at the peak in question: a release that reaches it has already given its answer.
     setup = replace(unaided_setup(arguments), memory=arguments.peak)
 
@@ -88,7 +90,9 @@ def _bisect(
         def crosses(version: str) -> bool | None:
             for batch in batches:
                 runs = [
-                    trials.run(parse_engine(version, package), batch, setup, repeat=n, bisecting=True)
+                    trials.run(
+                        parse_engine(version, package), batch, setup, repeat=n, bisecting=True
+                    )
                     for n in range(1, arguments.repeat + 1)
                     if not series.interrupts.received
                 ]

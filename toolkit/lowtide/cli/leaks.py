@@ -23,7 +23,9 @@ def main(parser: Parser, words: Sequence[str]) -> Exit:
     parser.add_limits("stop a session that grows past this (default: only to save this machine)")
     parser.add_cache_size()
     text = "an installed pytest plugin to load in the nested session; may repeat"
-    parser.add_argument("--allow-plugin", action="append", dest="allow_plugins", metavar="NAME", help=text)
+    parser.add_argument(
+        "--allow-plugin", action="append", dest="allow_plugins", metavar="NAME", help=text
+    )
     parser.value("--leak-threshold", "SIZE", parse_size, "the growth that is a leak (default: 2MB)")
     text = f"how many cases each growth check runs (default: {DEFAULT_LEAK_CASES})"
     parser.value("--leak-cases", "N", parse_count, text, default=DEFAULT_LEAK_CASES)
@@ -36,12 +38,16 @@ def main(parser: Parser, words: Sequence[str]) -> Exit:
     setup = replace(
         base_setup(arguments, "leaks"),
         reform_cache_size=cache_size(arguments),
-        allow_plugins=[entry.name for entry in resolve_plugins(chosen(arguments, "allow-plugins", ()))],
+        allow_plugins=[
+            entry.name for entry in resolve_plugins(chosen(arguments, "allow-plugins", ()))
+        ],
         leak_threshold=chosen(arguments, "leak-threshold", DEFAULT_LEAK_THRESHOLD),
         leak_cases=arguments.leak_cases,
     )
     setups = [setup, *[replace(setup, release=False, reform_cache_size=None)] * arguments.control]
-    orders = [Order(plan, shard, each) for plan, shard in select_plans(arguments) for each in setups]
+    orders = [
+        Order(plan, shard, each) for plan, shard in select_plans(arguments) for each in setups
+    ]
 
     def work(series: Series) -> None:
         series.run_all(orders)

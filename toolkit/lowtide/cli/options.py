@@ -26,7 +26,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
-    def value(self, flag: str, name: str, parse: Callable[[str], Any], text: str, **more: Any) -> None:
+    def value(
+        self, flag: str, name: str, parse: Callable[[str], Any], text: str, **more: Any
+    ) -> None:
         def convert(given: str) -> Any:
             try:
                 return parse(given)
@@ -50,9 +52,13 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument
         add("paths", nargs="*", metavar="PATH", help="a folder, a file or FILE::INDEX")
         add("-c", "--country-package", metavar="PACKAGE", help="the country to load")
-        add("--batch", action="append", metavar="NAME", help="a batch from the settings; may repeat")
+        add(
+            "--batch", action="append", metavar="NAME", help="a batch from the settings; may repeat"
+        )
         self.add_config()
-        self.value("--rootdir", "DIR", Path, "pytest's root, where its settings and conftests start")
+        self.value(
+            "--rootdir", "DIR", Path, "pytest's root, where its settings and conftests start"
+        )
         for short, long, text in (
             ("-e", "--extensions", "extensions to load into the baseline"),
             ("-r", "--reforms", "reforms to apply to the baseline"),
@@ -69,7 +75,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_limits(self, memory: str) -> None:
         self.value("--memory", "SIZE", quantities.parse_size, memory)
-        self.value("--reserve", "SIZE", quantities.parse_size, "memory to leave free on this machine")
+        self.value(
+            "--reserve", "SIZE", quantities.parse_size, "memory to leave free on this machine"
+        )
         self.value("--runner", "NAME", parse_runner, f"one of {', '.join(RUNNERS)}")
         self.value("--case-timeout", "SECONDS", quantities.parse_seconds, "when a case has hung")
 
@@ -103,13 +111,13 @@ def chosen(arguments: Arguments, name: str, default: Any = None) -> Any:
 
 def cache_sizes(arguments: Arguments) -> Sequence[quantities.CacheSize]:
     default = (0, quantities.DEFAULT_CACHE_SIZE, None)
-    return arguments.reform_cache_size or arguments.settings.values.get("reform-cache-sizes", default)  # type: ignore[no-any-return]
+    return tuple(arguments.reform_cache_size or chosen(arguments, "reform-cache-sizes", default))
 
 
 def cache_size(arguments: Arguments) -> quantities.CacheSize:
-    size: quantities.CacheSize
-    (size,) = chosen(arguments, "reform-cache-size", (quantities.DEFAULT_CACHE_SIZE,))
-    return size
+    default = (quantities.DEFAULT_CACHE_SIZE,)
+    sizes: Sequence[quantities.CacheSize] = chosen(arguments, "reform-cache-size", default)
+    return sizes[0]
 
 
 def base_setup(arguments: Arguments, mode: Mode) -> Setup:

@@ -33,7 +33,13 @@ def main(parser: Parser, words: Sequence[str]) -> Exit:
     setup = unaided_setup(arguments)
     setup = replace(setup, memory=setup.memory or RUNNERS[setup.runner].memory)
     if cut < len(words):
-        if not command or arguments.paths or arguments.batch or arguments.verify or arguments.source:
+        if (
+            not command
+            or arguments.paths
+            or arguments.batch
+            or arguments.verify
+            or arguments.source
+        ):
             raise InputError("`--` needs a command, and no paths, --batch, --verify or --from")
         return execute(arguments, 1, lambda series: meter_command(series, command, setup))
     if arguments.source:

@@ -21,12 +21,16 @@ def select_batches(arguments: Arguments) -> list[Batch]:
     names = list(dict.fromkeys(arguments.batch or ()))
     for name in names:
         if name not in known:
-            raise InputError(f"no batch is named {name!r}: the settings have {', '.join(known) or 'none'}")
+            raise InputError(
+                f"no batch is named {name!r}: the settings have {', '.join(known) or 'none'}"
+            )
     if arguments.rootdir and not arguments.rootdir.is_dir():
         raise InputError(f"--rootdir {arguments.rootdir} is not a folder")
     if not paths:
         if not known:
-            raise InputError("nothing to run: give paths, or name batches in [tool.lowtide.batches]")
+            raise InputError(
+                "nothing to run: give paths, or name batches in [tool.lowtide.batches]"
+            )
         return [_named_batch(arguments, name) for name in names or known]
     if not names:
         return [_batch(arguments, _name_for(paths), paths, os.getcwd(), None)]
@@ -82,7 +86,9 @@ def _only_country() -> str:
     found = {name for name in found - set(ENGINES) if "extension" not in name and "api" not in name}
     if len(found) != 1:
         installed = f" (installed: {', '.join(sorted(found))})" if found else ""
-        raise InputError(f"name the country with -c, or with 'country' in [tool.lowtide]{installed}")
+        raise InputError(
+            f"name the country with -c, or with 'country' in [tool.lowtide]{installed}"
+        )
     return found.pop()
 
 

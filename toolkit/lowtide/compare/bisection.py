@@ -45,4 +45,6 @@ def bisect(releases: Sequence[str], crosses: Callable[[str], bool | None], peak:
             f"measured: {', '.join(skipped)}."
         )
         return Conclusion(Exit.INCOMPLETE, text)
-    return Conclusion(Exit.OK, f"The first release to cross {peak} is {bad}; {good} stays under.", bad)
+    return Conclusion(
+        Exit.OK, f"The first release to cross {peak} is {bad}; {good} stays under.", bad
+    )

@@ -134,7 +134,11 @@ class Engine(ABC):
     def copy_case(self, item: Item) -> Item:
         baseline = item.baseline_tax_benefit_system
         twin = self.runner.YamlItem.from_parent(
-            item.parent, name="", baseline_tax_benefit_system=baseline, test={}, options=item.options
+            item.parent,
+            name="",
+            baseline_tax_benefit_system=baseline,
+            test={},
+            options=item.options,
         )
         twin.test = copy.deepcopy(item.test)
         return twin
@@ -159,7 +163,9 @@ class Engine(ABC):
             with patch.object(self.runner, "_tax_benefit_system_cache", {}):
                 return getter(baseline, reforms, extensions, **inline)
 
-        return Request(baseline, reform_key(reforms, inline.get("reform_key", ""), extensions), build)
+        return Request(
+            baseline, reform_key(reforms, inline.get("reform_key", ""), extensions), build
+        )
 
     @contextmanager
     def serving(self, serve: Callable[[Request], System]) -> Iterator[None]:
@@ -224,9 +230,9 @@ class Engine(ABC):
 
     def set_back_link(self, system: System, value: object) -> None:
         if value is ABSENT:
-            vars(system).pop("simulation", None)
+            system.__dict__.pop("simulation", None)
         else:
-            vars(system)["simulation"] = value
+            system.__dict__["simulation"] = value
 
     def forget_variable_modules(self, system_ids: list[int]) -> None:
         """Unregister the modules that dead systems loaded their extensions' variables from."""

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -27,37 +26,35 @@ class CheapCopies:
             raise UnrecognisedError(f"policyengine-core {engine.version} is not a 3.x release")
         self._engine = engine
         self._baseline = baseline
+        self._is_on = False
         try:
             self._trees = LazyTrees(engine.find("parameters"))
             self._patches = list(self._find_patches())
             self._check_against_the_engine()
-            self._tree = self._trees.copy_of(baseline.parameters)
+            self._idle_tree = self._trees.copy_of(baseline.parameters)
         except UnrecognisedError:
             raise
         except Exception as error:
             raise UnrecognisedError(f"the start-up check raised {error!r}") from error
-        if not self._trees.is_shell(self._tree):
+        if not self._trees.is_shell(self._idle_tree):
             raise UnrecognisedError("the root of the parameter tree has its own way of copying")
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Entered for each YAML case, so that Python tests see an engine that is untouched."""
-        template, self._baseline.parameters = self._baseline.parameters, self._tree
-        try:
-            with self._patched():
-                yield
-        finally:
-            self._tree, self._baseline.parameters = self._baseline.parameters, template
+    def switch(self, *, on: bool) -> None:
+        """On for YAML cases and off for Python tests, which then see an untouched engine.
 
-    @contextmanager
-    def _patched(self) -> Iterator[None]:
-        for owner, name, replacement, _ in self._patches:
-            setattr(owner, name, replacement)
-        try:
-            yield
-        finally:
-            for owner, name, _, original in self._patches:
-                setattr(owner, name, original) if original else delattr(owner, name)
+        It stays as it is between cases, because each change to a class slows the interpreter.
+        """
+        if on != self._is_on:
+            self._is_on = on
+            self._baseline.parameters, self._idle_tree = self._idle_tree, self._baseline.parameters
+            self._patch(on=on)
+
+    def _patch(self, *, on: bool) -> None:
+        for owner, name, replacement, original in self._patches:
+            if on or original:
+                setattr(owner, name, replacement if on else original)
+            else:
+                delattr(owner, name)
 
     def _find_patches(self) -> Iterator[tuple[type, str, Any, Any]]:
         system_type = self._engine.system_type
@@ -77,8 +74,11 @@ class CheapCopies:
         template = self._sample_tree()
         before = describe(template)
         expected = self._exercise(self._sample_tree().clone())
-        with self._patched():
+        self._patch(on=True)
+        try:
             actual = self._exercise(self._trees.copy_of(template))
+        finally:
+            self._patch(on=False)
         if actual != expected or describe(template) != before:
             raise UnrecognisedError("on a sample tree they differ from the engine's own copies")
 

@@ -48,7 +48,7 @@ class LazyTrees:
             node = template.clone()
             node.parent = None
             return _replay(node, memos)
-        shell = object.__new__(shell_type)
+        shell: Node = object.__new__(shell_type)
         object.__setattr__(shell, _ORIGIN, (template, memos))
         object.__setattr__(shell, "parent", None)
         return shell
@@ -84,7 +84,7 @@ class LazyTrees:
         )
 
     def _make_shell_type(self, kind: Any) -> type:
-        without_filling = {"clone": self._clone, "__deepcopy__": self._deepcopy}
+        without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
         if kind is self._leaf:
             # Reading a value, which is all that most cases do, then copies no dated entry.
             without_filling["_get_at_instant"] = self._read
@@ -149,7 +149,8 @@ class LazyTrees:
         if isinstance(template, self._node):
             links = "children"
             stand_in.children = {
-                name: _Ready(self.copy_of(child, memos)) for name, child in template.children.items()
+                name: _Ready(self.copy_of(child, memos))
+                for name, child in template.children.items()
             }
         elif isinstance(template, self._scale):
             links = "brackets"

@@ -31,7 +31,7 @@ class ImportedSystem:
         finally:
             del engine.system_type.__init_subclass__
             for kind, own_init in self._wrapped:
-                setattr(kind, "__init__", own_init) if own_init else delattr(kind, "__init__")  # noqa: B010
+                setattr(kind, "__init__", own_init) if own_init else delattr(kind, "__init__")
         if type(self.system) is not getattr(package, _CLASS_NAME, None):
             self.system = None
 

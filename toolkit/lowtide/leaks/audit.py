@@ -23,7 +23,9 @@ def audit_plugins() -> list[dict[str, Any]]:
     for entry in plugins:
         retains, detail = spoiled or _probe([entry.name])
         version = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
-        rows.append({"plugin": entry.name, "version": version, "retains": retains, "detail": detail})
+        rows.append(
+            {"plugin": entry.name, "version": version, "retains": retains, "detail": detail}
+        )
     return rows
 
 
@@ -38,7 +40,7 @@ def _probe(allow: Sequence[str]) -> tuple[bool | None, str]:
             )
         except NestedSessionError as error:
             return None, one_line(str(error).strip().splitlines()[-1])
-        found = json.loads(answer.read_text()) if answer.exists() else {"ran": False}
-    if not found["ran"] or list(result.plugins) != list(allow):
+        found = json.loads(answer.read_text() if answer.exists() else "{}")
+    if not found.get("ran") or list(result.plugins) != list(allow):
         return None, f"pytest ended with status {result.exit_code} before the probe ran"
     return (True, found["chains"][0]) if found["chains"] else (False, "")

@@ -116,9 +116,7 @@ class LeakChecks:
         self._recorder.channel.send("progress", peak_bytes=own_usage().peak)
         self._recorder.run(item, None)
 
-    def _series(
-        self, plain: Sequence[pytest.Item], reforms: Groups | None
-    ) -> list[pytest.Item]:
+    def _series(self, plain: Sequence[pytest.Item], reforms: Groups | None) -> list[pytest.Item]:
         third = self._setup.leak_cases // 3
         groups = [cycle(group) for group in (reforms or ())[:_REFORM_KEYS]]
         plains, series = cycle(plain), []
@@ -132,9 +130,7 @@ class LeakChecks:
                 self._engine.give_idle_reform(series[-1])
         return series
 
-    def _growth(
-        self, name: str, plain: Sequence[pytest.Item], reforms: Groups | None
-    ) -> Check:
+    def _growth(self, name: str, plain: Sequence[pytest.Item], reforms: Groups | None) -> Check:
         if not plain and not reforms:
             return _check(name, None, "the batch has no such case that runs")
         series = self._series(plain, reforms)

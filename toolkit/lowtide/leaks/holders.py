@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from types import FrameType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -55,7 +56,9 @@ def find_chains(
     for target in targets:
         kind = type(target).__name__
         if id(target) not in parents:
-            why = "C code or a running frame" if is_exhausted else "something beyond the search limit"
+            why = (
+                "C code or a running frame" if is_exhausted else "something beyond the search limit"
+            )
             chains.append(Chain(f"? -> {kind}", f"? -> {kind}", why))
             continue
         path = [target]
@@ -137,7 +140,7 @@ def _who_sets(attribute: str, plugins: list[tuple[str, Any]]) -> str:
 
 def _steps(path: list[Any]) -> Iterator[str]:
     is_namespace = False
-    for holder, held in zip(path, path[1:], strict=False):
+    for holder, held in pairwise(path):
         step = _step(holder, held, is_namespace)
         is_namespace = step == ".__dict__"
         if not is_namespace:

@@ -40,9 +40,11 @@ def run_nested(
 ) -> NestedResult:
     with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
         request, answer, log = (Path(scratch, n) for n in ("request.json", "answer.json", "log"))
-        words = [f"--override-ini=cache_dir={scratch}/cache", *map(os.fspath, arguments)]
+        words = [f"--override-ini=cache_dir={scratch}/cache", *map(str, arguments)]
         request.write_text(json.dumps({"arguments": words, "allow": [*allow], "country": country}))
-        tree = Tree([sys.executable, "-P", "-m", "lowtide.leaks.inner", str(request)], os.environ, log)
+        tree = Tree(
+            [sys.executable, "-P", "-m", "lowtide.leaks.inner", str(request)], os.environ, log
+        )
         try:
             has_ended = select.select([tree.lifeline.socket], [], [], timeout)[0]
         finally:

@@ -118,7 +118,9 @@ def _entries_of(
         return
     wanted = {_index(selector, name, len(cases)) for selector in selectors}
     for index, (line, outline) in enumerate(cases):
-        if (not wanted or index in wanted) and outline.matches(batch.options.name_filter, path.stem):
+        if (not wanted or index in wanted) and outline.matches(
+            batch.options.name_filter, path.stem
+        ):
             key, uncached = keys.systems_needed(engine, outline)
             yield Entry(name, index, line, outline.name, key, uncached)
 

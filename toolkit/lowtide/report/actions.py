@@ -33,7 +33,9 @@ def annotate(findings: Findings) -> None:
 
 
 def annotate_unreadable(entries: Iterable[Entry]) -> None:
-    _issue(_command("error", entry.error, file=entry.path, line=str(entry.line)) for entry in entries)
+    _issue(
+        _command("error", entry.error, file=entry.path, line=str(entry.line)) for entry in entries
+    )
 
 
 def _issue(errors: Iterable[str]) -> None:

@@ -52,7 +52,9 @@ class Diagnosis:
         slope, _ = statistics.linear_regression(range(len(cases)), [c.peak_bytes for c in cases])
         reached, slope = self.run.peak_bytes, max(slope, 0.0)
         peak = int(reached + slope * (len(self.run.cases) - len(cases)))
-        crosses = len(cases) + int((cap - reached) / slope) if cap and slope and peak > cap else None
+        crosses = (
+            len(cases) + int((cap - reached) / slope) if cap and slope and peak > cap else None
+        )
         return {"bytes_per_case": int(slope), "peak_bytes": peak, "crosses_cap_at_case": crosses}
 
     def to_json(self) -> dict[str, Any]:
@@ -63,7 +65,9 @@ class Diagnosis:
             "case": breach and breach["case"],
             "cases_run": len(self.finished),
             "overshoot_bytes": self.run.peak_bytes - cap if self.reproduced else None,
-            "parts": {name: {"count": n, "bytes": size} for name, (n, size) in self.parts().items()},
+            "parts": {
+                name: {"count": n, "bytes": size} for name, (n, size) in self.parts().items()
+            },
             "projection": self.projection(),
         }
 

@@ -20,7 +20,12 @@ def to_junit(findings: Findings) -> str:
         for text in texts:
             case = SubElement(suite, "testcase", classname="lowtide", name=one_line(text))
             SubElement(case, "error", message=one_line(text)).text = printable(text)
-    counted_tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    counted_tags = {
+        "tests": "testcase",
+        "failures": "failure",
+        "errors": "error",
+        "skipped": "skipped",
+    }
     for group in (root, *root):
         for name, tag in counted_tags.items():
             group.set(name, str(sum(1 for _ in group.iter(tag))))

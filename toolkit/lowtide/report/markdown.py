@@ -11,7 +11,8 @@ _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
 def to_markdown(blocks: Iterable[Block], limit: int | None = None) -> str:
     """With a `limit` in bytes, whole blocks are left off the end, and the text says so."""
-    parts, size = [], len(_CUT)
+    parts: list[str] = []
+    size = len(_CUT)
     for block in blocks:
         part = _render(block) + "\n\n"
         size += len(part.encode())

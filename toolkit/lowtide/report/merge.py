@@ -103,7 +103,8 @@ def _faults(shards: Sequence[Run]) -> list[str]:
     count = shards[0].header["shard"]["count"]
     seen = Counter(run.header["shard"]["number"] for run in shards)
     faults = [
-        f"shard {number}/{count} is " + (f"duplicated ({seen[number]} copies)" if seen[number] else "missing")
+        f"shard {number}/{count} is "
+        + (f"duplicated ({seen[number]} copies)" if seen[number] else "missing")
         for number in range(1, count + 1)
         if seen[number] != 1
     ]

@@ -168,7 +168,9 @@ def read_run(path: Path) -> Run:
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, StopIteration) as error:
-        raise DamagedError(f"{path} is cut off or damaged, and cannot be read ({error!r})") from None
+        raise DamagedError(
+            f"{path} is cut off or damaged, and cannot be read ({error!r})"
+        ) from None
 
 
 class DamagedError(Exception):

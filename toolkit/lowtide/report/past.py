@@ -38,7 +38,7 @@ def read_past(folder: Path) -> list[PastRun]:
                 float(run["cpu_seconds"]),
                 {
                     case["id"]: Case(
-                        *(case[name] for name in _CASE_FIELDS),
+                        **{name: case[name] for name in _CASE_FIELDS},
                         seconds=float(case["seconds"]),
                         added_bytes=int(case["added_bytes"]),
                     )

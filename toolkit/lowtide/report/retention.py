@@ -30,7 +30,9 @@ def leak_blocks(run: Run) -> Iterator[Block]:
         more = f" and {len(cases) - _CASES_NAMED} more" if len(cases) > _CASES_NAMED else ""
         made_by = ", ".join(cases[:_CASES_NAMED]) + more
         kept = counted(len(leaks), leaks[0]["kind"])
-        yield Text(f"{kept} held by {leaks[0]['holder']}, made by {made_by}:", "bad" * run.setup.release)
+        yield Text(
+            f"{kept} held by {leaks[0]['holder']}, made by {made_by}:", "bad" * run.setup.release
+        )
         yield Verbatim(leaks[0]["chain"])
     if len(groups) > _MAX_GROUPS:
         yield Text(f"results.json has {len(groups) - _MAX_GROUPS} more kinds of chain.")

@@ -1,5 +1,6 @@
 """The summary that the terminal, summary.md and report.html all show."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lowtide.errors import Exit
@@ -151,10 +152,11 @@ def _notes(run: Run) -> Iterator[str]:
     if reason := run.manifest.get("why_fresh"):
         yield f"started fresh workers rather than forks: {reason}."
     if run.setup.mode == "run" and run.manifest and run.setup.memory:
-        changes = [change["change"] for change in run.worker_changes]
+        changes = Counter(change["change"] for change in run.worker_changes)
+        workers = counted(run.manifest["workers"], "worker")
         yield (
-            f"budget {show_size(run.setup.memory)}, up to {counted(run.manifest['workers'], 'worker')}"
-            f" at once; {changes.count('retired')} retired, {changes.count('killed')} killed or died."
+            f"budget {show_size(run.setup.memory)}, up to {workers} at once; "
+            f"{changes['retired']} retired, {changes['killed']} killed or died."
         )
     elif len(run.sequences) > 1:
         yield "it took more than one process, so its peak may be lower than a single one's."
@@ -172,7 +174,12 @@ def _heaviest(runs: Sequence[Run]) -> Iterator[Block]:
     if heaviest:
         yield Heading("Heaviest cases")
         rows = [
-            [case.place, one_line(case.name, 60), show_size(case.added_bytes), show_seconds(case.seconds)]
+            [
+                case.place,
+                one_line(case.name, 60),
+                show_size(case.added_bytes),
+                show_seconds(case.seconds),
+            ]
             for case in heaviest.values()
         ]
         yield Table(["Case", "Name", "Added>", "Time>"], rows)

@@ -9,7 +9,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -17,8 +17,10 @@ import psutil
 from lowtide.channel import Channel, Message
 from lowtide.job import Job
 from lowtide.run.tree import Tree
+from lowtide.worker import STACK_SIGNAL
 
 _MAX_OUTPUT = 1_000_000
+_STACK_WAIT = 1.0
 
 
 @dataclass(eq=False)
@@ -29,7 +31,6 @@ class Process:
     tree: Tree | None
     """None for a forked worker, which lives in its parent's tree."""
     pid: int = 0
-    heard_at: float = field(default_factory=time.monotonic)
     log_start: int = 0
 
     def mark_log(self) -> None:
@@ -40,6 +41,20 @@ class Process:
         with self.log.open("rb") as file:
             file.seek(max(self.log_start, self.log.stat().st_size - _MAX_OUTPUT))
             return file.read().decode(errors="replace")
+
+    def read_stack(self) -> str:
+        """Make the process write its stack, which it can do even while stuck in C code."""
+        self.mark_log()
+        with contextlib.suppress(OSError):
+            if self.pid:
+                os.kill(self.pid, STACK_SIGNAL)
+        text, deadline = "", time.monotonic() + _STACK_WAIT
+        while time.monotonic() < deadline:
+            time.sleep(0.02)
+            text, before = self.read_log(), text
+            if text and text == before:
+                break
+        return text
 
 
 class Crew:
@@ -92,11 +107,6 @@ class Crew:
                 self._forget(process)
                 yield process, {"kind": "died", "code": code}
 
-    def signal(self, process: Process, number: int) -> None:
-        with contextlib.suppress(OSError):
-            if process.pid:
-                os.kill(process.pid, number)
-
     def kill(self, process: Process) -> None:
         if process.tree:
             process.tree.kill()
@@ -117,7 +127,6 @@ class Crew:
 
     def _drain(self, process: Process) -> Iterator[tuple[Process, Message]]:
         for message in process.channel.drain():
-            process.heard_at = time.monotonic()
             process.pid = message.get("pid", process.pid)
             if message["kind"] != "reaped":
                 yield process, message

@@ -77,4 +77,6 @@ def _explain_absence(
         result.settled.append((entry.id, "not_run", "planned, but pytest did not collect it"))
     else:
         result.deselected.append(entry.id)
-        result.settled.append((entry.id, "skipped", "deselected by pytest's settings or a conftest"))
+        result.settled.append(
+            (entry.id, "skipped", "deselected by pytest's settings or a conftest")
+        )

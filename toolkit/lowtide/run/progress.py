@@ -50,7 +50,9 @@ class Display:
     def _begin(self, header: Event) -> None:
         self.close()
         setup = header["setup"]
-        setting = f"cache {cache_label(setup['reform_cache_size'])}" if setup["release"] else "unaided"
+        setting = (
+            f"cache {cache_label(setup['reform_cache_size'])}" if setup["release"] else "unaided"
+        )
         self._title = one_line(f"{header['batch']['name']} ({setting})")
         self._total = sum(index is not None for _, index, *_ in header["entries"])
         self._verbose = header["batch"]["options"]["verbose"]

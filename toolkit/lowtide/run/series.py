@@ -146,7 +146,9 @@ def _job(order: Order, scratch: str) -> Job:
         for target in plan.targets
     )
     passed_over = [name for name in plan.files if name not in wanted]
-    return Job(order.setup, plan.batch, plan.engine, plan.layout, [*arguments], passed_over, scratch)
+    return Job(
+        order.setup, plan.batch, plan.engine, plan.layout, [*arguments], passed_over, scratch
+    )
 
 
 def _environment(order: Order) -> dict[str, str]:

@@ -55,7 +55,7 @@ class Collection:
             name in self._passed_over or self._layout.excludes(collector.path)
         ):
             # Emptied rather than ignored: pytest refuses an argument that has no collector.
-            collector.collect = list  # type: ignore[method-assign,assignment]
+            collector.collect = list  # type: ignore[method-assign]
             return (yield)
         if self._engine.is_case_file(collector):
             with self._engine.noting_indexes(collector) as kept:

@@ -77,5 +77,5 @@ def run_in_this_process(
     options = dict(options)
     size = parse_cache_size(options.pop("reform_cache_size", DEFAULT_CACHE_SIZE))
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    arguments = [*engine.pytest_arguments(options), *map(os.fspath, listed)]
+    arguments = [*engine.pytest_arguments(options), *(os.fspath(path) for path in listed)]
     return int(pytest.main(arguments, [engine.pytest_plugin(system, options), _Opener(size)]))

@@ -14,9 +14,9 @@ from typing import Any
 import pytest
 
 from lowtide.channel import Channel
-from lowtide.worker import coverage_data
 
-_REAP_INTERVAL = 0.01
+_REAP_INTERVAL = 0.02
+_set_aside: list[object] = []
 
 
 def obstacle(config: pytest.Config) -> str | None:
@@ -47,7 +47,10 @@ def serve_forks(
         for message in channel.drain():
             if message["kind"] == "stop":
                 return
-            with socket.socket(fileno=channel.descriptors.popleft()) as end, warnings.catch_warnings():
+            with (
+                socket.socket(fileno=channel.descriptors.popleft()) as end,
+                warnings.catch_warnings(),
+            ):
                 warnings.simplefilter("ignore", DeprecationWarning)
                 pid = os.fork()
                 descriptor = end.detach() if pid == 0 else -1
@@ -61,7 +64,9 @@ def serve_forks(
             if ended:
                 with contextlib.suppress(OSError):
                     os.killpg(pid, signal.SIGKILL)
-                channel.send("reaped", worker=children.pop(pid), code=os.waitstatus_to_exitcode(status))
+                channel.send(
+                    "reaped", worker=children.pop(pid), code=os.waitstatus_to_exitcode(status)
+                )
 
 
 def _become_worker(
@@ -70,10 +75,12 @@ def _become_worker(
     status = 1
     try:
         os.setpgid(0, 0)
-        # The parent's capture files are shared by every fork, offsets and all.
+        # The parent's capture files are shared by every fork, offsets and all. Stopping that
+        # capture would read them, so it is only set aside.
         if capture:
             capture.suspend_global_capture(in_=True)
-            inherited, capture._global_capturing = capture._global_capturing, None  # noqa: RUF059
+            _set_aside.append(capture._global_capturing)
+            capture._global_capturing = None
         with open(log, "ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
@@ -81,7 +88,6 @@ def _become_worker(
             capture.start_global_capturing()
             capture.suspend_global_capture()
         work(Channel(socket.socket(fileno=descriptor)), log)
-        coverage_data.save()
         status = 0
     except BaseException:
         traceback.print_exc()

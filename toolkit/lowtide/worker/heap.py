@@ -4,7 +4,7 @@ import ctypes
 import gc
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lowtide.meters import Usage, system_meter
@@ -16,6 +16,7 @@ _GROWTH_FRACTION = 1 / 8
 _DUTY = 1 / 100
 # A case allocates many objects that all live until it ends, so early collections find nothing.
 _YOUNG_THRESHOLD = 50_000
+_STACK_SLOTS = 2**17
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if os.name == "posix" else None
 
 
@@ -55,6 +56,21 @@ class Heap:
 def tune_collector() -> None:
     young, *older = gc.get_threshold()
     gc.set_threshold(max(young, _YOUNG_THRESHOLD), *older)
+
+
+def on_roomy_stack(work: Callable[[], None]) -> None:
+    """Call `work` with a megabyte of Python's frame stack mapped in one piece.
+
+    CPython maps and unmaps that stack 16 KiB at a time, so formulas, which recurse deeply, pay for
+    system calls and page faults at every boundary that they cross. One huge frame makes it map a
+    piece twice as large, and all deeper frames fit in the other half.
+    """
+
+    def call() -> None:
+        work()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_SLOTS)
+    call()
 
 
 @contextmanager

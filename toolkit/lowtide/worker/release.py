@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import pytest
@@ -44,9 +44,9 @@ class Release:
             self.heap.freeze()
 
     def _build_plain(self, baseline: System) -> None:
+        self._switch_copies(on=True)
         try:
-            with self._copies():
-                self.cache.get(self._engine.plain_request(baseline))
+            self.cache.get(self._engine.plain_request(baseline))
         except Exception:
             # Each case will ask again, and fail as it does under the engine's runner.
             return
@@ -55,11 +55,12 @@ class Release:
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
+        self._switch_copies(on=self._engine.is_case(item))
         try:
             if not self._engine.is_case(item):
                 return (yield)
             watching = self._engine.watching_uncached_reforms(self._watch_uncached)
-            with self._copies(), self._engine.serving(self._lend), watching:
+            with self._engine.serving(self._lend), watching:
                 return (yield)
         finally:
             python_tests_go_on = nextitem is not None and not self._engine.is_case(nextitem)
@@ -84,12 +85,9 @@ class Release:
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         failures.reduce_to_text(warning_message)
 
-    @contextmanager
-    def _copies(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            if self.cheap_copies:
-                stack.enter_context(self.cheap_copies.in_use())
-            yield
+    def _switch_copies(self, *, on: bool) -> None:
+        if self.cheap_copies:
+            self.cheap_copies.switch(on=on)
 
     @contextmanager
     def _watch_uncached(self, kind: str) -> Iterator[None]:

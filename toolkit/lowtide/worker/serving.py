@@ -10,8 +10,7 @@ from typing import Any
 import pytest
 
 from lowtide.channel import Channel
-from lowtide.worker import STACK_SIGNAL
-from lowtide.worker.heap import own_usage
+from lowtide.worker import STACK_SIGNAL, coverage_data
 from lowtide.worker.recorder import Recorder
 
 
@@ -29,7 +28,7 @@ def serve_cases(
     recorder: Recorder,
     counters: Callable[[], dict[str, int]],
 ) -> None:
-    channel.send("idle", pid=os.getpid(), peak_bytes=own_usage().peak)
+    channel.send("idle", pid=os.getpid())
     while (message := channel.receive()) and message["kind"] == "case":
         if message["case"] not in items:
             text = "this worker did not collect the case: collection differs between processes"
@@ -40,6 +39,7 @@ def serve_cases(
         except BaseException:
             # pytest.exit, an interrupt or a broken hook: this session cannot be trusted again.
             channel.send("abandoned", message=traceback.format_exc(limit=-8))
+            coverage_data.save()
             os._exit(1)
         _flush()
         channel.send("result", **result, counters=counters())

@@ -1,5 +1,6 @@
 """One pytest session: collect the batch, then serve cases or fork the workers that do."""
 
+import functools
 import gc
 import os
 from collections.abc import Generator
@@ -14,10 +15,10 @@ from lowtide.errors import InputError
 from lowtide.job import Job
 from lowtide.leaks.checks import LeakChecks
 from lowtide.leaks.isolation import Isolation
-from lowtide.worker import embedded, forking
+from lowtide.worker import coverage_data, embedded, forking
 from lowtide.worker.collection import Collection
 from lowtide.worker.country import Country
-from lowtide.worker.heap import own_usage, tune_collector
+from lowtide.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.worker.pytest_root import root_arguments
 from lowtide.worker.recorder import Recorder
 from lowtide.worker.release import Release
@@ -158,10 +159,14 @@ class Session:
             release = self._keeper if isinstance(self._keeper, Release) else None
             checks = LeakChecks(self._engine, self._setup, self._recorder, release, items)
             session.config.pluginmanager.register(checks)
-        serve_cases(session, items, channel, self._recorder, self._counters)
+        serve = functools.partial(
+            serve_cases, session, items, channel, self._recorder, self._counters
+        )
+        serve() if self._setup.mode == "unaided" else on_roomy_stack(serve)
         if checks:
             channel.send("leaks", **checks.finish(session))
         if self._is_fork:
+            coverage_data.save()
             channel.send("finished", status=0, failures=0)
 
     @pytest.hookimpl(trylast=True)

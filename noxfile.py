@@ -1,0 +1,145 @@
+"""This repository's sessions. Arguments after `--` go to the command that a session runs."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+# nox reads this file before anything is installed.
+sys.path.insert(0, str(Path(__file__).parent / "toolkit"))
+
+from lowtide.nox_steps import COMMANDS, install, run_lowtide
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["yaml_batches"]
+
+CORE = "policyengine-core==3.49.22"
+# The UK's conftest imports hypothesis, which the package does not ask for.
+UK = ["policyengine-uk==3.4.6", "hypothesis"]
+US = ["policyengine-us==2.145.7"]
+OPENFISCA_TEMPLATE = "openfisca-country-template==8.2.3"
+ENGINES = {
+    "policyengine-3.49": [CORE],
+    "policyengine-3.32": ["policyengine-core==3.32.12"],
+    "openfisca-44": ["openfisca-core==44.7.1", OPENFISCA_TEMPLATE],
+    "openfisca-46": ["openfisca-core==46.1.1", OPENFISCA_TEMPLATE],
+}
+# Tests that do not depend on the engine run once, on the one that starts fastest.
+EVERY_TEST = "openfisca-46"
+RETAINING_PLUGINS = ["pytest-rerunfailures==16.7", "flaky"]
+TEST_TOOLS = [*RETAINING_PLUGINS, "coverage", "hypothesis", "pytest-xdist"]
+ENGINE_FREE_TOOLS = ["markdown-it-py", "nox", "playwright", "uv"]
+
+UK_BATCHES = ["--batch", "uk-cps", "--batch", "uk-vat"]
+US_BATCHES = ["--batch", "us-ny-oh-ok", "--batch", "us-usda"]
+
+
+def on_a_real_country(session, name, example=(), core=(CORE,)):
+    """The UK's small batches, or with `--us` the US's large ones, unless other cases are named."""
+    words = [word for word in session.posargs if word != "--us"]
+    is_us = "--us" in session.posargs
+    names_cases = any(
+        word in ("--", "--from", "--batch") or word.startswith(("--batch=", "policyengine_"))
+        for word in words
+    )
+    batches = [] if names_cases else US_BATCHES if is_us else UK_BATCHES
+    arguments = [*batches, *(words if session.posargs else example)]
+    run_lowtide(session, name, [*core, *(US if is_us else UK)], arguments)
+
+
+def lowtide_session(function):
+    function.__doc__ = COMMANDS[function.__name__][1]
+    return nox.session(function)
+
+
+@lowtide_session
+def yaml_batches(session):
+    on_a_real_country(session, "yaml_batches")
+
+
+@lowtide_session
+def yaml_suite(session):
+    on_a_real_country(session, "yaml_suite")
+
+
+@lowtide_session
+def memory_tests(session):
+    templates = ["--batch", "policyengine-template", "--batch", "openfisca-template"]
+    both_engines = [CORE, *ENGINES["openfisca-46"], *RETAINING_PLUGINS]
+    run_lowtide(session, "memory_tests", both_engines, [*templates, "--control", *session.posargs])
+
+
+@lowtide_session
+def reproduce_oom(session):
+    on_a_real_country(session, "reproduce_oom", ["--memory", "800MiB", "--verify"])
+
+
+@lowtide_session
+def compare_engines(session):
+    on_a_real_country(session, "compare_engines", ["--engine", "3.49.21", "--engine", "3.49.22"])
+
+
+@lowtide_session
+def report(session):
+    run_lowtide(session, "report", [], session.posargs)
+
+
+def run_pytest(session, *, every_test):
+    selection = [] if every_test else ["-m", "engine"]
+    session.run("pytest", "-n", "auto", *selection, *session.posargs)
+
+
+@nox.session
+@nox.parametrize("engine", list(ENGINES), ids=list(ENGINES))
+def tests(session, engine):
+    """Run the tests on each supported engine."""
+    install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    run_pytest(session, every_test=engine == EVERY_TEST)
+
+
+@nox.session(venv_backend="uv", reuse_venv=False)
+def minimums(session):
+    """Run the engine tests with the lowest dependency versions that lowtide declares."""
+    declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    lowest = [requirement.replace(">=", "==") for requirement in declared]
+    install(session, *lowest, *ENGINES["openfisca-44"], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    run_pytest(session, every_test=False)
+
+
+@nox.session(reuse_venv=False)
+@nox.parametrize(
+    "engine", ["policyengine-core", "openfisca-country-template"], ids=["policyengine", "openfisca"]
+)
+def newest(session, engine):
+    """Run the engine tests on the newest release of each engine."""
+    install(session, engine, *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    run_pytest(session, every_test=False)
+
+
+@nox.session
+def lint(session):
+    """Check all code with ruff."""
+    session.install("ruff==0.17.8")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session):
+    """Check the source with strict mypy."""
+    install(session, "mypy==2.5.0", "coverage", "nox", "types-psutil", "types-PyYAML")
+    session.run("mypy")
+
+
+@nox.session(venv_backend="none")
+def workflows(session):
+    """Check the workflows with actionlint, which must be on PATH."""
+    session.run("actionlint", *map(str, Path(".github/workflows").glob("*.yml")))
+
+
+@nox.session
+def benchmark(session):
+    """Run lowtide beside the engine's own command. `-- --help` lists the workloads."""
+    install(session, "uv")
+    session.run("python", "benchmarks/side_by_side.py", *session.posargs)

@@ -1,0 +1,95 @@
+"""`lowtide compare`, with real releases of openfisca-core, which is the quicker engine to install."""
+
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lowtide.compare.bisection import between, bisect
+from lowtide.compare.environments import parse_engine
+from lowtide.errors import InputError
+from support import case, openfisca_only, outcomes
+
+RELEASES = [f"1.{minor}" for minor in range(20)]
+
+# It stands for a regression: on the newer engine, this conftest keeps 80 MiB and fails a case.
+REGRESSION = """
+from importlib.metadata import version
+is_new = not version("openfisca-core").startswith("44.")
+kept = []
+def pytest_runtest_call(item):
+    if is_new and item.test.name == "regressed":
+        kept.append(b"x" * (80 << 20))
+        raise AssertionError("regressed")
+"""
+
+
+@openfisca_only
+def test_two_releases_and_one_that_does_not_install(project, tmp_path_factory):
+    project.write("t/a.yaml", [case(), case("regressed")])
+    project.write("t/conftest.py", REGRESSION)
+    cache = tmp_path_factory.mktemp("cache")
+    uv_cache = subprocess.check_output(["uv", "cache", "dir"], env=project.env, text=True).strip()
+    env = {"XDG_CACHE_HOME": str(cache), "UV_CACHE_DIR": uv_cache}
+    engines = "--engine 44.7.1 --engine 46.1.1"
+    result = project.lowtide(f"compare t {engines} --engine 0.0.0.1", **env).exited(2)
+    runs = result.data["runs"]
+    assert [(run["engine"], run["mode"]) for run in runs] == [
+        (engine, mode) for mode in ("unaided", "run") for engine in ("44.7.1", "46.1.1", "0.0.0.1")
+    ]
+    old, new = runs[:2]
+    assert [run["machine"]["packages"]["openfisca-core"] for run in (old, new)] == [
+        "44.7.1",
+        "46.1.1",
+    ]
+    assert (outcomes(old), outcomes(new)) == (["passed"] * 2, ["passed", "failed"])
+    summary = (result.out / "summary.md").read_text()
+    assert f"{new['peak_bytes'] / old['peak_bytes'] - 1:+.1%}" in summary
+    assert "| t/a.yaml:7 | regressed | passed | failed |" in summary
+    assert "Cases that moved most" in summary
+    assert any("0.0.0.1" in row and "does not install" in row for row in summary.splitlines())
+
+    ready = {file: file.stat().st_mtime for file in cache.rglob("ready")}
+    repeated = project.lowtide(f"compare t {engines} --only unaided --repeat 2", **env).exited(1)
+    assert "median of the repeats" in repeated.text
+    assert len(repeated.data["runs"]) == 4
+    assert len(ready) == 2
+    assert ready == {file: file.stat().st_mtime for file in cache.rglob("ready")}
+
+
+def test_the_three_kinds_of_engine(tmp_path):
+    given = ["3.1.0", "https://user:hunter2@example.org/core.git@fix", str(tmp_path)]
+    choices = [parse_engine(text, "policyengine_core") for text in given]
+    assert [choice.requirement for choice in choices] == [
+        "policyengine-core==3.1.0",
+        "policyengine-core @ git+https://user:hunter2@example.org/core.git@fix",
+        f"policyengine-core @ {tmp_path.resolve().as_uri()}",
+    ]
+    assert "hunter2" not in choices[1].label
+    with pytest.raises(InputError, match="not an engine"):
+        parse_engine("newest", "policyengine_core")
+
+
+@settings(derandomize=True, database=None)
+@given(first_bad=st.integers(1, 19), broken=st.sets(st.integers(1, 18), max_size=3))
+def test_bisection_finds_the_first_release_or_admits_that_it_cannot(first_bad, broken):
+    asked = []
+
+    def crosses(version):
+        asked.append(version)
+        position = RELEASES.index(version)
+        return None if position in broken else position >= first_bad
+
+    conclusion = bisect(RELEASES, crosses, "1 GiB")
+    is_knowable = not broken & {first_bad - 1, first_bad}
+    assert conclusion.first_release == (RELEASES[first_bad] if is_knowable else None)
+    assert RELEASES[first_bad] in conclusion.text
+    assert len(asked) <= 7 + len(broken)
+
+
+def test_bisection_checks_its_ends():
+    assert "crosses 1 GiB already" in bisect(RELEASES, lambda _: True, "1 GiB").text
+    assert bisect(RELEASES, lambda _: False, "1 GiB").status == 2
+    with pytest.raises(InputError, match="older release first"):
+        between(RELEASES, "1.10", "1.9")
