@@ -15,9 +15,9 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["yaml_batches"]
 
 CORE = "policyengine-core==3.49.22"
-# The UK's conftest imports hypothesis, which the package does not ask for.
+# Both countries' tests import hypothesis, which neither package asks for.
 UK = ["policyengine-uk==3.4.6", "hypothesis"]
-US = ["policyengine-us==2.145.7"]
+US = ["policyengine-us==2.145.7", "hypothesis"]
 OPENFISCA_TEMPLATE = "openfisca-country-template==8.2.3"
 ENGINES = {
     "policyengine-3.49": [CORE],

@@ -139,7 +139,7 @@ class Project:
     def shell(self, command, stdin="", **env):
         process = self.start(command, **env)
         try:
-            text, _ = process.communicate(stdin, timeout=300)
+            text, _ = process.communicate(stdin, timeout=120)
         finally:
             process.kill()
         words = process.args

@@ -1,4 +1,4 @@
-"""`lowtide compare`, with real releases of openfisca-core, which is the quicker engine to install."""
+"""`lowtide compare`, with real releases of openfisca-core, the quicker engine to install."""
 
 import subprocess
 

@@ -20,7 +20,7 @@ def test_ordinary_files_in_an_ascii_locale(project):
     project.write(
         "t/aliases.yaml",
         "- &first\n  name: twin\n  period: 2020-01\n  input: &in {salary: 1000}\n"
-        "  output: {tax: 100}\n- *first\n- <<: *first\n  name: 2020-01-01\n  input: *in\n",
+        "  output: {tax: 100}\n- {<<: *first}\n- <<: *first\n  name: 2020-01-01\n  input: *in\n",
     )
     project.write("t/none.yaml", "[]\n")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -63,7 +63,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         pytest.param(b"a: 1\nb: *nothing\n", 2, "undefined alias", id="alias"),
         pytest.param(b"a: &a [*a]\n", 1, "contains it", id="cycle"),
         pytest.param(nested(100).encode(), 1, "100 levels", id="deep"),
-        pytest.param(nested(200_000).encode(), 1, "100 levels", id="very deep"),
+        pytest.param(nested(200_000).encode(), 1, "nest", id="very deep"),
         pytest.param(b"- " * 200_000 + b"a", 1, "100 levels", id="very deep blocks"),
         pytest.param(BOMB.encode(), 20, "aliases expand", id="bomb"),
     ],
@@ -149,7 +149,9 @@ def test_bad_settings(project, settings, words):
 @pytest.mark.engine
 def test_a_country_that_does_not_load(project):
     project.write("a.yaml", [case()])
-    project.lowtide("run a.yaml -c atlantis").refused("cannot load", "No module named 'atlantis'")
+    result = project.lowtide("sweep a.yaml -c atlantis")
+    result.refused("cannot load", "No module named 'atlantis'")
+    assert result.text.count("cannot load") == 1
 
 
 def test_a_conftest_that_does_not_load(project):

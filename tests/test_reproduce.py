@@ -27,10 +27,9 @@ def meter(project, cap, script, *options):
 class TestAnyCommand:
     def test_a_planted_allocation_reads_within_five_percent(self, project):
         script = "import time; held = b'x' * ({} << 20); time.sleep(0.3)"
-        empty, full = (meter(project, "600MiB", script.format(n)).exited(0) for n in (0, 500))
-        assert full.run["peak_bytes"] - empty.run["peak_bytes"] == pytest.approx(
-            500 * MIB, rel=0.05
-        )
+        empty = meter(project, "600MiB", script.format(0)).exited(0).run["peak_bytes"]
+        full = meter(project, "600MiB", script.format(500)).exited(0)
+        assert full.run["peak_bytes"] - empty == pytest.approx(500 * MIB, rel=0.05)
         assert "Not reproduced" in full.text
 
     def test_over_the_cap_a_tree_that_forks_and_ignores_sigterm_is_killed(self, project):

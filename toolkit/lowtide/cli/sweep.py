@@ -15,11 +15,12 @@ def main(parser: Parser, words: Sequence[str]) -> Exit:
     parser.add_out()
     parser.add_limits("stop a run that grows past this (default: only to save this machine)")
     parser.add_cache_sizes()
+    parser.switch("--pdb", "open the debugger on a failure")
     parser.add_shard()
     parser.add_gate()
     arguments = parser.read(words)
 
-    setup = base_setup(arguments, "sweep")
+    setup = replace(base_setup(arguments, "sweep"), pdb=arguments.pdb)
     orders = [
         Order(plan, shard, replace(setup, reform_cache_size=size))
         for plan, shard in select_plans(arguments)

@@ -1,5 +1,6 @@
 """The adapter for openfisca-core."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,10 @@ class OpenFisca(Engine):
 
     def pytest_arguments(self, options: Mapping[str, Any]) -> list[str]:
         return [f"--{flag}" for flag in ("pdb", "verbose") if options.get(flag)]
+
+    def pytest_plugin(self, baseline: System, options: Mapping[str, Any]) -> object:
+        # Its computation log compares each depth with this limit, and fails if there is none.
+        return super().pytest_plugin(baseline, {"max_depth": sys.maxsize, **options})
 
     def names_no_reform(self, item: Item) -> bool:
         return not (item.test.reforms or item.test.extensions or item.test.parameters)

@@ -43,6 +43,14 @@ class Findings:
         return [*self.outside_problems, *own, *self.gate.problems(self.runs)]
 
     @property
+    def refusals(self) -> list[str]:
+        """If no run could even start, why not. There is then nothing else worth showing."""
+        reasons = [[p.text for p in run.problems if p.status == Exit.USAGE] for run in self.runs]
+        if self.is_comparison or self.outside_problems or not all(reasons):
+            return []
+        return list(dict.fromkeys(texts[0] for texts in reasons))
+
+    @property
     def is_comparison(self) -> bool:
         return bool(self.runs) and all("compared" in run.header for run in self.runs)
 

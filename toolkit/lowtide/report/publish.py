@@ -1,6 +1,7 @@
 """Write every report."""
 
 import json
+import sys
 from collections.abc import Sequence
 
 from lowtide.folder import OutFolder
@@ -26,6 +27,10 @@ def publish(findings: Findings, out: OutFolder, extra: Sequence[Block] = ()) -> 
     out.write("junit.xml", to_junit(findings))
     out.write("report.html", to_html(findings, [verdict, *problems, *measurements], failures))
     actions.annotate(findings)
+    if findings.refusals:
+        for text in findings.refusals:
+            terminal.say(f"lowtide: error: {text}", sys.stderr)
+        return
     # A terminal shows the end of its output, so there the verdict comes last.
     closing = Text(f"\n{verdict.text} Reports are in {out.path}", verdict.tone)
     terminal.show([*failures, *measurements, *problems, closing])

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from lowtide.errors import Exit
 from lowtide.folder import OutFolder
 from lowtide.job import Job, Setup
 from lowtide.journal import Event, Journal
@@ -52,6 +53,8 @@ class Series:
         self.journals: list[Path] = []
         self._identity = {"series": uuid.uuid4().hex, "planned_runs": planned_runs}
         self._listener = listener
+        self._refusals: dict[str, Event] = {}
+        """Why a batch could not be loaded, so that its other runs need not try again."""
         self._machine = provenance.describe_machine()
 
     def run_all(self, orders: Sequence[Order], scratch: str | None = None) -> None:
@@ -76,8 +79,10 @@ class Series:
             for entry in shard.entries:
                 if entry.error:
                     journal.write("end", case=entry.id, outcome="error", message=entry.error)
+            if refusal := self._refusals.get(plan.batch.name):
+                journal.write("problem", **refusal)
             # The first shard always asks pytest, which may find tests that no plan foresaw.
-            if shard.number > 1 and not shard.entries:
+            if refusal or (shard.number > 1 and not shard.entries):
                 self.finish(journal, None, 0.0)
                 return
             with tempfile.TemporaryDirectory(prefix="lowtide-") as own_scratch:
@@ -104,7 +109,12 @@ class Series:
             "shard": {"number": 1, "count": 1, "split": ""},
             "entries": [],
         }
-        with closing(Journal(path, header | more, self._listener)) as journal:
+
+        def note_refusal(event: Event) -> None:
+            if event["event"] == "problem" and event["status"] == Exit.USAGE:
+                self._refusals[batch.name] = {key: event[key] for key in ("status", "text", "detail")}
+
+        with closing(Journal(path, header | more, self._listener, note_refusal)) as journal:
             yield journal, stem
 
     def append(self, kind: str, **fields: Any) -> None:
