@@ -166,6 +166,7 @@ def test_the_reusable_workflow_from_a_built_wheel(country):
     codes, summary = runner.run()
     assert (codes[0], sorted(codes[1:3]), codes[3]) == (0, [0, 1], 1)
     assert "6 passed, 1 failed" in summary
+    assert "Change from the baseline" in summary
     assert (runner.store / "lowtide-plan/results.json").exists()
 
     shutil.rmtree(runner.store / "lowtide-shard-1")

@@ -20,7 +20,7 @@ def test_ordinary_files_in_an_ascii_locale(project):
     project.write(
         "t/aliases.yaml",
         "- &first\n  name: twin\n  period: 2020-01\n  input: &in {salary: 1000}\n"
-        "  output: {tax: 100}\n- {<<: *first}\n- <<: *first\n  name: 2020-01-01\n  input: *in\n",
+        "  output: {tax: 100}\n- *first\n- <<: *first\n  name: 2020-01-01\n  input: *in\n",
     )
     project.write("t/none.yaml", "[]\n")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

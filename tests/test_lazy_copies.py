@@ -73,6 +73,7 @@ def edit(tree, kind, route, number, *, is_deep, seen):
         node.metadata["label"] = number
     elif kind == "by_hand":
         seen.append(type(copy_by_hand(node).parent).__name__)
+        seen.append(repr(copy_by_hand(leaf.values_list[-1])))
     elif kind in ("add", "graft") and is_inner and f"n{number}" not in node.children:
         node.add_child(f"n{number}", (leaf if kind == "add" else node).clone())
     elif kind == "remove" and is_inner and len(node.children) > 1:
@@ -104,7 +105,7 @@ def play(engine, data, chain, *, lazy):
             reform = make_reform(engine, reform_steps, seen)
             systems.append(reform(base.clone() if clone_first else base))
         values = [read(each.get_parameters_at_instant(DATES[2])) for each in systems]
-        found = [seen, values, [describe(each.parameters) for each in (baseline, *systems)]]
+        found = [seen, values, [describe(each.parameters) for each in (baseline.clone(), *systems)]]
     finally:
         if copies:
             copies.switch(on=False)
@@ -146,7 +147,7 @@ def test_every_tree_equals_the_engines_own(engine, data, chain):
 def test_the_comparison_and_the_start_up_check_notice_a_faulty_copy(engine, monkeypatch):
     data = {"a": {"values": {DATES[0]: {"value": ["x"]}}}}
     chain = [(0, False, [("modify", [("append", [0], 1)])])]
-    monkeypatch.setattr("lowtide.engines.lazy_tree._replay", lambda value, memos: value)
+    monkeypatch.setattr("lowtide.engines.lazy_entries.replay", lambda value, memos: value)
     with pytest.raises(UnrecognisedError, match="differ"):
         play(engine, data, chain, lazy=True)
     monkeypatch.setattr(CheapCopies, "_check_against_the_engine", lambda self: None)

@@ -51,7 +51,7 @@ def test_a_teardown_error_is_red_when_a_worker_is_retired_early(project):
         "    yield\n"
         "    raise OSError('cannot clean up')\n"
         "def test_grows(resource):\n"
-        "    kept.append(b'x' * (200 << 20)); time.sleep(0.5)\n"
+        "    kept.append(b'x' * (230 << 20)); time.sleep(0.5)\n"
         "def test_after(): pass\n",
     )
     result = project.lowtide(f"run test_a.py --workers 1 --memory {project.loaded_mib() + 300}MiB")
@@ -104,6 +104,12 @@ def test_a_case_that_vanishes_in_collection_is_incomplete(project):
         "    return []\n",
     )
     assert project.lowtide("run t").exited(3).outcomes == ["not_run"] * 2
+
+
+def test_a_case_that_appears_after_planning_still_runs(project):
+    project.write("t/a.yaml", [case()])
+    project.write("t/conftest.py", "open('t/a.yaml', 'a').write('- {name: late}\\n')\n")
+    assert project.lowtide("run t").exited(1).outcomes == ["passed", "failed"]
 
 
 def test_what_pytest_is_told_to_drop_is_reported_as_skipped(project):

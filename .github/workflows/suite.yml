@@ -63,8 +63,8 @@ jobs:
       - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: lowtide-durations
-          key: ${{ inputs.name }}-durations-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ${{ inputs.name }}-durations-
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-results-
       - name: Plan
         id: plan
         env:
@@ -135,10 +135,16 @@ jobs:
         with:
           pattern: ${{ inputs.name }}-shard-*
           path: lowtide-shards
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ inputs.name }}-plan
+          path: lowtide-baseline
       - name: Merge
         run: |
           mkdir -p lowtide-shards
-          exec lowtide report lowtide-shards --out lowtide-results
+          more=()
+          if [ -f lowtide-baseline/results.json ]; then more+=(--baseline lowtide-baseline); fi
+          exec lowtide report lowtide-shards "${more[@]}" --out lowtide-results
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
@@ -152,4 +158,4 @@ jobs:
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: lowtide-durations
-          key: ${{ inputs.name }}-durations-${{ github.run_id }}-${{ github.run_attempt }}
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}

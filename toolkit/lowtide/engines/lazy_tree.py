@@ -12,10 +12,9 @@ import copy
 from types import MethodType
 from typing import Any
 
+from lowtide.engines.lazy_entries import LazyEntries, Memos, replay
+
 Node = Any
-Memos = tuple[dict[int, Any], ...]
-"""The memo of each `copy.deepcopy` that a shell went through. Replaying them in order gives the
-values, and the sharing between values, that those deep copies would have given."""
 
 _ORIGIN = "_lowtide_origin"
 _IMMUTABLE = (int, float, bool, str, type(None))
@@ -32,6 +31,7 @@ class LazyTrees:
         self._leaf = parameters.Parameter
         self._node = parameters.ParameterNode
         self._scale = parameters.ParameterScale
+        self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shell_types: dict[type, type | None] = {}
         self._real_types: dict[type, type] = {}
         # Engine releases differ on whether a node that is cloned alone keeps its parent.
@@ -47,7 +47,7 @@ class LazyTrees:
             # A country's own way of copying can mean anything, so it runs at once and in full.
             node = template.clone()
             node.parent = None
-            return _replay(node, memos)
+            return replay(node, memos)
         shell: Node = object.__new__(shell_type)
         object.__setattr__(shell, _ORIGIN, (template, memos))
         object.__setattr__(shell, "parent", None)
@@ -130,7 +130,7 @@ class LazyTrees:
         if self.is_shell(shell):
             template, memos = _own(shell, _ORIGIN)
             value = template._get_at_instant(instant)
-            return value if type(value) in _IMMUTABLE else _replay(value, memos)
+            return value if type(value) in _IMMUTABLE else replay(value, memos)
         return shell._get_at_instant(instant)
 
     def _fill(self, shell: Node) -> None:
@@ -156,16 +156,20 @@ class LazyTrees:
             links = "brackets"
             stand_in.brackets = [_Ready(self.copy_of(child, memos)) for child in template.brackets]
         else:
-            links = ""
+            links = "values_list"
+            stand_in.values_list = []
         state: dict[str, Any] = vars(kind.clone(stand_in))
-        children = state["children"].values() if links == "children" else state.get(links, ())
+        if links == "values_list":
+            state[links], children = self._entries.copies_of(template.values_list, memos), []
+        else:
+            children = state[links].values() if links == "children" else state[links]
         for child in children:
             child.parent = shell
         if memos:
             linked = set(map(id, children))
             for name, value in state.items():
                 if name not in (links, "parent") and id(value) not in linked:
-                    state[name] = _replay(value, memos)
+                    state[name] = replay(value, memos)
         return state
 
 
@@ -179,12 +183,6 @@ class _Ready:
 
     def clone(self) -> Node:
         return self._node
-
-
-def _replay(value: Any, memos: Memos) -> Any:
-    for memo in memos:
-        value = copy.deepcopy(value, memo)
-    return value
 
 
 def _has_origin(shell: Node) -> bool:

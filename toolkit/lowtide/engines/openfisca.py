@@ -1,9 +1,11 @@
 """The adapter for openfisca-core."""
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from lowtide.engines.adapter import Engine, Item, System, Watcher
 from lowtide.engines.keys import OPENFISCA
@@ -17,6 +19,7 @@ class OpenFisca(Engine):
     def __init__(self) -> None:
         super().__init__()
         self.find("tools.test_runner", "InYamlTestReform")
+        self.find("tools.test_runner", "build_test")
         self.find("entities", "Entity.set_tax_benefit_system")
         self._clear_instants = self.find(
             "taxbenefitsystems", "TaxBenefitSystem.get_parameters_at_instant.cache_clear"
@@ -28,6 +31,15 @@ class OpenFisca(Engine):
     def pytest_plugin(self, baseline: System, options: Mapping[str, Any]) -> object:
         # Its computation log compares each depth with this limit, and fails if there is none.
         return super().pytest_plugin(baseline, {"max_depth": sys.maxsize, **options})
+
+    @contextmanager
+    def noting_indexes(self, collector: Any) -> Iterator[list[bool]]:
+        # The engine edits each case's mapping as it reads it. A case that is a YAML alias of an
+        # earlier one would be edited twice, and then never end.
+        build = self.runner.build_test
+        unshared = patch.object(self.runner, "build_test", lambda case: build(copy.copy(case)))
+        with unshared, super().noting_indexes(collector) as kept:
+            yield kept
 
     def names_no_reform(self, item: Item) -> bool:
         return not (item.test.reforms or item.test.extensions or item.test.parameters)

@@ -11,7 +11,7 @@ _SHARED_CAP = 0.95
 _RETIREMENT = 0.92
 _SMALLEST_WORKER = 64 * MIB
 _SHORT_LIFE = 2
-_SHORT_LIVES_TOLERATED = 4
+_SHORT_LIVES_TOLERATED = 2
 
 
 def default_budget() -> int:
@@ -51,7 +51,7 @@ class Budget:
         self._calm_cases += 1
         room = self.size * _RETIREMENT - (total - sum(grown))
         # Bounded, so that one outsized case does not retire every worker after it.
-        needed = min(max(self._jumps) * len(grown), room / 2)
+        needed = min(max(self._jumps) * len(grown), room / 4)
         if sum(grown) + needed <= room:
             self._recover(room, sum(grown))
             return False

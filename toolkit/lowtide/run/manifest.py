@@ -39,9 +39,13 @@ def reconcile(plan: Plan, shard: Shard, manifest: Mapping[str, Any]) -> Reconcil
         # What no plan foresaw, such as a doctest, belongs to the first shard.
         return path in mine or (shard.number == 1 and path not in planned_files)
 
+    # A file can gain a case after it was planned. Only `FILE::INDEX` excuses an unplanned one.
+    planned = {entry.id for entry in plan.entries}
+    narrowed = {plan.layout.name(target.path) for target in plan.targets if target.selector}
     for row in manifest["items"]:
         case, path, index = row[:3]
-        if case in mine or is_mine(path):
+        is_new = index is not None and path in planned_files and case not in planned
+        if case in mine or is_mine(path) or (is_new and path not in narrowed):
             if case not in mine:
                 result.added.append(row)
             key = mine[case].key if case in mine else ""

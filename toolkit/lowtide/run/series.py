@@ -112,7 +112,9 @@ class Series:
 
         def note_refusal(event: Event) -> None:
             if event["event"] == "problem" and event["status"] == Exit.USAGE:
-                self._refusals[batch.name] = {key: event[key] for key in ("status", "text", "detail")}
+                self._refusals[batch.name] = {
+                    key: event[key] for key in ("status", "text", "detail")
+                }
 
         with closing(Journal(path, header | more, self._listener, note_refusal)) as journal:
             yield journal, stem

@@ -21,7 +21,6 @@ class Embedded:
     def __init__(self, size: CacheSize) -> None:
         self._size = size
         self._release: Release | None = None
-        self._was_frozen = gc.get_freeze_count() > 0
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -52,8 +51,7 @@ class Embedded:
         # The caller's process lives on, so what was frozen must be collectable again.
         if self._release:
             self._release.cache.clear()
-            if not self._was_frozen:
-                gc.unfreeze()
+            gc.unfreeze()
 
 
 class _Opener:

@@ -74,6 +74,7 @@ class Session:
             option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
         if not self._setup.pdb:
             option.trace = False
+        # Under the opt-in plugin's name, which makes that plugin stand down if it is loaded too.
         config.pluginmanager.register(_Quiet(), embedded.NAME)
         return (yield)
 
@@ -126,7 +127,6 @@ class Session:
                 "loaded_once": self._country.is_shared,
                 "loaded_bytes": loaded.resident,
                 "rootdir": self._job.layout.name(config.rootpath),
-                "has_settings_file": bool(config.inipath and config.inipath.is_file()),
                 "plugins": self._isolation.verified(config) if self._isolation else None,
             },
             peak_bytes=own_usage().peak,
@@ -151,9 +151,6 @@ class Session:
     ) -> None:
         dump_stacks_to(log)
         self._recorder.channel = channel
-        if self._setup.mode != "unaided":
-            gc.enable()
-            tune_collector()
         checks = None
         if self._isolation:
             release = self._keeper if isinstance(self._keeper, Release) else None
@@ -162,7 +159,12 @@ class Session:
         serve = functools.partial(
             serve_cases, session, items, channel, self._recorder, self._counters
         )
-        serve() if self._setup.mode == "unaided" else on_roomy_stack(serve)
+        if self._setup.mode == "unaided":
+            serve()
+        else:
+            gc.enable()
+            tune_collector()
+            on_roomy_stack(serve)
         if checks:
             channel.send("leaks", **checks.finish(session))
         if self._is_fork:
