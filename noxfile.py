@@ -35,17 +35,20 @@ UK_BATCHES = ["--batch", "uk-cps", "--batch", "uk-vat"]
 US_BATCHES = ["--batch", "us-ny-oh-ok", "--batch", "us-usda"]
 
 
-def on_a_real_country(session, name, example=(), core=(CORE,)):
+def country_of(session):
+    return US if "--us" in session.posargs else UK
+
+
+def on_a_real_country(session, name, example=(), always=()):
     """The UK's small batches, or with `--us` the US's large ones, unless other cases are named."""
-    words = [word for word in session.posargs if word != "--us"]
-    is_us = "--us" in session.posargs
+    words = [word for word in session.posargs if word not in ("--uk", "--us")]
     names_cases = any(
         word in ("--", "--from", "--batch") or word.startswith(("--batch=", "policyengine_"))
         for word in words
     )
-    batches = [] if names_cases else US_BATCHES if is_us else UK_BATCHES
-    arguments = [*batches, *(words if session.posargs else example)]
-    run_lowtide(session, name, [*core, *(US if is_us else UK)], arguments)
+    batches = [] if names_cases else US_BATCHES if country_of(session) is US else UK_BATCHES
+    arguments = [*batches, *always, *(words if session.posargs else example)]
+    run_lowtide(session, name, [CORE, *country_of(session)], arguments)
 
 
 def lowtide_session(function):
@@ -65,6 +68,9 @@ def yaml_suite(session):
 
 @lowtide_session
 def memory_tests(session):
+    if {"--uk", "--us"} & set(session.posargs):
+        on_a_real_country(session, "memory_tests")
+        return
     templates = ["--batch", "policyengine-template", "--batch", "openfisca-template"]
     both_engines = [CORE, *ENGINES["openfisca-46"], *RETAINING_PLUGINS]
     run_lowtide(session, "memory_tests", both_engines, [*templates, "--control", *session.posargs])
@@ -77,7 +83,10 @@ def reproduce_oom(session):
 
 @lowtide_session
 def compare_engines(session):
-    on_a_real_country(session, "compare_engines", ["--engine", "3.49.21", "--engine", "3.49.22"])
+    example = ["--engine", "3.49.21", "--engine", "3.49.22"]
+    country = [f"--install={requirement}" for requirement in country_of(session)]
+    held_fixed = [] if any(word.startswith("--install") for word in session.posargs) else country
+    on_a_real_country(session, "compare_engines", example, held_fixed)
 
 
 @lowtide_session
@@ -87,7 +96,9 @@ def report(session):
 
 def run_pytest(session, *, every_test):
     selection = [] if every_test else ["-m", "engine"]
-    session.run("pytest", "-n", "auto", *selection, *session.posargs)
+    # The tests start hundreds of processes, each of which would compile lowtide again.
+    env = {"PYTHONDONTWRITEBYTECODE": None}
+    session.run("pytest", "-n", "auto", *selection, *session.posargs, env=env)
 
 
 @nox.session
