@@ -78,7 +78,7 @@ def memory_tests(session):
 
 @lowtide_session
 def reproduce_oom(session):
-    on_a_real_country(session, "reproduce_oom", ["--memory", "800MiB", "--verify"])
+    on_a_real_country(session, "reproduce_oom", ["--memory", "640MiB", "--verify"])
 
 
 @lowtide_session
