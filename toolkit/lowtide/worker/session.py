@@ -99,6 +99,8 @@ class Session:
         except InputError as error:
             self._refusal = error
         self._failures = session.testsfailed
+        # pytest ends with several full collections, which take minutes on a large heap.
+        session.config.add_cleanup(gc.freeze)
         return True
 
     def _serve(self, session: pytest.Session) -> None:
