@@ -41,13 +41,13 @@ def country_of(session):
 
 def on_a_real_country(session, name, example=(), always=()):
     """The UK's small batches, or with `--us` the US's large ones, unless other cases are named."""
-    words = [word for word in session.posargs if word not in ("--uk", "--us")]
+    words = [word for word in session.posargs or example if word not in ("--uk", "--us")]
     names_cases = any(
         word in ("--", "--from", "--batch") or word.startswith(("--batch=", "policyengine_"))
         for word in words
     )
     batches = [] if names_cases else US_BATCHES if country_of(session) is US else UK_BATCHES
-    arguments = [*batches, *always, *(words if session.posargs else example)]
+    arguments = [*batches, *always, *words]
     run_lowtide(session, name, [CORE, *country_of(session)], arguments)
 
 
@@ -83,7 +83,7 @@ def reproduce_oom(session):
 
 @lowtide_session
 def compare_engines(session):
-    example = ["--engine", "3.49.21", "--engine", "3.49.22"]
+    example = ["--batch", "uk-cps", "--engine", "3.49.21", "--engine", "3.49.22"]
     country = [f"--install={requirement}" for requirement in country_of(session)]
     held_fixed = [] if any(word.startswith("--install") for word in session.posargs) else country
     on_a_real_country(session, "compare_engines", example, held_fixed)

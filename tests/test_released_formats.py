@@ -29,5 +29,7 @@ def test_a_stored_journal_gives_its_stored_results(project, stored):
 
 def test_a_newer_format_is_refused(project):
     (journal,) = (RELEASED[0] / "journals").iterdir()
-    project.write("new/journals/1.jsonl", journal.read_text().replace('"format": 1', '"format": 99'))
+    project.write(
+        "new/journals/1.jsonl", journal.read_text().replace('"format": 1', '"format": 99')
+    )
     project.lowtide("report new").refused("format 99", "upgrade lowtide")
