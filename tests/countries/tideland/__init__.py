@@ -21,6 +21,10 @@ class CountryTaxBenefitSystem(TaxBenefitSystem):
         self.add_variables(*(variable(fault.__name__, fault) for fault in faults.ALL))
         faults.note("constructed")
 
+    def get_package_metadata(self):
+        # Tideland is not installed, and openfisca-core 44 trips over its own warning about that.
+        return {"name": "tideland", "version": "1", "repository_url": "", "location": str(HERE)}
+
 
 _weight = faults.ballast(int(os.environ.get("TIDELAND_WEIGHT_MIB", "0")))
 

@@ -5,7 +5,7 @@ import tracemalloc
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -108,9 +108,11 @@ class LeakChecks:
 
     def _repeat(self, item: pytest.Item) -> pytest.Item:
         """A new item. Running the old one again would overwrite, and so hide, what it holds."""
-        twin: pytest.Item = self._engine.copy_case(item)
+        twin = self._engine.copy_case(item)
+        # The first run has rendered its failure, and doing so under tracing takes seconds.
+        twin.repr_failure = lambda failure: failure.typename
         self._ids[twin] = self._ids[item]
-        return twin
+        return cast(pytest.Item, twin)
 
     def _run(self, item: pytest.Item) -> None:
         self._recorder.channel.send("progress", peak_bytes=own_usage().peak)

@@ -72,6 +72,9 @@ class Isolation:
         for plugin in manager.get_plugins():
             if isinstance(plugin, ModuleType) and plugin.__name__ in banned:
                 manager.unregister(plugin)
+        # pytest 8 takes the 2 of an unknown `--reruns 2` for the only path, and finds no conftest.
+        if paths := parser.parse_known_args(args[-self._own_arguments :]).file_or_dir:
+            early_config.known_args_namespace.file_or_dir = paths
         result = yield
         # Only now, with the conftests' own options known, is it clear what belongs to nobody.
         inherited = slice(0, len(args) - self._own_arguments)
