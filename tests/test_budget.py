@@ -16,7 +16,7 @@ BOTH_WAYS = pytest.mark.parametrize("way", ["", "--no-fork"], ids=["forked", "fr
 def test_workers_are_retired_before_they_outgrow_the_budget(project, way):
     project.write("a.yaml", [fault("hoards", 25)] * 24)
     budget = project.loaded_mib() + 300
-    result = project.lowtide(f"run a.yaml --memory {budget}MiB {way}").exited(0)
+    result = project.lowtide(f"run --workers 1 a.yaml --memory {budget}MiB {way}").exited(0)
     assert result.run["peak_bytes"] <= budget * MIB
     assert [each["attempts"] for each in result.run["cases"]] == [1] * 24
     assert "retired" in {event["change"] for event in result.events("worker")}

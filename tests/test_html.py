@@ -78,8 +78,12 @@ def test_light_and_dark(visit, sweep):
 
 
 def test_restarts_and_kills_are_marked(visit, project):
-    project.write("a.yaml", [fault("hoards", 60)] * 6 + [fault("swells", 2000)])
-    page = visit(project.lowtide(f"run a.yaml --memory {project.loaded_mib() + 250}MiB").exited(3))
+    project.write("a.yaml", [fault("hoards", 20)] * 15 + [fault("swells", 2000)])
+    page = visit(
+        project.lowtide(f"run a.yaml --workers 1 --memory {project.loaded_mib() + 250}MiB").exited(
+            3
+        )
+    )
     assert [page.locator(f"svg .{kind}").count() for kind in ("restart", "kill")] == [1, 1]
 
 

@@ -7,7 +7,7 @@ from lowtide.errors import Exit
 from lowtide.job import DEFAULT_CASE_TIMEOUT, Setup
 from lowtide.journal import Journal
 from lowtide.meters.machine import usable_cores
-from lowtide.quantities import show_seconds, show_size
+from lowtide.quantities import MIB, show_seconds, show_size
 from lowtide.run.budget import Budget
 from lowtide.run.crew import Crew
 from lowtide.run.schedule import Lane
@@ -15,6 +15,7 @@ from lowtide.run.staff import Staff, Worker
 from lowtide.run.watchdog import Breach, Watchdog
 
 _MAX_STILLBORN = 3
+_NOTABLE_JUMP = 4 * MIB
 
 
 class Limits:
@@ -42,6 +43,9 @@ class Limits:
         self._stillborn = 0
         if not self._is_elastic or (worker.lane and worker.lane.own_worker):
             return False
+        if jump > _NOTABLE_JUMP:
+            # The last poll may be from before this case's allocation.
+            self.watchdog.check(self._crew.trees, None)
         active = [other for other in self._staff.hands if other.state == "busy"]
         grown = [self._grown(other) for other in active]
         too_large = self.budget.should_retire(
