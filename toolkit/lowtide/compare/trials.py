@@ -52,7 +52,10 @@ class Trials:
             try:
                 self._environments[engine] = prepare(engine, self._requirements)
             except InstallError as error:
-                self._environments[engine] = f"does not install: {error}"
+                # Ctrl-C reaches uv too, and says nothing about the engine.
+                was_stopped = self._series.interrupts.received
+                reason = "interrupted" if was_stopped else f"does not install: {error}"
+                self._environments[engine] = reason
         return self._environments[engine]
 
     def _run_there(self, python: Path, scratch: Path, batch: Batch, setup: Setup) -> int:

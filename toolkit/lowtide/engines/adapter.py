@@ -1,6 +1,7 @@
 """What the two engines' runners have in common."""
 
 import copy
+import functools
 import importlib
 import importlib.metadata
 import inspect
@@ -167,28 +168,27 @@ class Engine(ABC):
             baseline, reform_key(reforms, inline.get("reform_key", ""), extensions), build
         )
 
-    @contextmanager
-    def serving(self, serve: Callable[[Request], System]) -> Iterator[None]:
+    def serving(self, serve: Callable[[Request], System]) -> AbstractContextManager[None]:
         """Answer the runner's requests for systems in place of its own cache."""
-        getter = self.runner._get_tax_benefit_system
-        self.runner._get_tax_benefit_system = lambda *arguments, **named: serve(
-            self._request(getter, *arguments, **named)
+        return self._intercepting(
+            lambda getter, *arguments, **named: serve(self._request(getter, *arguments, **named))
         )
-        try:
-            yield
-        finally:
-            self.runner._get_tax_benefit_system = getter
+
+    def observing(
+        self, see: Callable[[str, Callable[[], System]], System]
+    ) -> AbstractContextManager[None]:
+        """Pass each request through `see(key, proceed)`, and leave all caching as it is."""
+
+        def observed(getter: Any, *arguments: Any, **named: Any) -> System:
+            key = self._request(getter, *arguments, **named).key
+            return see(key, lambda: getter(*arguments, **named))
+
+        return self._intercepting(observed)
 
     @contextmanager
-    def observing(self, see: Callable[[str, Callable[[], System]], System]) -> Iterator[None]:
-        """Pass each request through `see(key, proceed)`, and leave all caching as it is."""
+    def _intercepting(self, answer: Callable[..., System]) -> Iterator[None]:
         getter = self.runner._get_tax_benefit_system
-
-        def observed(baseline: System, reforms: Any, extensions: Any, **inline: str) -> System:
-            key = reform_key(reforms, inline.get("reform_key", ""), extensions)
-            return see(key, lambda: getter(baseline, reforms, extensions, **inline))
-
-        self.runner._get_tax_benefit_system = observed
+        self.runner._get_tax_benefit_system = functools.partial(answer, getter)
         try:
             yield
         finally:

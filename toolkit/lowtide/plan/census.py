@@ -47,10 +47,6 @@ class Plan:
     digest: str
     """Changes with the cases and with their files' content, but not with the machine."""
 
-    @property
-    def cases(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.index is not None and not entry.error]
-
 
 def make_plan(batch: Batch) -> Plan:
     engine = keys.engine_of_country(batch.country)

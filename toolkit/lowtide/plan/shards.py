@@ -26,7 +26,6 @@ class Shard:
     entries: Sequence[Entry]
     split: str
     """Identifies the whole split, so that shards from different splits cannot be merged."""
-    weight: float = 0.0
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -59,7 +58,7 @@ def split(entries: Sequence[Entry], count: int, durations: Mapping[str, float]) 
     members: list[list[Entry]] = [[] for _ in loads]
     for entry, owner in zip(entries, owners, strict=True):
         members[owner].append(entry)
-    return [Shard(n + 1, count, members[n], digest, loads[n]) for n in range(count)]
+    return [Shard(n + 1, count, members[n], digest) for n in range(count)]
 
 
 def _weigh(entries: Sequence[Entry], durations: Mapping[str, float]) -> list[float]:

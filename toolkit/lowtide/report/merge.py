@@ -59,7 +59,7 @@ def merge(runs: Sequence[Run]) -> list[Run]:
         key = (run.batch, run.setup.mode, run.size, run.setup.release, *compared.values())
         groups.setdefault(key, []).append(run)
     return [
-        group[0] if len(group) == 1 and group[0].header["shard"]["count"] == 1 else _join(group)
+        group[0] if len(group) == 1 and not group[0].is_one_of_several_shards else _join(group)
         for group in groups.values()
     ]
 
@@ -75,7 +75,7 @@ def _join(shards: list[Run]) -> Run:
     deselected = [case for shard in shards for case in shard.manifest.get("deselected", ())]
     whole.manifest = {**first.manifest, "deselected": deselected}
     for shard in shards:
-        name = _name(shard)
+        name = f"shard {shard.shard}"
         whole.problems += [replace(each, text=f"{name}: {each.text}") for each in shard.problems]
         whole.notes += [f"{name}: {note}" for note in shard.notes]
         whole.builds += shard.builds
@@ -98,7 +98,8 @@ def _faults(shards: Sequence[Run]) -> list[str]:
         "measured different metrics": [run.header["metric"] for run in shards],
     }.items():
         if len(set(values)) > 1:
-            listed = ", ".join(f"{_name(s)} has {v}" for s, v in zip(shards, values, strict=True))
+            pairs = zip(shards, values, strict=True)
+            listed = ", ".join(f"shard {run.shard} has {value}" for run, value in pairs)
             return [f"the shards {what}: {listed}"]
     count = shards[0].header["shard"]["count"]
     seen = Counter(run.header["shard"]["number"] for run in shards)
@@ -116,7 +117,3 @@ def _faults(shards: Sequence[Run]) -> list[str]:
         return [f"the shards hold {len(set(entries))} of the {planned} planned entries"]
     owners = Counter(case for run in shards for case in run.cases)
     return [f"{case} is in {times} shards" for case, times in owners.items() if times > 1][:20]
-
-
-def _name(shard: Run) -> str:
-    return "shard {number}/{count}".format(**shard.header["shard"])

@@ -94,6 +94,14 @@ class Run:
         return cache_label(self.setup.reform_cache_size)
 
     @property
+    def shard(self) -> str:
+        return "{number}/{count}".format(**self.header["shard"])
+
+    @property
+    def is_one_of_several_shards(self) -> bool:
+        return self.header["shard"]["count"] > 1 and not self.shards
+
+    @property
     def variant(self) -> str:
         """What tells this run from the other runs of its batch."""
         words = [self.header.get("compared", {}).get("engine", "")]
@@ -101,8 +109,8 @@ class Run:
             words.append("command")
         else:
             words.append(f"cache {self.size}" if self.setup.release else "unaided")
-        if self.header["shard"]["count"] > 1 and not self.shards:
-            words.append("shard {number}/{count}".format(**self.header["shard"]))
+        if self.is_one_of_several_shards:
+            words.append(f"shard {self.shard}")
         return ", ".join(filter(None, words))
 
     @property
@@ -137,7 +145,7 @@ class Run:
     def selects_nothing(self) -> bool:
         if self.header.get("command"):
             return False
-        if self.header["shard"]["count"] > 1 and not self.shards and self.header["plan"]["entries"]:
+        if self.is_one_of_several_shards and self.header["plan"]["entries"]:
             return False
         return set(self.cases) <= set(self.manifest.get("deselected", ()))
 
