@@ -5,7 +5,9 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from lowtide.compare.environments import parse_engine, prepare
@@ -13,6 +15,9 @@ from lowtide.compare.environments import parse_engine, prepare
 HERE = Path(__file__).resolve().parent
 OUT = HERE.parent / "lowtide-results" / "benchmark"
 STATES = [f"baseline/gov/states/{state}" for state in ("ny", "oh", "ok")]
+# The watchdog still stops a command before this machine runs out of memory.
+UNCAPPED = ["--memory", "1000GiB", "--"]
+SHARDS = 4
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,30 @@ def environment(core, *requirements):
     return python, next(python.parents[1].glob("lib/*/site-packages"))
 
 
+def install(workload):
+    """The workload's Python, its country's folder, and the arguments that name its cases."""
+    package = f"policyengine_{workload.country}"
+    python, site = environment(
+        workload.core, f"{package}=={workload.version}", "hypothesis==6.177.3"
+    )
+    # Run from the package's folder, the engine's command loads the same conftests as lowtide.
+    home = site / package
+    paths = [str(home / "tests/policy" / path) for path in workload.paths]
+    return python, home, [*paths, "-c", package]
+
+
 def lowtide(python, name, command, arguments, cwd, **env):
     path = os.pathsep.join([str(HERE.parent / "toolkit"), str(HERE)])
     words = [python, "-P", "-m", "lowtide", command, "--out", OUT / name, *arguments]
     done = subprocess.run(words, cwd=cwd, env={**os.environ, "PYTHONPATH": path, **env})
     if done.returncode not in (0, 1):
         sys.exit(f"{name} did not finish")
-    return json.loads((OUT / name / "results.json").read_text())["runs"][0]
+    return read_run(name)
+
+
+def read_run(name):
+    results = json.loads((OUT / name / "results.json").read_text())
+    return {**results["runs"][0], "exit_code": results["exit_code"]}
 
 
 def probe_file(name):
@@ -73,13 +95,8 @@ def figures(run):
 
 
 def measure(name, workload):
-    package = f"policyengine_{workload.country}"
-    python, site = environment(
-        workload.core, f"{package}=={workload.version}", "hypothesis==6.177.3"
-    )
-    # From the package's folder, so that the engine's command loads the same conftests as lowtide.
-    home = site / package
-    cases = [*(str(home / "tests/policy" / path) for path in workload.paths), "-c", package]
+    python, home, cases = install(workload)
+    site = home.parent
 
     def run(label, *options):
         values = probe_file(f"{name}-{label}.jsonl")
@@ -95,14 +112,7 @@ def measure(name, workload):
         theirs, expected = run("exact", "--exact", "--workers", "1")
     elif workload.reference:
         probe = probe_file(f"{name}-engine.jsonl")
-        command = [
-            "--memory",
-            "1000GiB",
-            "--",
-            python.with_name("policyengine-core"),
-            "test",
-            *cases,
-        ]
+        command = [*UNCAPPED, python.with_name("policyengine-core"), "test", *cases]
         env = {"PYTEST_PLUGINS": "outcome_probe", "OUTCOME_PROBE": str(probe)}
         theirs = lowtide(python, f"{name}-engine", "reproduce", command, home, **env)
         expected = read_probe(probe, site)
@@ -113,18 +123,43 @@ def measure(name, workload):
             f"{ours[n] / theirs[n]:.2f}" for n in ("peak_bytes", "cpu_seconds", "wall_seconds")
         ]
         lines.append(f"{name}: {workload.reference}: {figures(theirs)}; ratios {', '.join(ratios)}")
+    line, agrees = differences(actual, expected)
+    return [*lines, f"{name}: {line}"], agrees
+
+
+def differences(actual, expected):
     differing = [case for case in {*actual, *expected} if actual.get(case) != expected.get(case)]
-    lines.append(
-        f"{name}: {len(differing)} of {len(expected):,} cases differ {sorted(differing)[:10]}"
-    )
-    return lines, not differing
+    line = f"{len(differing)} of {len(expected):,} cases differ {sorted(differing)[:10]}"
+    return line, not differing
+
+
+def measure_shards():
+    """How evenly the durations of one UK run split the next."""
+    python, home, cases = install(WORKLOADS["uk"])
+    cases += ["--memory", WORKLOADS["uk"].memory]
+    if not (OUT / "uk-lowtide/results.json").exists():
+        lowtide(python, "uk-lowtide", "run", cases, home)
+
+    def run(number):
+        options = [f"--shard={number}/{SHARDS}", f"--durations={OUT}/uk-lowtide", "--workers=1"]
+        return lowtide(python, f"uk-shards/{number}", "run", [*cases, *options], home)
+
+    # All at once, so that a drift in the machine's speed touches every shard alike.
+    with ThreadPoolExecutor(SHARDS) as pool:
+        shards = list(pool.map(run, range(1, SHARDS + 1)))
+    lines = [f"{s['setting']}: {len(s['cases']):,} cases, {figures(s)}" for s in shards]
+    times = [shard["cpu_seconds"] for shard in shards]
+    lines.append(f"the longest took {max(times) / min(times) - 1:.1%} more CPU than the shortest")
+    merged = lowtide(python, "uk-merged", "report", [OUT / "uk-shards"], home)
+    line, agrees = differences(outcomes(merged), outcomes(read_run("uk-lowtide")))
+    return [f"uk-shards: {each}" for each in (*lines, line)], agrees
 
 
 def measure_overhead():
     """lowtide's own cost, on cases that cost almost nothing themselves."""
     python, _ = environment("3.49.22")
     case = "- {period: 2017-01, input: {salary: 1}, output: {salary: 1}}\n"
-    lines = []
+    lines, all_pass = [], True
     for count in (5_000, 50_000):
         suite = OUT / f"trivial-{count}"
         suite.mkdir(parents=True, exist_ok=True)
@@ -133,25 +168,37 @@ def measure_overhead():
             (suite / f"{number:04}.yaml").write_text(case * 50)
         cases = [".", "-c", "policyengine_core.country_template"]
         # Each whole command is metered from outside, so planning and reporting are counted too.
-        ours = [python, "-m", "lowtide", "run", *cases, "--workers=1", f"--out={suite}-results"]
+        name = f"trivial-{count}-results"
+        ours = [python, "-m", "lowtide", "run", *cases, "--workers=1", f"--out={OUT / name}"]
         engine = [python.with_name("policyengine-core"), "test", *cases]
         for label, command in (("lowtide", ours), ("engine", engine)):
-            run = lowtide(python, f"trivial-{count}-{label}", "reproduce", ["--", *command], suite)
+            run = lowtide(
+                python, f"{suite.name}-{label}", "reproduce", [*UNCAPPED, *command], suite
+            )
+            all_pass &= run["exit_code"] == 0
             each = run["wall_seconds"] / count * 1000
             lines.append(f"{count:,} trivial cases: {label}: {figures(run)}, {each:.2f} ms a case")
-    return lines, True
+    return lines, all_pass
 
 
 def main():
+    measures = {name: partial(measure, name, each) for name, each in WORKLOADS.items()}
+    measures |= {"uk-shards": measure_shards, "overhead": measure_overhead}
     parser = argparse.ArgumentParser(description=__doc__)
-    known = [*WORKLOADS, "overhead"]
-    parser.add_argument("workloads", nargs="*", default=["uk-small"], help=", ".join(known))
+    parser.add_argument("workloads", nargs="*", default=["uk-small"], help=", ".join(measures))
     names = parser.parse_args().workloads
-    if unknown := set(names) - set(known):
+    if unknown := set(names) - set(measures):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
-    results = [measure(n, WORKLOADS[n]) if n in WORKLOADS else measure_overhead() for n in names]
-    print("\n" + "\n".join(line for lines, _ in results for line in lines))
-    sys.exit(0 if all(agrees for _, agrees in results) else 1)
+    summary, all_agree = [], True
+    try:
+        for name in names:
+            lines, agrees = measures[name]()
+            summary += lines
+            all_agree &= agrees
+    finally:
+        # A workload can take an hour, and its figures must outlive a failure in the next.
+        print("", *summary, sep="\n")
+    sys.exit(0 if all_agree else 1)
 
 
 if __name__ == "__main__":
