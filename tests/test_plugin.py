@@ -59,12 +59,13 @@ def test_run_tests_from_python(project):
         "import gc, pathlib, lowtide, tideland\n"
         "system = tideland.CountryTaxBenefitSystem()\n"
         "status = lowtide.run_tests(system, [pathlib.Path('a.yaml')], {'reform_cache_size': 0})\n"
-        "print('status', status, 'frozen', gc.get_freeze_count())\n"
+        # Python 3.12 counts its immortal objects as frozen, so the count itself is never 0.
+        "print('status', status, 'frozen', all(o is not system for o in gc.get_objects()))\n"
         "print('status', lowtide.run_tests(system, 'a.yaml', {'name_filter': 'rate'}))\n"
     )
     text = project.shell([sys.executable, "-c", script]).exited(0).text
     assert "size 0: 2 builds, 0 hits" in text
-    assert "status 1 frozen 0" in text
+    assert "status 1 frozen False" in text
     assert "size 2: 1 build, 1 hit" in text
     assert text.endswith("status 0\n")
 
