@@ -44,18 +44,15 @@ WORKLOADS = {
 
 
 def environment(core, *requirements):
-    python = prepare(parse_engine(core, "policyengine_core"), [*requirements, "jinja2==3.1.6"])
-    return python, next(python.parents[1].glob("lib/*/site-packages"))
+    return prepare(parse_engine(core, "policyengine_core"), [*requirements, "jinja2==3.1.6"])
 
 
 def install(workload):
     """The workload's Python, its country's folder, and the arguments that name its cases."""
     package = f"policyengine_{workload.country}"
-    python, site = environment(
-        workload.core, f"{package}=={workload.version}", "hypothesis==6.177.3"
-    )
+    python = environment(workload.core, f"{package}=={workload.version}", "hypothesis==6.177.3")
     # Run from the package's folder, the engine's command loads the same conftests as lowtide.
-    home = site / package
+    home = next(python.parents[1].glob("lib/*/site-packages")) / package
     paths = [str(home / "tests/policy" / path) for path in workload.paths]
     return python, home, [*paths, "-c", package]
 
@@ -157,7 +154,7 @@ def measure_shards():
 
 def measure_overhead():
     """lowtide's own cost, on cases that cost almost nothing themselves."""
-    python, _ = environment("3.49.22")
+    python = environment("3.49.22")
     case = "- {period: 2017-01, input: {salary: 1}, output: {salary: 1}}\n"
     lines, all_pass = [], True
     for count in (5_000, 50_000):
@@ -168,8 +165,7 @@ def measure_overhead():
             (suite / f"{number:04}.yaml").write_text(case * 50)
         cases = [".", "-c", "policyengine_core.country_template"]
         # Each whole command is metered from outside, so planning and reporting are counted too.
-        name = f"trivial-{count}-results"
-        ours = [python, "-m", "lowtide", "run", *cases, "--workers=1", f"--out={OUT / name}"]
+        ours = [python, "-m", "lowtide", "run", *cases, "--workers=1", f"--out={suite}-results"]
         engine = [python.with_name("policyengine-core"), "test", *cases]
         for label, command in (("lowtide", ours), ("engine", engine)):
             run = lowtide(

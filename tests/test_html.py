@@ -79,11 +79,8 @@ def test_light_and_dark(visit, sweep):
 
 def test_restarts_and_kills_are_marked(visit, project):
     project.write("a.yaml", [fault("hoards", 20)] * 15 + [fault("swells", 2000)])
-    page = visit(
-        project.lowtide(f"run a.yaml --workers 1 --memory {project.loaded_mib() + 250}MiB").exited(
-            3
-        )
-    )
+    budget = project.loaded_mib() + 250
+    page = visit(project.lowtide(f"run a.yaml --workers 1 --memory {budget}MiB").exited(3))
     assert [page.locator(f"svg .{kind}").count() for kind in ("restart", "kill")] == [1, 1]
 
 

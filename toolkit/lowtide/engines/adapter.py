@@ -168,7 +168,7 @@ class Engine(ABC):
             baseline, reform_key(reforms, inline.get("reform_key", ""), extensions), build
         )
 
-    def serving(self, serve: Callable[[Request], System]) -> AbstractContextManager[None]:
+    def serving(self, serve: Callable[[Request], System]) -> AbstractContextManager[object]:
         """Answer the runner's requests for systems in place of its own cache."""
         return self._intercepting(
             lambda getter, *arguments, **named: serve(self._request(getter, *arguments, **named))
@@ -176,7 +176,7 @@ class Engine(ABC):
 
     def observing(
         self, see: Callable[[str, Callable[[], System]], System]
-    ) -> AbstractContextManager[None]:
+    ) -> AbstractContextManager[object]:
         """Pass each request through `see(key, proceed)`, and leave all caching as it is."""
 
         def observed(getter: Any, *arguments: Any, **named: Any) -> System:
@@ -185,14 +185,9 @@ class Engine(ABC):
 
         return self._intercepting(observed)
 
-    @contextmanager
-    def _intercepting(self, answer: Callable[..., System]) -> Iterator[None]:
-        getter = self.runner._get_tax_benefit_system
-        self.runner._get_tax_benefit_system = functools.partial(answer, getter)
-        try:
-            yield
-        finally:
-            self.runner._get_tax_benefit_system = getter
+    def _intercepting(self, answer: Callable[..., System]) -> AbstractContextManager[object]:
+        answering = functools.partial(answer, self.runner._get_tax_benefit_system)
+        return patch.object(self.runner, "_get_tax_benefit_system", answering)
 
     def watching_uncached_reforms(self, watch: Watcher) -> AbstractContextManager[object]:
         """Watch the reforms that the runner builds for one case, outside its cache."""

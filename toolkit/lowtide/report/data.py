@@ -83,7 +83,9 @@ def _run(run: Run) -> dict[str, Any]:
     if compared := run.header.get("compared"):
         data |= {"engine": compared["engine"], "repeat": compared["repeat"]}
     if run.header["shard"]["count"] > 1:
-        data["shards"] = [{"shard": shard.shard, **_totals(shard)} for shard in run.shards or [run]]
+        data["shards"] = [
+            {"shard": shard.shard_label, **_totals(shard)} for shard in run.shards or [run]
+        ]
     if run.setup.mode == "unaided":
         data["diagnosis"] = Diagnosis(run).to_json()
     if run.leaks:

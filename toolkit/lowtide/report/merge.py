@@ -75,7 +75,7 @@ def _join(shards: list[Run]) -> Run:
     deselected = [case for shard in shards for case in shard.manifest.get("deselected", ())]
     whole.manifest = {**first.manifest, "deselected": deselected}
     for shard in shards:
-        name = f"shard {shard.shard}"
+        name = f"shard {shard.shard_label}"
         whole.problems += [replace(each, text=f"{name}: {each.text}") for each in shard.problems]
         whole.notes += [f"{name}: {note}" for note in shard.notes]
         whole.builds += shard.builds
@@ -99,7 +99,7 @@ def _faults(shards: Sequence[Run]) -> list[str]:
     }.items():
         if len(set(values)) > 1:
             pairs = zip(shards, values, strict=True)
-            listed = ", ".join(f"shard {run.shard} has {value}" for run, value in pairs)
+            listed = ", ".join(f"shard {run.shard_label} has {value}" for run, value in pairs)
             return [f"the shards {what}: {listed}"]
     count = shards[0].header["shard"]["count"]
     seen = Counter(run.header["shard"]["number"] for run in shards)

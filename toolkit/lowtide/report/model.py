@@ -94,7 +94,7 @@ class Run:
         return cache_label(self.setup.reform_cache_size)
 
     @property
-    def shard(self) -> str:
+    def shard_label(self) -> str:
         return "{number}/{count}".format(**self.header["shard"])
 
     @property
@@ -110,7 +110,7 @@ class Run:
         else:
             words.append(f"cache {self.size}" if self.setup.release else "unaided")
         if self.is_one_of_several_shards:
-            words.append(f"shard {self.shard}")
+            words.append(f"shard {self.shard_label}")
         return ", ".join(filter(None, words))
 
     @property
