@@ -8,7 +8,7 @@ import nox
 # nox reads this file before anything is installed.
 sys.path.insert(0, str(Path(__file__).parent / "toolkit"))
 
-from lowtide.nox_steps import COMMANDS, install, run_lowtide
+from lowtide.workflows.sessions import COMMANDS, install, run_lowtide
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
@@ -129,6 +129,15 @@ def newest(session, engine):
 
 
 @nox.session
+@nox.parametrize("engine", ["policyengine-3.49", "openfisca-46"], ids=["policyengine", "openfisca"])
+def differential(session, engine):
+    """Compare lowtide with the engine's own command on many random suites."""
+    install(session, *ENGINES[engine], *TEST_TOOLS)
+    env = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPATH": "tests"}
+    session.run("python", "-m", "differential", *session.posargs, env=env)
+
+
+@nox.session
 def lint(session):
     """Check all code with ruff."""
     session.install("ruff==0.17.8")
@@ -138,9 +147,11 @@ def lint(session):
 
 @nox.session
 def types(session):
-    """Check the source with strict mypy."""
-    install(session, "mypy==2.5.0", "coverage", "nox", "types-psutil", "types-PyYAML")
+    """Check the source with strict mypy, and its layers with import-linter."""
+    stubs = ["coverage", "nox", "types-psutil", "types-PyYAML"]
+    install(session, "mypy==2.5.0", "import-linter==2.18", *stubs)
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session(venv_backend="none")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lowtide.compare.environments import parse_engine, prepare
+from lowtide.workflows.compare.environments import parse_engine, prepare
 
 HERE = Path(__file__).resolve().parent
 OUT = HERE.parent / "lowtide-results" / "benchmark"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lowtide.meters.machine import available_memory, usable_cores
+from lowtide.process.machine import available_memory, usable_cores
 from lowtide.run.budget import Budget
 from support import COUNTRIES, MIB, case, failing, fault, linux_only, outcomes, reformed
 
@@ -193,7 +193,7 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_a_heartbeat(project):
     on_a_terminal = "import pty; pty.spawn(['lowtide', 'run', 'a.yaml'])"
     assert "\u2501" in project.shell([sys.executable, "-c", on_a_terminal], TERM="xterm").text
     impatient = (
-        "import lowtide.run.progress as p, lowtide.cli as c;"
+        "import lowtide.report.progress as p, lowtide.cli as c;"
         "p._HEARTBEAT_SECONDS = 0.2; c.main(['run', 'a.yaml', '--workers', '1'])"
     )
     text = project.shell([sys.executable, "-c", impatient]).text

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.compare.bisection import between, bisect
-from lowtide.compare.environments import parse_engine
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
+from lowtide.workflows.compare.bisection import between, bisect
+from lowtide.workflows.compare.environments import parse_engine
 from support import case, openfisca_only, outcomes
 
 RELEASES = [f"1.{minor}" for minor in range(20)]

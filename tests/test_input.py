@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
+from lowtide.config.quantities import parse_cache_sizes, parse_size
 from lowtide.plan import casefile
-from lowtide.quantities import parse_cache_sizes, parse_size
 from support import ENGINE, case, failing
 
 PLAIN = "period: 2020-01\ninput: {salary: 1000}\noutput: {tax: 100}\n"
@@ -49,6 +49,11 @@ def nested(depth):
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+TEXT_BOMB = (
+    f"a0: &a0 {'x' * 10_000}\n"
+    + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(5))
+    + "name: *a5\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +71,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         pytest.param(nested(200_000).encode(), 1, "nest", id="very deep"),
         pytest.param(b"- " * 200_000 + b"a", 1, "100 levels", id="very deep blocks"),
         pytest.param(BOMB.encode(), 20, "aliases expand", id="bomb"),
+        pytest.param(TEXT_BOMB.encode(), 5, "32 MiB of text", id="text bomb"),
     ],
 )
 def test_unreadable_files(project, content, line, reason):

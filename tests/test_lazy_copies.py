@@ -4,12 +4,12 @@ import copy
 import itertools
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lowtide.engines import load_engine
-from lowtide.engines.cheap_copies import CheapCopies, UnrecognisedError, describe
-from lowtide.engines.lazy_tree import LazyTrees
+from lowtide.engines.lazy.copies import CheapCopies, UnrecognisedError, describe
+from lowtide.engines.lazy.tree import LazyTrees
 from support import ENGINE, case, openfisca_only, policyengine_only, reformed
 
 pytestmark = pytest.mark.engine
@@ -27,15 +27,16 @@ brackets = st.fixed_dictionaries({"threshold": leaves(numbers), "rate": leaves(n
 scales = st.lists(brackets, min_size=1, max_size=2).map(lambda each: {"brackets": each})
 names = st.sampled_from(["a", "b", "c", "d"])
 subtrees = st.recursive(
-    leaves(numbers | st.lists(st.just("x"), max_size=2)) | scales,
+    leaves(st.lists(st.just("x"), max_size=2) | numbers | st.just([["x"]])) | scales,
     lambda inner: st.dictionaries(names, inner, min_size=1, max_size=3),
     max_leaves=6,
 )
 trees = st.dictionaries(names, subtrees, min_size=1, max_size=3)
 
-EDITS = ["update", "assign", "pop", "label", "add", "remove", "read", "graft", "append", "by_hand"]
+EDITS = ["update", "assign", "pop", "label", "add", "remove", "read", "graft", "by_hand"]
+EDITS += ["append", "append_to_what_is_read", "deep_copy"] * 2
 edits = st.tuples(st.sampled_from(EDITS), st.lists(st.integers(0, 5), max_size=4), numbers)
-steps = st.tuples(st.sampled_from(["own", "modify", "baseline"]), st.lists(edits, max_size=3))
+steps = st.tuples(st.sampled_from(["own", "modify", "baseline"]), st.lists(edits, max_size=5))
 reforms = st.tuples(st.integers(0, 9), st.booleans(), st.lists(steps, max_size=3))
 
 
@@ -84,20 +85,23 @@ def edit(tree, kind, route, number, *, is_deep, seen):
         leaf.values_list[0].value = number
     elif kind == "pop" and len(leaf.values_list) > 1:
         leaf.values_list.pop()
-    elif kind == "append" and is_deep:
-        # Only on a deep copy: the engine's own clone shares these lists with the baseline.
-        leaf.metadata.setdefault("tags", []).append(number)
-        if isinstance(leaf.values_list[0].value, list):
-            leaf.values_list[0].value.append(number)
+    elif kind == "deep_copy" and f"old{number}" not in tree.children:
+        tree.add_child(f"old{number}", copy.deepcopy(node))
+    elif kind.startswith("append"):
+        value = leaf.values_list[0].value if kind == "append" else leaf("2020-01-01")
+        if isinstance(value, list):
+            (value[0] if value and isinstance(value[0], list) else value).append(number)
+        if is_deep:
+            leaf.metadata.setdefault("tags", []).append(number)
 
 
 def play(engine, data, chain, *, lazy):
     baseline = engine.load_system("tideland", [], [])
     baseline.parameters = template = engine.node_type("", data=copy.deepcopy(data))
-    untouched, seen = describe(template), []
+    seen = []
     copies = CheapCopies(engine, baseline) if lazy else None
     if copies:
-        copies.switch(on=True)
+        baseline.parameters, patches = copies.copy(), copies.on()
     try:
         systems = [baseline.clone()]
         for source, clone_first, reform_steps in chain:
@@ -108,10 +112,9 @@ def play(engine, data, chain, *, lazy):
         found = [seen, values, [describe(each.parameters) for each in (baseline.clone(), *systems)]]
     finally:
         if copies:
-            copies.switch(on=False)
-    assert baseline.parameters is template
-    assert describe(template) == untouched
-    return found
+            patches.undo()
+    # The engine's clone shares lists with the template, so it too may have changed.
+    return [*found, describe(template)]
 
 
 def make_reform(engine, reform_steps, seen):
@@ -139,6 +142,14 @@ def engine():
 @policyengine_only
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(data=trees, chain=st.lists(reforms, min_size=1, max_size=4))
+@example(
+    data={"a": {"b": {"values": {DATES[0]: {"value": ["x"]}}}}},
+    chain=[(0, False, [("modify", [("deep_copy", [0], 1), ("append", [0], 2)])])],
+)
+@example(
+    data={"a": {"values": {DATES[0]: {"value": ["x"]}}}},
+    chain=[(0, False, [("modify", []), ("baseline", [("append", [0], 2)])])],
+)
 def test_every_tree_equals_the_engines_own(engine, data, chain):
     assert play(engine, data, chain, lazy=True) == play(engine, data, chain, lazy=False)
 
@@ -147,12 +158,11 @@ def test_every_tree_equals_the_engines_own(engine, data, chain):
 def test_the_comparison_and_the_start_up_check_notice_a_faulty_copy(engine, monkeypatch):
     data = {"a": {"values": {DATES[0]: {"value": ["x"]}}}}
     chain = [(0, False, [("modify", [("append", [0], 1)])])]
-    monkeypatch.setattr("lowtide.engines.lazy_entries.replay", lambda value, memos: value)
+    monkeypatch.setattr("lowtide.engines.lazy.values.Values.value", lambda self, value: value)
     with pytest.raises(UnrecognisedError, match="differ"):
         play(engine, data, chain, lazy=True)
     monkeypatch.setattr(CheapCopies, "_check_against_the_engine", lambda self: None)
-    with pytest.raises(AssertionError):
-        play(engine, data, chain, lazy=True)
+    assert play(engine, data, chain, lazy=True) != play(engine, data, chain, lazy=False)
 
 
 @policyengine_only
@@ -218,4 +228,4 @@ def test_openfisca_gets_exact_copies(project):
     project.write("a.yaml", [reformed(20)])
     result = project.lowtide("run a.yaml").exited(0)
     assert result.run["copies"] == "exact"
-    assert "policyengine-core only" in result.text
+    assert "copies" not in result.text.replace(str(project.root), "")

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from lowtide.leaks.holders import find_chains
+from lowtide.worker.probes.holders import find_chains
 from support import IS_POLICYENGINE, case, every_kind_of_failure, failing, fault, outcomes, reformed
 
 QUICK = "--no-audit --leak-cases 12"

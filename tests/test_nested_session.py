@@ -1,5 +1,7 @@
 """The fixture, used from an outer session that keeps its own plugins and reruns."""
 
+import sys
+
 import pytest
 
 from lowtide.testing import NestedSessionError
@@ -24,15 +26,22 @@ def test_it_died():
     assert [reference() for reference in made] == [None]
 """
 
-_attempts = []
+OUTER = """
+pytest_plugins = ["lowtide.testing"]
 
-
-def test_the_outer_session_reruns(request):
-    assert request.config.pluginmanager.has_plugin("rerunfailures")
-    _attempts.append(None)
-    if len(_attempts) == 1:
-        raise RuntimeError("DeliberateFlake: the only failure that this suite reruns")
+def test_flaky(request, nested_session):
+    assert nested_session("inner.py").outcomes == ("failed",)
     assert request.node.execution_count == 2
+"""
+
+
+def test_the_outer_session_reruns_and_the_nested_one_does_not(project):
+    project.write("test_outer.py", OUTER)
+    project.write("inner.py", "tries = []\ndef test_twice(): tries.append(1); assert tries[1:]\n")
+    pytest_with = [sys.executable, "-m", "pytest", "-p", "no:flaky"]
+    result = project.shell([*pytest_with, "test_outer.py"], PYTEST_ADDOPTS="--reruns 1")
+    assert "1 passed, 1 rerun" in result.exited(0).text
+    project.shell([*pytest_with, "inner.py"], PYTEST_ADDOPTS="--reruns 1").exited(0)
 
 
 def test_retaining_plugins_are_off_unless_allowed(project, nested_session):

@@ -50,7 +50,7 @@ def test_a_metered_commands_output_is_inert_too(project):
 
 def test_long_lists_are_cut_and_say_so(project):
     project.write("a.yaml", [failing("n" * 5000), *[failing()] * 59, case()])
-    nearly_full = "x" * (2**20 - 20_000)
+    nearly_full = "x" * (2**20 - 4000)
     result, commands, summary = on_actions(
         project, "run a.yaml --order file --workers 1", nearly_full
     )
@@ -59,7 +59,8 @@ def test_long_lists_are_cut_and_say_so(project):
     assert len(commands[0].split("::")[2].replace("%0A", "\n")) <= 4096
     assert len(summary.encode()) <= 2**20
     assert "The rest was cut" in summary
-    assert result.text.count("Rerun: ") == 60
+    assert result.text.count("Rerun: ") == 1
+    assert "and 59 other cases for the same reason" in result.text
     suites = ElementTree.parse(result.out / "junit.xml").getroot()
     assert (suites.get("tests"), suites.get("failures")) == ("61", "60")
 

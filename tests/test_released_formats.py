@@ -10,21 +10,28 @@ from support import REPOSITORY
 RELEASED = sorted((REPOSITORY / "tests/released").iterdir())
 
 
-def contains(new, old):
-    if isinstance(old, dict):
-        return all(key in new and contains(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(contains, new, old))
-    return new == old
-
-
 @pytest.mark.parametrize("stored", RELEASED, ids=lambda folder: folder.name)
 def test_a_stored_journal_gives_its_stored_results(project, stored):
     shutil.copytree(stored, project.root / "old")
     expected = json.loads((stored / "results.json").read_text())
-    result = project.lowtide("report old --out new --baseline old").exited(expected["exit_code"])
-    assert contains(result.data, expected)
-    assert not contains(result.data, expected | {"runs": []})
+    result = project.lowtide("report old --out new").exited(expected["exit_code"])
+    assert result.data == expected
+
+
+def test_a_journal_that_lost_a_detail_does_not_give_them(project):
+    shutil.copytree(RELEASED[0], project.root / "old")
+    (journal,) = project.root.glob("old/journals/*")
+    journal.write_text(journal.read_text().replace('"added_bytes": 8192', '"added_bytes": 0'))
+    expected = json.loads((RELEASED[0] / "results.json").read_text())
+    assert project.lowtide("report old --out new").data != expected
+    expected["runs"][0]["cases"][0]["added_bytes"] = 0
+    assert project.lowtide("report old --out new").data == expected
+
+
+def test_stored_results_serve_as_a_baseline(project):
+    shutil.copytree(RELEASED[0].with_name("format-1-sweep"), project.root / "old")
+    result = project.lowtide("report old --out new --baseline old --max-peak-growth 0%")
+    assert result.exited(1).text.count("+0.0%") == 4
 
 
 def test_a_newer_format_is_refused(project):

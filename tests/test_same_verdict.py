@@ -13,6 +13,7 @@ from support import (
     TEMPLATE,
     case,
     every_kind_of_failure,
+    fault,
     openfisca_only,
     outcomes,
     policyengine_only,
@@ -31,7 +32,7 @@ def engine_outcomes(project, *arguments):
         PYTEST_PLUGINS="outcome_probe",
         OUTCOME_PROBE=str(probe),
     )
-    found = map(json.loads, probe.read_text().splitlines())
+    found = dict(map(json.loads, probe.read_text().splitlines())).items()
     return {name.removeprefix(f"{project.root}/"): outcome for name, outcome in found}
 
 
@@ -141,8 +142,10 @@ def test_a_hit_behaves_like_a_fresh_build_where_the_engines_own_goes_stale(proje
 class TestLoadingOnce:
     def constructions(self, project, arguments, **env):
         project.write("t/a.yaml", [case(), reformed(20)])
-        result = project.lowtide(arguments, TIDELAND_LOG="log", **env).exited(0)
-        assert "failed" not in result.outcomes
+        result = project.lowtide(arguments, TIDELAND_LOG="log", **env)
+        cases = [each for each in result.run["cases"] if each["path"] == "t/a.yaml"]
+        assert [each["outcome"] for each in cases] == ["passed"] * 2, result.text
+        result.exited(0)
         return (project.root / "log").read_text().count("constructed")
 
     def test_the_imported_system_is_the_baseline(self, project):
@@ -161,3 +164,44 @@ class TestLoadingOnce:
             "    tideland.system.variables.clear()\n",
         )
         assert self.constructions(project, f"run t --order {order} --workers 1") == expected
+
+    def test_never_with_exact(self, project):
+        assert self.constructions(project, "run t --exact") == 2
+
+    def test_not_if_a_module_holds_a_part_of_it(self, project):
+        project.write(
+            "t/conftest.py",
+            "import tideland\nRATE = tideland.system.parameters.tax.rate\n"
+            "def pytest_runtest_setup(): RATE.values_list[0].value = 0.9\n",
+        )
+        assert self.constructions(project, "run t") == 2
+
+
+@policyengine_only
+@pytest.mark.parametrize(
+    "way", ["run --workers 1", "run --workers 1 --exact", "sweep --reform-cache-size 2"]
+)
+def test_a_shortcut_changes_no_value(project, way):
+    archived = {"reforms": "tideland.reforms.archives"}
+    project.write(
+        "a.yaml",
+        [
+            fault("counts_old_sources", expect=1, **archived),
+            fault("counts_old_sources", expect=2, **archived),
+            case(reforms="tideland.reforms.edits_the_imported_system"),
+            case(tax=900, reforms="tideland.reforms.idle"),
+            case(),
+        ],
+    )
+    assert project.lowtide(f"{way} a.yaml").outcomes == ["passed", "failed"] * 2 + ["passed"]
+
+
+@policyengine_only
+def test_a_hidden_way_to_the_template_is_refused_rather_than_followed(project):
+    project.write("t/a.yaml", [case(tax=900, reforms="tideland.reforms.idle")])
+    project.write(
+        "t/conftest.py",
+        "import tideland\nHELD = [tideland.system.parameters.tax.rate]\n"
+        "def pytest_runtest_setup(): HELD[0].update(period='year:2000:50', value=0.9)\n",
+    )
+    assert "use --exact" in project.lowtide("run t").exited(1).text

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
+from lowtide.config.origin import VERSION
+
 __all__ = ["__version__", "run_tests"]
-__version__ = "0.1.0"
+__version__ = VERSION
 
 
 def run_tests(

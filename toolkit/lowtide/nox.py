@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import nox
 
-from lowtide.nox_steps import COMMANDS, run_lowtide
+from lowtide.workflows.sessions import COMMANDS, run_lowtide
 
 __all__ = ["register_sessions"]
 

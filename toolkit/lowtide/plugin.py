@@ -5,8 +5,8 @@ This is deliberately not an entry point, so installing lowtide changes nobody's 
 
 import pytest
 
-from lowtide.errors import InputError
-from lowtide.quantities import DEFAULT_CACHE_SIZE, parse_cache_size
+from lowtide.config.errors import InputError
+from lowtide.config.quantities import DEFAULT_CACHE_SIZE, parse_cache_size
 from lowtide.worker import embedded
 
 __all__: list[str] = []

@@ -134,3 +134,20 @@ def fails_once(simulation, amount):
 @fault
 def reads_environment(simulation, amount):
     return float(os.environ.get("TIDELAND_NUMBER", "0"))
+
+
+@fault
+def counts_old_sources(simulation, amount):
+    return len(simulation.tax_benefit_system.parameters("2020-01-01").old.sources)
+
+
+@fault
+def prints(simulation, amount):
+    for _ in range(int(amount)):
+        print("é" * (1 << 19))
+    print("the end")
+
+
+@fault
+def fails_at_random(simulation, amount):
+    return float(os.urandom(1)[0] < 128)

@@ -1,4 +1,4 @@
-"""The `lowtide` command: parse, call, print."""
+"""The `lowtide` command: parse, call one workflow, and print an error if there is one."""
 
 import codecs
 import importlib
@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-import lowtide
-from lowtide.errors import Exit, InputError
+from lowtide.config.errors import Exit, InputError
+from lowtide.config.origin import VERSION
 
 COMMANDS = {
     "run": "run a suite inside a memory budget",
@@ -25,19 +25,19 @@ COMMANDS = {
 def main(arguments: Sequence[str]) -> int:
     name, *rest = arguments or [""]
     if name == "--version":
-        print(f"lowtide {lowtide.__version__}")
+        print(f"lowtide {VERSION}")
         return Exit.OK
     if name not in COMMANDS:
         return _explain(name)
     if sys.platform == "win32":
         print("lowtide: error: Windows is not supported: use Linux, WSL or macOS", file=sys.stderr)
         return Exit.USAGE
-    from lowtide.cli.options import Parser
+    from lowtide.cli.parser import parse
     from lowtide.report.terminal import say
 
     try:
-        command = importlib.import_module(f"lowtide.cli.{name}")
-        return int(command.main(Parser(name, COMMANDS[name]), rest))
+        request = parse(name, COMMANDS[name], rest)
+        return int(importlib.import_module(f"lowtide.workflows.{name}").main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)
         return Exit.USAGE

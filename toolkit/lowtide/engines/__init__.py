@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from lowtide.engines.keys import ENGINES, OPENFISCA, POLICYENGINE
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
+from lowtide.plan.keys import ENGINES, OPENFISCA, POLICYENGINE
 
 if TYPE_CHECKING:
     from lowtide.engines.adapter import Engine

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from unittest.mock import patch
 
-from lowtide.engines.keys import reform_key
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
+from lowtide.engines.patching import Patches
+from lowtide.plan.keys import reform_key
 
 System = Any
 Item = Any
@@ -52,9 +52,14 @@ class Request:
 
 
 class Engine(ABC):
+    """An engine that has all that lowtide relies on: it cannot be constructed otherwise."""
+
     package: ClassVar[str]
     getter_parameters: ClassVar[tuple[str, ...]]
     has_back_link: ClassVar[bool]
+    has_lazy_copies: ClassVar[bool]
+    never_stop: ClassVar[tuple[str, ...]] = ()
+    """What the engine's own command passes to pytest to override a project's --exitfirst."""
 
     def __init__(self) -> None:
         for module, names in _RELIED_ON.items():
@@ -95,7 +100,7 @@ class Engine(ABC):
 
     @abstractmethod
     def pytest_arguments(self, options: Mapping[str, Any]) -> list[str]:
-        """What the engine's own command passes to pytest, besides the paths."""
+        """What the engine's own command passes to pytest, besides the paths and `never_stop`."""
 
     def is_case(self, item: Item) -> bool:
         return isinstance(item, self.runner.YamlItem)
@@ -118,11 +123,8 @@ class Engine(ABC):
             kept.append(not should_ignore(test))
             return not kept[-1]
 
-        collector.should_ignore = note
-        try:
+        with Patches().set(collector, "should_ignore", note):
             yield kept
-        finally:
-            del collector.should_ignore
 
     @abstractmethod
     def names_no_reform(self, item: Item) -> bool:
@@ -131,6 +133,10 @@ class Engine(ABC):
     @abstractmethod
     def give_idle_reform(self, item: Item) -> None:
         """Make a plain case run on a reform that changes nothing."""
+
+    @abstractmethod
+    def case_name(self, item: Item) -> str:
+        """pytest's own name for a case is empty until it runs."""
 
     def copy_case(self, item: Item) -> Item:
         baseline = item.baseline_tax_benefit_system
@@ -150,6 +156,9 @@ class Engine(ABC):
     def set_baseline(self, item: Item, baseline: System) -> None:
         item.baseline_tax_benefit_system = baseline
 
+    def set_file_baseline(self, collector: Any, baseline: System) -> None:
+        collector.tax_benefit_system = baseline
+
     def release(self, item: Item) -> None:
         item.simulation = item.tax_benefit_system = None
 
@@ -161,7 +170,7 @@ class Engine(ABC):
     ) -> Request:
         def build() -> System:
             # A throw-away cache: the real one would keep the system, and conftests edit it.
-            with patch.object(self.runner, "_tax_benefit_system_cache", {}):
+            with Patches().set(self.runner, "_tax_benefit_system_cache", {}):
                 return getter(baseline, reforms, extensions, **inline)
 
         return Request(
@@ -187,17 +196,17 @@ class Engine(ABC):
 
     def _intercepting(self, answer: Callable[..., System]) -> AbstractContextManager[object]:
         answering = functools.partial(answer, self.runner._get_tax_benefit_system)
-        return patch.object(self.runner, "_get_tax_benefit_system", answering)
+        return Patches().set(self.runner, "_get_tax_benefit_system", answering)
 
     def watching_uncached_reforms(self, watch: Watcher) -> AbstractContextManager[object]:
         """Watch the reforms that the runner builds for one case, outside its cache."""
         return nullcontext()
 
-    def watch_instant_copies(self, watch: Watcher) -> None:
-        """From now on, watch each copy of a whole parameter tree that is made for one instant."""
+    def watching_instant_copies(self, watch: Watcher) -> Patches:
+        """Watch each copy of a whole parameter tree that is made for one instant."""
         probe = self.node_type("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         if "leaf" not in vars(probe.get_at_instant("2001-01-01")):
-            return  # This engine resolves parameters on first read, and copies nothing.
+            return Patches()  # This engine resolves parameters on first read, and copies nothing.
         original = self.node_type.get_at_instant
         to_instant = self.find("periods", "instant")
 
@@ -207,7 +216,7 @@ class Engine(ABC):
             with watch("instant"):
                 return original(node, instant)
 
-        self.node_type.get_at_instant = get_at_instant
+        return Patches().set(self.node_type, "get_at_instant", get_at_instant)
 
     def layers(self, system: System, baseline: System) -> list[System]:
         """The system and those that it was built on, without the baseline's own."""

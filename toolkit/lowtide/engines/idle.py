@@ -7,7 +7,7 @@ only one of the engines may be installed.
 import functools
 import importlib
 
-from lowtide.engines.keys import ENGINES
+from lowtide.plan.keys import ENGINES
 
 
 @functools.cache

@@ -5,20 +5,20 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from lowtide.engines.adapter import Engine, Item, System, Watcher
-from lowtide.engines.keys import OPENFISCA
+from lowtide.engines.patching import Patches
+from lowtide.plan.keys import OPENFISCA
 
 
 class OpenFisca(Engine):
     package = OPENFISCA
     getter_parameters = ("baseline", "reforms", "extensions")
     has_back_link = False
+    has_lazy_copies = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.find("tools.test_runner", "InYamlTestReform")
         self.find("tools.test_runner", "build_test")
         self.find("entities", "Entity.set_tax_benefit_system")
         self._clear_instants = self.find(
@@ -37,29 +37,30 @@ class OpenFisca(Engine):
         # The engine edits each case's mapping as it reads it. A case that is a YAML alias of an
         # earlier one would be edited twice, and then never end.
         build = self.runner.build_test
-        unshared = patch.object(self.runner, "build_test", lambda case: build(copy.copy(case)))
+        unshared = Patches().set(self.runner, "build_test", lambda case: build(copy.copy(case)))
         with unshared, super().noting_indexes(collector) as kept:
             yield kept
 
     def names_no_reform(self, item: Item) -> bool:
-        return not (item.test.reforms or item.test.extensions or item.test.parameters)
+        # Before release 44 a case cannot have parameters of its own.
+        inline = getattr(item.test, "parameters", None)
+        return not (item.test.reforms or item.test.extensions or inline)
+
+    def case_name(self, item: Item) -> str:
+        return str(item.test.name or "")
 
     def give_idle_reform(self, item: Item) -> None:
         item.test.reforms = ["lowtide.engines.idle.openfisca_core"]
 
-    @contextmanager
-    def watching_uncached_reforms(self, watch: Watcher) -> Iterator[None]:
-        reform = self.runner.InYamlTestReform
+    def watching_uncached_reforms(self, watch: Watcher) -> Patches:
+        if (reform := getattr(self.runner, "InYamlTestReform", None)) is None:
+            return Patches()
 
         def build(*arguments: Any) -> System:
             with watch("reform"):
                 return reform(*arguments)
 
-        self.runner.InYamlTestReform = build
-        try:
-            yield
-        finally:
-            self.runner.InYamlTestReform = reform
+        return Patches().set(self.runner, "InYamlTestReform", build)
 
     def refresh(self, system: System, baseline: System) -> None:
         # All clones share the baseline's entities, which look variables up in the newest clone.

@@ -1,12 +1,17 @@
 """Use the system that a PolicyEngine country builds on import, rather than build a second."""
 
+import copy
 import functools
 import importlib
 import operator
+import sys
+from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from lowtide.engines.adapter import Engine, System
-from lowtide.engines.keys import POLICYENGINE
+from lowtide.engines.lazy.copies import CheapCopies
+from lowtide.engines.patching import Patches
 
 _value = operator.attrgetter("value")
 _CLASS_NAME = "CountryTaxBenefitSystem"
@@ -16,29 +21,80 @@ class ImportedSystem:
     """Imports a country, and notes a system that it constructs with no arguments.
 
     That system equals the one that the engine's command would build, for as long as nothing has
-    changed it since its constructor returned.
+    changed it since its constructor returned. Under the engine's command the two share nothing,
+    so the baseline is a copy of it, and whatever reaches it by the country's module gets another.
     """
 
     def __init__(self, engine: Engine, country: str) -> None:
         self.system: System | None = None
+        self._engine = engine
         self._fingerprint = 0
-        self._wrapped: list[tuple[Any, Any]] = []
-        if engine.package != POLICYENGINE or "__init_subclass__" in vars(engine.system_type):
+        self._aliases: list[tuple[ModuleType, str]] = []
+        self._own_tree: Any = None
+        if "__init_subclass__" in vars(engine.system_type):
             return
-        engine.system_type.__init_subclass__ = classmethod(lambda kind: self._watch(kind))
-        try:
+        with Patches() as patches:
+            noting = classmethod(lambda kind: self._watch(kind, patches))
+            patches.set(engine.system_type, "__init_subclass__", noting)
             package = importlib.import_module(country)
-        finally:
-            del engine.system_type.__init_subclass__
-            for kind, own_init in self._wrapped:
-                setattr(kind, "__init__", own_init) if own_init else delattr(kind, "__init__")
         if type(self.system) is not getattr(package, _CLASS_NAME, None):
             self.system = None
 
-    def is_unchanged(self) -> bool:
-        return self.system is not None and _fingerprint(self.system) == self._fingerprint
+    def can_be_shared(self) -> bool:
+        """Whether it is unchanged, and no module holds a part of its tree by another way."""
+        if self.system is None or _fingerprint(self.system) != self._fingerprint:
+            return False
+        root = self.system.parameters
+        held = [each for each in self._globals_in_a_tree() if _root_of(getattr(*each)) is root]
+        self._aliases = [each for each in held if getattr(*each) is root]
+        return len(self._aliases) == len(held)
 
-    def _watch(self, kind: Any) -> None:
+    def baseline(self, copies: CheapCopies) -> System:
+        assert self.system is not None
+        self._own_tree = copy.deepcopy(copies.copy())
+        with copies.on(), Patches().set(self.system, "parameters", copies.copy()):
+            baseline = self.system.clone()
+        for variable in baseline.variables.values():
+            state = vars(variable)
+            state |= {name: held.copy() for name, held in state.items() if type(held) is list}
+        return baseline
+
+    def set_apart(self, patches: Patches) -> None:
+        """Until `patches` is undone, no edit to the imported system can reach the baseline."""
+        assert self.system is not None
+        template = self.system.parameters
+        for owner, name in [(self.system, "parameters"), *self._aliases]:
+            patches.set(owner, name, self._own_tree)
+
+        def guard(method: Any) -> Any:
+            @functools.wraps(method)
+            def guarded(node: Any, *arguments: Any, **named: Any) -> Any:
+                if _root_of(node) is template:
+                    raise RuntimeError(
+                        f"{node.name!r} is changed through a reference taken as "
+                        "the country was imported, which lowtide cannot follow: use --exact"
+                    )
+                return method(node, *arguments, **named)
+
+            return guarded
+
+        leaf_type = self._engine.find("parameters", "Parameter")
+        for kind, name in ((leaf_type, "update"), (self._engine.node_type, "add_child")):
+            patches.set(kind, name, guard(getattr(kind, name)))
+
+    def _globals_in_a_tree(self) -> Iterator[tuple[ModuleType, str]]:
+        part = self._engine.find("parameters.at_instant_like", "AtInstantLike")
+        kinds: dict[type, bool] = {}
+        for name, module in list(sys.modules.items()):
+            # A Python test's module acts only in its tests, which no case follows.
+            if type(module) is not ModuleType or name.rpartition(".")[2].startswith("test_"):
+                continue
+            held = set(map(type, vars(module).values()))
+            kinds |= {kind: part in kind.__mro__ for kind in held if kind not in kinds}
+            if any(map(kinds.get, held)):
+                yield from ((module, key) for key, x in vars(module).items() if kinds[type(x)])
+
+    def _watch(self, kind: Any, patches: Patches) -> None:
         if kind.__name__ != _CLASS_NAME:
             return
         construct = kind.__init__
@@ -49,12 +105,17 @@ class ImportedSystem:
             if self.system is None and type(system) is kind and not arguments and not named:
                 self.system, self._fingerprint = system, _fingerprint(system)
 
-        self._wrapped.append((kind, vars(kind).get("__init__")))
-        kind.__init__ = watched
+        patches.set(kind, "__init__", watched)
+
+
+def _root_of(node: Any) -> Any:
+    while (parent := getattr(node, "parent", None)) is not None:
+        node = parent
+    return node
 
 
 def _fingerprint(system: System) -> int:
-    """Changes when an attribute, a variable, a node or a dated value is added or replaced."""
+    """Changes when an attribute, a variable, a node or a dated value is added or changed."""
     marks = [_mark(vars(system))]
     for variable in system.variables.values():
         marks += [_mark(vars(variable)), _mark(variable.formulas)]
@@ -63,7 +124,10 @@ def _fingerprint(system: System) -> int:
         state = vars(pending.pop())
         marks.append(_mark(state))
         entries = () if "children" in state else state.get("values_list", ())
-        marks.append(hash((*map(id, entries), *map(id, map(_value, entries)))))
+        values = list(map(_value, entries))
+        marks.append(hash((*map(id, entries), *map(id, values))))
+        if list in map(type, values):
+            marks.append(hash(repr(values)))
         # A node may have a child that is named "brackets".
         pending += state["children"].values() if "children" in state else state.get("brackets", ())
     return hash(tuple(marks))

@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -25,6 +27,14 @@ class EngineOptions:
     only_variables: Sequence[str] | None = None
     ignore_variables: Sequence[str] | None = None
     verbose: bool = False
+    display: Mapping[str, Any] = field(default_factory=dict)
+    """Those that only print or draw something, under the engine's own names."""
+
+    def deciding(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "display"}
+
+    def for_the_engine(self) -> dict[str, Any]:
+        return {**self.deciding(), **self.display}
 
 
 @dataclass(frozen=True)
@@ -36,20 +46,41 @@ class Batch:
     """What relative paths and excludes start from."""
     exclude: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    options: EngineOptions = EngineOptions()
+    options: EngineOptions = field(default_factory=EngineOptions)
     rootdir: str | None = None
     named: bool = False
     """Whether the settings define this batch."""
     config: str | None = None
     """The settings file, if it was not the default one."""
+    narrowed: bool = False
+    """Whether paths on the command line replaced a named batch's own."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """A file or folder to run. `selector` is what followed `::`, if anything did."""
+    """A file or folder to run. `selector` is what followed `::`, or `:LINE` with its colon."""
 
     path: Path
     selector: str | None = None
+
+    @property
+    def suffix(self) -> str:
+        """The selector as it was written."""
+        if self.selector is None:
+            return ""
+        return self.selector if line_of(self.selector) is not None else f"::{self.selector}"
+
+
+def line_of(selector: str) -> int | None:
+    return int(selector[1:]) if re.fullmatch(":[0-9]{1,9}", selector) else None
+
+
+def split_selector(text: str) -> tuple[str, str | None]:
+    name, separator, selector = text.partition("::")
+    if separator:
+        return name, selector
+    match = re.fullmatch("(.+)(:[0-9]{1,9})", text)
+    return (match[1], match[2]) if match else (text, None)
 
 
 @dataclass(frozen=True)
@@ -68,6 +99,8 @@ class Layout:
         return text
 
     def excludes(self, path: Path) -> bool:
+        if not self.exclude:
+            return False
         name = f"/{self.name(path).lstrip('/')}/"
         return any(
             fnmatchcase(text, f"*/{os.path.normpath(pattern).strip('/')}/*")
@@ -97,17 +130,15 @@ def locate(batch: Batch) -> tuple[list[Target], Layout]:
 
 
 def _find(text: str, folder: Path) -> tuple[Target, Path]:
-    name, separator, selector = text.partition("::")
-    if os.path.exists(folder / text):
-        name, separator = text, ""
+    name, selector = (text, None) if os.path.exists(folder / text) else split_selector(text)
     for base in (folder, *_package_homes(name.partition("/")[0])):
         path = Path(os.path.abspath(base / name))
         if name and os.path.exists(path):
-            if separator and (path.is_dir() or not selector):
-                raise InputError(f"{text}: '::' goes between a file and a case's index")
+            if selector is not None and (path.is_dir() or not selector):
+                raise InputError(f"{text}: a case is named FILE:LINE or FILE::INDEX")
             if path.is_file() and path.suffix not in (*YAML_SUFFIXES, ".py", ".txt", ".rst"):
                 raise InputError(f"{text} is not a test file: expected .yaml, .yml or .py")
-            return Target(path, selector if separator else None), base
+            return Target(path, selector), base
     raise InputError(f"no such path: {name!r} is neither in {folder} nor in an installed package")
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from lowtide.engines.keys import Outline
-from lowtide.quantities import MIB
+from lowtide.config.quantities import MIB
+from lowtide.plan.keys import Outline
 
 MAX_BYTES = 32 * MIB
 MAX_DEPTH = 100
@@ -19,6 +19,9 @@ MAX_ALIASED_NODES = 5_000_000
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _READ_KEYS = ("name", "keywords", "reforms", "extensions")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+_Size = tuple[int, int, int]
+"""How many nodes, levels and bytes of text a node has once its aliases are expanded."""
 
 
 @dataclass
@@ -86,30 +89,34 @@ class _Inspection:
 
     def __init__(self, loader: Any) -> None:
         self._loader = loader
-        self._seen: dict[int, tuple[int, int] | None] = {}
+        self._seen: dict[int, _Size | None] = {}
         self._aliased = 0
 
-    def size_of(self, node: Node, depth: int) -> tuple[int, int]:
-        """How many nodes and how many levels `node` has once its aliases are expanded."""
+    def size_of(self, node: Node, depth: int) -> _Size:
         if id(node) in self._seen:
             return self._expand(node, depth)
         if depth >= MAX_DEPTH:
             raise UnreadableError(_line(node), _TOO_DEEP)
         self._seen[id(node)] = None
-        size = height = 0
+        size = height = text = 0
         for child in _children(node):
             if type(child) is ScalarNode:
                 size += 1
+                text += len(child.value if child.value.isascii() else child.value.encode())
                 if child.tag == "tag:yaml.org,2002:timestamp":
                     _construct(self._loader, child)
             else:
-                child_size, child_height = self.size_of(child, depth + 1)
+                child_size, child_height, child_text = self.size_of(child, depth + 1)
                 size += child_size
+                text += child_text
                 height = max(height, child_height)
-        self._seen[id(node)] = measures = (size + 1, height + 1)
+        if text > MAX_BYTES:
+            reason = f"aliases expand to more than {MAX_BYTES // MIB} MiB of text"
+            raise UnreadableError(_line(node), reason)
+        self._seen[id(node)] = measures = (size + 1, height + 1, text)
         return measures
 
-    def _expand(self, node: Node, depth: int) -> tuple[int, int]:
+    def _expand(self, node: Node, depth: int) -> _Size:
         measures = self._seen[id(node)]
         if measures is None:
             raise UnreadableError(_line(node), "an alias refers to the value that contains it")

@@ -3,16 +3,17 @@
 import gc
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowtide.engines import keys
-from lowtide.errors import InputError
-from lowtide.lru import Lru
-from lowtide.plan.batch import YAML_SUFFIXES, Batch, Layout, Target, locate, walk
+from lowtide.config.errors import InputError
+from lowtide.config.quantities import CacheSize, counted
+from lowtide.plan import keys
+from lowtide.plan.batch import YAML_SUFFIXES, Batch, Layout, Target, line_of, locate, walk
 from lowtide.plan.casefile import UnreadableError, read_cases
-from lowtide.quantities import CacheSize, counted
+from lowtide.plan.lru import Lru
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,10 @@ class Entry:
     """Why the file cannot be read. Such a file is planned as one case."""
 
     @property
+    def is_case(self) -> bool:
+        return self.index is not None
+
+    @property
     def id(self) -> str:
         return self.path if self.index is None else f"{self.path}::{self.index}"
 
@@ -41,34 +46,49 @@ class Plan:
     engine: str
     targets: Sequence[Target]
     layout: Layout
-    files: Sequence[str]
+    files: Mapping[str, Path]
     """Every test file that was found, even one from which no case was selected."""
+    contents: Mapping[str, str]
+    """The digest of each as it was planned."""
     entries: Sequence[Entry]
     digest: str
     """Changes with the cases and with their files' content, but not with the machine."""
+    warnings: Sequence[str] = ()
+
+    @property
+    def target_names(self) -> list[str]:
+        return [self.layout.name(target.path) + target.suffix for target in self.targets]
 
 
 def make_plan(batch: Batch) -> Plan:
     engine = keys.engine_of_country(batch.country)
     targets, layout = locate(batch)
-    digest = hashlib.sha256(json.dumps([batch.country, vars(batch.options)]).encode())
+    digest = hashlib.sha256(json.dumps([batch.country, batch.options.deciding()]).encode())
     files = _files(targets, layout)
     entries: list[Entry] = []
+    contents: dict[str, str] = {}
     # Parsing makes millions of nodes and no cycles, so collections would only cost time.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
         for path, selectors in files.items():
-            found = list(_entries_of(path, layout.name(path), selectors, engine, batch))
+            # Read first, so that an edit at any later moment shows as a difference.
+            name, content = layout.name(path), _content(path)
+            contents[name] = _short_digest(content)
+            found = list(entries_of(path, name, selectors, engine, batch))
             entries += found
             digest.update(json.dumps([entry.id for entry in found]).encode())
             if found and not found[0].error:
-                digest.update(_content(path))
+                digest.update(content)
     finally:
         if was_collecting:
             gc.enable()
-    names = [layout.name(path) for path in files]
-    return Plan(batch, engine, targets, layout, names, entries, digest.hexdigest()[:16])
+    idle = [] if batch.narrowed else _idle(targets, layout)
+    warnings = [f"exclude has {p!r}, which matches nothing." for p in idle]
+    names = {layout.name(path): path for path in files}
+    return Plan(
+        batch, engine, targets, layout, names, contents, entries, digest.hexdigest()[:16], warnings
+    )
 
 
 def predicted_builds(cases: Sequence[Entry], size: CacheSize) -> int:
@@ -89,19 +109,35 @@ def _files(targets: Sequence[Target], layout: Layout) -> dict[Path, list[str]]:
     return files
 
 
+def _idle(targets: Sequence[Target], layout: Layout) -> list[str]:
+    everything = Layout(layout.bases)
+    paths = [path for t in targets for path in walk(t.path, everything)] if layout.exclude else []
+    return [p for p in layout.exclude if not any(map(Layout(layout.bases, [p]).excludes, paths))]
+
+
 def _is_python_test(path: Path) -> bool:
     return path.suffix == ".py" and (path.stem.startswith("test_") or path.stem.endswith("_test"))
 
 
-def _content(path: Path) -> bytes:
+def content_digest(path: Path | str) -> str:
+    """Empty for a file that is not there."""
+    return _short_digest(_content(path)) if os.path.isfile(path) else ""
+
+
+def _short_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _content(path: Path | str) -> bytes:
     try:
-        return path.read_bytes().replace(b"\r\n", b"\n")
+        with open(path, "rb") as file:
+            return file.read().replace(b"\r\n", b"\n")
     except OSError:
         # pytest reports an unreadable Python file when it collects it.
         return b""
 
 
-def _entries_of(
+def entries_of(
     path: Path, name: str, selectors: list[str], engine: str, batch: Batch
 ) -> Iterator[Entry]:
     if path.suffix not in YAML_SUFFIXES:
@@ -112,7 +148,8 @@ def _entries_of(
     except UnreadableError as error:
         yield Entry(name, 0, error.line, error=f"{name}:{error.line}: {error.reason}")
         return
-    wanted = {_index(selector, name, len(cases)) for selector in selectors}
+    lines = [line for line, _ in cases]
+    wanted = {index for selector in selectors for index in _indexes(selector, name, lines)}
     for index, (line, outline) in enumerate(cases):
         if (not wanted or index in wanted) and outline.matches(
             batch.options.name_filter, path.stem
@@ -121,10 +158,16 @@ def _entries_of(
             yield Entry(name, index, line, outline.name, key, uncached)
 
 
-def _index(selector: str, name: str, count: int) -> int:
+def _indexes(selector: str, name: str, lines: Sequence[int]) -> list[int]:
+    count = len(lines)
+    if (line := line_of(selector)) is not None:
+        start = max((start for start in lines if start <= line), default=None)
+        if start is None:
+            raise InputError(f"{name}:{line} is not a case: none starts at or above that line")
+        return [index for index in range(count) if lines[index] == start]
     if not selector.isdecimal() or len(selector) > 9 or int(selector) >= count:
         raise InputError(
             f"{name}::{selector} is not a case: the file has {counted(count, 'case')}, "
             "numbered from 0"
         )
-    return int(selector)
+    return [int(selector)]

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lowtide.errors import InputError
+from lowtide.config.errors import InputError
 from lowtide.plan.census import Entry
 
 MAX_SHARDS = 256  # The most jobs that a GitHub matrix may have.

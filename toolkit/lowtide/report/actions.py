@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from lowtide.config.quantities import MIB
+from lowtide.config.text import printable
 from lowtide.plan.census import Entry
-from lowtide.quantities import MIB
-from lowtide.report.document import Block, printable
-from lowtide.report.findings import Findings
+from lowtide.report.document import Block
 from lowtide.report.markdown import to_markdown
-from lowtide.report.model import Case, Run
 from lowtide.report.terminal import emit, say
+from lowtide.results.findings import Findings
+from lowtide.results.model import Case, Run
 
 # GitHub drops a larger summary whole, and shows only this many annotations of a level per step.
 _SUMMARY_BYTES = MIB
@@ -56,19 +57,24 @@ def _errors(findings: Findings) -> Iterator[str]:
         yield _at(run, each.case, "depends on the cache size", str(each.outcomes))
     for run in findings.runs:
         for check in run.failed_checks:
-            yield _command("error", check["detail"], title=f"Leak: {check['name']}")
+            yield _command("error", check.detail, title=f"Leak: {check.name}")
     for case, runs in findings.failures:
-        yield _at(runs[0], case, case.outcome, case.message)
+        cause = case.cause and "\nat ".join(filter(None, [case.cause.text, case.cause.place]))
+        yield _at(runs[0], case, case.outcome, cause or case.message)
 
 
 def _at(run: Run, case: Case, what: str, message: str) -> str:
-    # GitHub wants a path from the repository's root, and the project may lie below that.
-    path = Path(run.header["batch"]["folder"], case.path)
-    workspace = os.environ.get("GITHUB_WORKSPACE")
-    is_below = workspace and path.is_relative_to(workspace) and path.exists()
-    file = str(path.relative_to(workspace)) if workspace and is_below else case.path
-    title = f"{what}: {case.name or case.id}"[:200]
+    file = _from_the_root(run.header.batch.folder, case.path)
+    title = f"{what}: {case.name or case.place}"[:200]
     return _command("error", message or what, file=file, line=str(case.line), title=title)
+
+
+def _from_the_root(folder: str, name: str) -> str:
+    """GitHub wants a path from the repository's root, and the project may lie below that."""
+    path, workspace = Path(folder, name), os.environ.get("GITHUB_WORKSPACE")
+    if workspace and path.is_relative_to(workspace) and path.exists():
+        return str(path.relative_to(workspace))
+    return name
 
 
 def _command(level: str, message: str, **properties: str) -> str:

@@ -1,13 +1,13 @@
-"""Engine by batch: the table that `lowtide compare` gives."""
+"""Runs beside other runs: one engine's beside another's, and today's beside a baseline."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from lowtide.quantities import show_change, show_seconds, show_size
+from lowtide.config.quantities import show_change, show_seconds, show_size
+from lowtide.config.text import one_line
 from lowtide.report.document import Block, Heading, Table, Text
-from lowtide.report.gate import moved_cases
-from lowtide.report.model import Run
-from lowtide.report.sweeps import headroom
+from lowtide.results import events, gate
+from lowtide.results.model import Case, Run
 
 _MAX_CHANGES = 50
 
@@ -17,28 +17,31 @@ def comparison_blocks(runs: Sequence[Run]) -> Iterator[Block]:
     for run in runs:
         way = "lowtide" if run.setup.release else "unaided"
         engines = cells.setdefault((run.batch, way), {})
-        engines.setdefault(run.header["compared"]["engine"], []).append(run)
+        engines.setdefault(_compared(run).engine, []).append(run)
     rows = []
     for (batch, way), engines in cells.items():
         first = next(iter(engines.values()))
         rows += [[batch, way, engine, *_figures(made, first)] for engine, made in engines.items()]
-    runner = runs[0].setup.runner
+    runner = runs[0].runner.name
     columns = ["Batch", "Run", "Engine", "Peak>", "Change>", "CPU>", "Change>", f"Fits {runner}"]
     yield Table([*columns, "Outcome"], rows)
-    if any(run.header["compared"]["repeat"] > 1 for run in runs):
+    if any(_compared(run).repeat > 1 for run in runs):
         yield Text("Each figure is the median of the repeats, with their range in brackets.")
     for (batch, way), engines in cells.items():
         made = [repeats[0] for repeats in engines.values() if repeats[0].manifest]
         for later in made[1:]:
-            if blocks := [*_changed_outcomes(made[0], later), *moved_cases(made[0], later)]:
-                names = [run.header["compared"]["engine"] for run in (made[0], later)]
+            if blocks := [
+                *_changed_outcomes(made[0], later),
+                *_moved(made[0].cases.values(), later),
+            ]:
+                names = [_compared(run).engine for run in (made[0], later)]
                 yield Heading(f"{batch}, {way}: from {names[0]} to {names[1]}")
                 yield from blocks
 
 
 def _figures(repeats: Sequence[Run], first: Sequence[Run]) -> list[str]:
     run = max(repeats, key=lambda run: run.status)
-    if not run.peak_bytes or (run.problems and not run.manifest and not run.breaches):
+    if not run.peak_bytes or (run.problems and not run.manifest and not run.all(events.Breach)):
         return ["", "", "", "", "", run.problems[0].text if run.problems else "not run"]
     # A run that was stopped gives only a lower bound, and no fair change.
     is_whole = all(each.is_complete for each in repeats)
@@ -55,7 +58,7 @@ def _figures(repeats: Sequence[Run], first: Sequence[Run]) -> list[str]:
         before = statistics.median(getattr(each, name) for each in first)
         cells.append(("" if is_whole else "over ") + show(middle) + spread)
         cells.append(show_change(before, middle) if is_comparable else "")
-    is_over = min(map(headroom, repeats)) < 0
+    is_over = min(each.headroom for each in repeats) < 0
     return [*cells, "no" if is_over else "yes" if is_whole else "unknown", run.tally]
 
 
@@ -72,3 +75,49 @@ def _changed_outcomes(old: Run, new: Run) -> Iterator[Block]:
         yield Table(["Case", "Name", "Before", "After"], rows[:_MAX_CHANGES])
         if len(rows) > _MAX_CHANGES:
             yield Text(f"Only the first {_MAX_CHANGES} are listed. results.json has every case.")
+
+
+def _compared(run: Run) -> events.Compared:
+    assert run.header.compared
+    return run.header.compared
+
+
+def baseline_blocks(limits: events.Gate, runs: Sequence[Run]) -> Iterator[Block]:
+    if limits.baseline is None:
+        return
+    pairs = gate.pairs(limits, runs)
+    yield Heading("Change from the baseline")
+    if pairs:
+        columns = ["Run", "Peak before>", "Peak>", "Change>", "CPU before>", "CPU>", "Change>"]
+        yield Table(columns, [_change_row(old, new) for old, new in pairs])
+    compared = {id(new) for _, new in pairs}
+    for run in runs:
+        if id(run) not in compared:
+            yield Text(f"{run.title} was not compared: it {gate.why_not_compared(limits, run)}.")
+    for old, new in pairs:
+        yield from _moved(old.cases, new)
+
+
+def _change_row(old: events.PastRun, new: Run) -> list[str]:
+    return [
+        new.title,
+        *map(show_size, (old.peak_bytes, new.peak_bytes)),
+        show_change(old.peak_bytes, new.peak_bytes),
+        *map(show_seconds, (old.cpu_seconds, new.cpu_seconds)),
+        show_change(old.cpu_seconds, new.cpu_seconds),
+    ]
+
+
+def _moved(before: Iterable[events.PastCase | Case], new: Run) -> Iterator[Block]:
+    rows = [
+        [
+            pair[1].place,
+            one_line(pair[1].name, 60),
+            *(show_size(case.added_bytes) for case in pair),
+            *(show_seconds(case.seconds) for case in pair),
+        ]
+        for pair in gate.moved(before, new)
+    ]
+    if rows:
+        yield Text(f"Cases that moved most in {new.title}:")
+        yield Table(["Case", "Name", "Added before>", "Added>", "Time before>", "Time>"], rows)

@@ -2,18 +2,26 @@
 
 from typing import Any
 
-from lowtide.journal import FORMAT
-from lowtide.quantities import MIB
-from lowtide.report import sweeps
+from msgspec import to_builtins
+
+from lowtide.config.quantities import MIB
 from lowtide.report.diagnosis import Diagnosis
-from lowtide.report.findings import Findings
-from lowtide.report.model import Case, Run
-from lowtide.report.rerun import rerun_command
+from lowtide.report.failures import warning_groups
+from lowtide.report.rerun import pollution_command, rerun_command
+from lowtide.results import events, sweeps
+from lowtide.results.findings import Findings
+from lowtide.results.model import Case, Run
+
+_CASE_FIELDS = (
+    *("id", "path", "index", "line", "name", "outcome", "attempts"),
+    *("seconds", "cpu_seconds", "peak_bytes", "added_bytes"),
+)
+_IF_PRESENT = ("message", "output", "changed_shared", "selected_because")
 
 
 def results(findings: Findings) -> dict[str, Any]:
     data = {
-        "format": FORMAT,
+        "format": events.FORMAT,
         "exit_code": int(findings.status),
         "runs": [_run(run) for run in findings.runs],
         "problems": [problem.text for problem in findings.problems],
@@ -26,27 +34,31 @@ def results(findings: Findings) -> dict[str, Any]:
             for each in findings.disagreements
         ],
     }
-    if any(run.setup.mode == "leaks" for run in findings.runs):
+    if any("leaks" in run.setup.probes for run in findings.runs):
         data["leaks"] = [
-            {name: leak[name] for name in ("case", "chain", "holder", "kind")}
+            {"case": leak.case, "chain": leak.chain, "holder": leak.holder, "kind": leak.kind}
             for run in findings.runs
-            if run.leaks and run.setup.release
-            for leak in run.leaks["leaks"]
+            if run.setup.release
+            for found in run.all(events.Leaks)[-1:]
+            for leak in found.leaks
         ]
-        data["plugins"] = findings.audit
-    if findings.conclusion:
-        data["first_release"] = findings.conclusion["first_release"]
+        audit = findings.last(events.Audit)
+        data["plugins"] = to_builtins(audit.plugins) if audit else []
+    if conclusion := findings.last(events.Conclusion):
+        data["first_release"] = conclusion.first_release
+    if findings.coverage:
+        data["coverage"] = findings.coverage.percent
     return data
 
 
 def benchmark_entries(findings: Findings) -> list[dict[str, Any]]:
-    """For the tool `customSmallerIsBetter`. An unfinished run would pass for an improvement."""
+    """For the tool `customSmallerIsBetter`. Part of a suite would pass for an improvement."""
     return [
         {"name": f"{run.title} {name}", "unit": unit, "value": round(value, 2)}
         for run in findings.runs
-        if run.is_complete
+        if run.is_complete and run.is_repeatable
         for name, unit, value in (
-            (f"peak {run.header['metric']}", "MiB", run.peak_bytes / MIB),
+            (f"peak {run.header.metric}", "MiB", run.peak_bytes / MIB),
             ("CPU", "s", run.cpu_seconds),
         )
     ]
@@ -61,45 +73,59 @@ def _totals(run: Run) -> dict[str, Any]:
 
 
 def _run(run: Run) -> dict[str, Any]:
+    header = run.header
     data = {
         "batch": run.batch,
         "mode": run.setup.mode,
         "setting": run.variant,
         "reform_cache_size": run.size,
         "complete": run.is_complete,
-        "metric": run.header["metric"],
+        "metric": header.metric,
         **_totals(run),
         "budget_bytes": run.setup.memory,
         "runner": run.setup.runner,
-        "headroom_bytes": sweeps.headroom(run),
+        "headroom_bytes": run.headroom,
         "copies": run.copies,
         "reform_builds": run.reform_builds,
         "reform_hits": run.counters["hits"],
         "reform_evictions": run.counters["evictions"],
         "evicted_alive": run.counters["survivors"],
         "hash_seed": run.setup.hash_seed,
-        "machine": run.header["machine"],
+        "machine": to_builtins(header.machine),
     }
-    if compared := run.header.get("compared"):
-        data |= {"engine": compared["engine"], "repeat": compared["repeat"]}
-    if run.header["shard"]["count"] > 1:
+    if sources := run.last(events.Sources):
+        data |= {"code": sources.digest, "commit": header.commit, "part": run.part}
+        data["load_seconds"] = run.load_seconds
+        data["warnings"] = [
+            {"message": text, "count": sum(places.values()), "from": list(places)}
+            for text, places in warning_groups(run).items()
+        ]
+    if header.compared:
+        data |= {"engine": header.compared.engine, "repeat": header.compared.repeat}
+    if header.shard.count > 1:
         data["shards"] = [
             {"shard": shard.shard_label, **_totals(shard)} for shard in run.shards or [run]
         ]
-    if run.setup.mode == "unaided":
+    if run.setup.is_unaided:
         data["diagnosis"] = Diagnosis(run).to_json()
-    if run.leaks:
-        data["checks"] = run.leaks["checks"]
+    if leaks := run.last(events.Leaks):
+        data["checks"] = to_builtins(leaks.checks)
     return {**data, "cases": [_case(run, case) for case in run.cases.values()]}
 
 
 def _case(run: Run, case: Case) -> dict[str, Any]:
-    names = ("id", "path", "index", "line", "name", "outcome", "attempts")
-    measures = ("seconds", "cpu_seconds", "peak_bytes", "added_bytes")
-    data = {name: getattr(case, name) for name in (*names, *measures)}
-    data |= {name: text for name in ("message", "output") if (text := getattr(case, name))}
+    data = {name: getattr(case, name) for name in _CASE_FIELDS}
+    data |= {name: value for name in _IF_PRESENT if (value := getattr(case, name))}
+    if case.cause:
+        data["cause"] = to_builtins(case.cause)
     if case.is_bad and case.outcome != "not_run":
         data["rerun"] = rerun_command(run, case)
     if case.ran_after:
         data |= {"order_dependent": True, "ran_after": case.ran_after}
+    if blame := case.blame:
+        data |= {"flaky": blame.flaky, "replays": blame.replays}
+        data |= {"search_stopped_at": blame.bound} if blame.bound else {}
+        if blame.polluted_by:
+            data["polluted_by"] = blame.polluted_by
+            data["reproduce"] = pollution_command(run, case, blame.polluted_by)
     return data

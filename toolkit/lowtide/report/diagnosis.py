@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from lowtide.quantities import MIB, counted, show_size
+from lowtide.config.quantities import MIB, counted, show_size
+from lowtide.config.text import one_line
 from lowtide.report.document import Block, Heading, Table, Text, Verbatim
-from lowtide.report.model import UNFINISHED, Case, Run
 from lowtide.report.rerun import exact_size, run_command
-from lowtide.runners import RUNNERS
+from lowtide.results import events
+from lowtide.results.model import UNFINISHED, Case, Run
 
 _JUMPS = 5
 _FEWEST_CASES_TO_PROJECT = 3
@@ -20,8 +21,12 @@ class Diagnosis:
     run: Run
 
     @property
+    def breaches(self) -> list[events.Breach]:
+        return self.run.all(events.Breach)
+
+    @property
     def reproduced(self) -> bool:
-        return any(breach["limit"] == "cap" for breach in self.run.breaches)
+        return any(breach.limit == "cap" for breach in self.breaches)
 
     @property
     def finished(self) -> list[Case]:
@@ -30,14 +35,14 @@ class Diagnosis:
 
     @property
     def stopped_at(self) -> Case | None:
-        return self.run.cases.get(self.run.breaches[0]["case"]) if self.run.breaches else None
+        return self.run.cases.get(self.breaches[0].case or "") if self.breaches else None
 
     def parts(self) -> dict[str, tuple[int, int]]:
         """For each use of memory, how many there were and their bytes. They sum to the peak."""
         run = self.run
-        parts = {"loading": (1, run.manifest.get("loaded_bytes", run.peak_bytes))}
+        parts = {"loading": (1, run.manifest.loaded_bytes if run.manifest else run.peak_bytes)}
         for what in ("plain", "reform", "instant"):
-            sizes = [build["bytes"] for build in run.builds if build["what"] == what]
+            sizes = [build.bytes for build in run.all(events.Build) if build.what == what]
             parts[what] = (len(sizes), sum(sizes))
         kept = [case.growth_bytes - case.built_bytes for case in self.finished]
         parts["cases"] = (len(kept), sum(kept))
@@ -47,7 +52,7 @@ class Diagnosis:
     def projection(self) -> dict[str, Any] | None:
         """Where a straight line through the cases so far leads, if this machine ended the run."""
         cases, cap = self.finished, self.run.setup.memory
-        if not self.run.breaches or self.reproduced or len(cases) < _FEWEST_CASES_TO_PROJECT:
+        if not self.breaches or self.reproduced or len(cases) < _FEWEST_CASES_TO_PROJECT:
             return None
         slope, _ = statistics.linear_regression(range(len(cases)), [c.peak_bytes for c in cases])
         reached, slope = self.run.peak_bytes, max(slope, 0.0)
@@ -58,11 +63,11 @@ class Diagnosis:
         return {"bytes_per_case": int(slope), "peak_bytes": peak, "crosses_cap_at_case": crosses}
 
     def to_json(self) -> dict[str, Any]:
-        breach, cap = next(iter(self.run.breaches), None), self.run.setup.memory or 0
+        breach, cap = next(iter(self.breaches), None), self.run.setup.memory or 0
         return {
             "reproduced": self.reproduced,
-            "stopped_by": breach and breach["limit"],
-            "case": breach and breach["case"],
+            "stopped_by": breach and breach.limit,
+            "case": breach and breach.case,
             "cases_run": len(self.finished),
             "overshoot_bytes": self.run.peak_bytes - cap if self.reproduced else None,
             "parts": {
@@ -75,31 +80,31 @@ class Diagnosis:
         run = self.run
         yield Heading(f"Diagnosis of {run.batch}")
         yield from self._verdict()
-        if run.header.get("command") or not run.manifest:
+        if run.header.command or not run.manifest:
             return
         yield self._split_table()
         jumps = sorted(self.finished, key=lambda case: -case.growth_bytes)[:_JUMPS]
         if rows := [_jump_row(case) for case in jumps if case.growth_bytes >= MIB]:
             yield Text("The largest single jumps:")
             yield Table(["Case", "Kept>", "Systems and instants>"], rows)
-        if run.breaches and run.setup.memory:
-            paths = [] if run.header["batch"]["named"] else run.header["batch"]["paths"]
+        if self.breaches and run.setup.memory:
+            paths = [] if run.header.batch.named else run.header.batch.paths
             yield Text("This runs the same cases inside the cap. --verify tries it:")
             yield Verbatim(run_command(run, paths, ["--memory", exact_size(run.setup.memory)]))
 
     def _verdict(self) -> Iterator[Block]:
         run, cap = self.run, self.run.setup.memory or 0
-        runner = RUNNERS[run.setup.runner]
+        runner = run.runner
         if cap == runner.memory:
             yield Text(f"The cap of {show_size(cap)} models {runner.name}: {runner.models}.")
-        available = run.header["machine"]["available_bytes"]
+        available = run.header.machine.available_bytes
         if available < cap:
             yield Text(f"This machine had {show_size(available)} available: less than the cap.")
         peak, where = show_size(run.peak_bytes), self._where()
         if self.reproduced:
             over = show_size(run.peak_bytes - cap)
             yield Text(f"Reproduced: stopped at {peak}, {over} over the cap{where}.", "bad")
-        elif run.breaches:
+        elif self.breaches:
             reason = "because this machine was about to run out of memory"
             yield Text(f"Stopped at {peak}, below the cap, {reason}{where}.", "bad")
             yield Text(self._projection_text())
@@ -111,7 +116,7 @@ class Diagnosis:
             yield Text(f"Undecided: the run ended early at {peak}, and not for want of memory.")
 
     def _where(self) -> str:
-        if self.run.header.get("command"):
+        if self.run.header.command:
             return ""
         if not self.run.manifest:
             return ", while loading the country"
@@ -148,4 +153,4 @@ class Diagnosis:
 
 
 def _jump_row(case: Case) -> list[str]:
-    return [case.place, show_size(case.growth_bytes), show_size(case.built_bytes)]
+    return [one_line(case.label, 200), show_size(case.growth_bytes), show_size(case.built_bytes)]

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
-from lowtide.quantities import MIB
-from lowtide.report.document import Block, one_line, printable
-from lowtide.report.findings import Findings
-from lowtide.report.model import OUTCOMES, Run
+from lowtide.config.quantities import MIB
+from lowtide.config.text import one_line, printable
+from lowtide.report.document import Block
+from lowtide.results import events
+from lowtide.results.findings import Findings
+from lowtide.results.model import OUTCOMES, Run
 
 _MAX_POINTS = 2000
 
 
 def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Block]) -> str:
+    import jinja2  # Late: while a run is being measured, it would only add to its peak.
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("lowtide.report", "page"), autoescape=True, trim_blocks=True
     )
@@ -27,11 +29,11 @@ def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Blo
 
 
 def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
-    marks = [[build["at"], "build"] for build in run.builds if build["what"] == "reform"]
+    marks = [[build.at, "build"] for build in run.all(events.Build) if build.what == "reform"]
     kinds = {"retired": "restart", "killed": "kill"}
-    marks += [[c["at"], kinds[c["change"]]] for c in run.worker_changes if c["change"] in kinds]
-    if run.setup.mode != "run":
-        marks += [[breach["at"], "kill"] for breach in run.breaches]
+    marks += [[c.at, kinds[c.change]] for c in run.all(events.WorkerChange) if c.change in kinds]
+    if not run.setup.elastic:
+        marks += [[breach.at, "kill"] for breach in run.all(events.Breach)]
     return {
         "batch": one_line(run.batch),
         "label": one_line(run.variant),

@@ -1,33 +1,35 @@
-"""junit.xml. Whatever makes the exit status red is red here too."""
+"""junit.xml, in the schema that Jenkins checks. Whatever makes the exit status red is red here."""
 
 from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from lowtide.report.document import one_line, printable
-from lowtide.report.findings import Findings
-from lowtide.report.model import Case, Run
+from lowtide.config.errors import Exit
+from lowtide.config.text import one_line, printable
+from lowtide.report.failures import headline
+from lowtide.results.findings import Findings
+from lowtide.results.model import Case, Run
 
-_TAGS = {"passed": None, "failed": "failure", "skipped": "skipped"}
+_TAGS = {"passed": None, "failed": "failure", "skipped": "skipped", "unaffected": "skipped"}
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
 
 def to_junit(findings: Findings) -> str:
-    root = Element("testsuites", name="lowtide")
-    for run in findings.runs:
-        root.append(_suite(run))
-    if texts := list(_faults_beyond_cases(findings)):
-        suite = SubElement(root, "testsuite", name="lowtide")
+    seconds = sum(run.wall_seconds for run in findings.runs)
+    root = Element("testsuites", name="lowtide", time=f"{seconds:.3f}")
+    root.extend(map(_suite, findings.runs))
+    texts = list(_faults_beyond_cases(findings))
+    is_red = texts or any(next(root.iter(tag), None) is not None for tag in ("failure", "error"))
+    if findings.status and not is_red:
+        no_cases = findings.status == Exit.NO_CASES
+        texts.append("No cases selected" if no_cases else f"lowtide exited {int(findings.status)}")
+    if texts:
+        suite = SubElement(root, "testsuite", name="lowtide", time="0.000")
         for text in texts:
             case = SubElement(suite, "testcase", classname="lowtide", name=one_line(text))
             SubElement(case, "error", message=one_line(text)).text = printable(text)
-    counted_tags = {
-        "tests": "testcase",
-        "failures": "failure",
-        "errors": "error",
-        "skipped": "skipped",
-    }
     for group in (root, *root):
-        for name, tag in counted_tags.items():
+        for name, tag in (_COUNTED | ({} if group is root else {"skipped": "skipped"})).items():
             group.set(name, str(sum(1 for _ in group.iter(tag))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
@@ -36,31 +38,33 @@ def to_junit(findings: Findings) -> str:
 def _faults_beyond_cases(findings: Findings) -> Iterator[str]:
     yield from (problem.text for problem in findings.problems)
     for each in findings.disagreements:
-        yield f"{each.case.id} has different outcomes at different cache sizes"
+        yield f"{each.case.label} has different outcomes at different cache sizes"
     for run in findings.runs:
         for check in run.failed_checks:
-            yield f"{run.title}: {check['name']}: {check['detail']}"
+            yield f"{run.title}: {check.name}: {check.detail}"
 
 
 def _suite(run: Run) -> Element:
     suite = Element("testsuite", name=one_line(run.title), time=f"{run.wall_seconds:.3f}")
     properties = SubElement(suite, "properties")
-    facts = {"peak_bytes": run.peak_bytes, "metric": run.header["metric"], "copies": run.copies}
-    for name, value in facts.items():
+    facts = {"peak_bytes": run.peak_bytes, "metric": run.header.metric, "copies": run.copies}
+    for name, value in (facts | ({"part": one_line(run.part)} if run.part else {})).items():
         SubElement(properties, "property", name=name, value=str(value))
     suite.extend(map(_case, run.cases.values()))
     return suite
 
 
 def _case(case: Case) -> Element:
-    # The index keeps repeated and missing names apart.
+    # The index keeps repeated and missing names apart, and stays the same as lines are added.
     name = case.name if case.index is None else f"[{case.index}] {case.name}"
     path = printable(case.path)
-    element = Element("testcase", classname=path, name=one_line(name or path), file=path)
-    element.attrib |= {"line": str(case.line), "time": f"{case.seconds:.3f}"}
-    if tag := _TAGS.get(case.outcome, "error"):
-        headline = one_line(case.message or case.outcome)
-        SubElement(element, tag, type=case.outcome, message=headline).text = printable(case.message)
+    element = Element(
+        "testcase", classname=path, name=one_line(name or path), time=f"{case.seconds:.3f}"
+    )
+    # A case that was never reached has not erred. What stopped the run is the error.
+    if tag := _TAGS.get(case.outcome, "error" if case.ended else "skipped"):
+        text = printable(f"{case.place}\n{case.message}")
+        SubElement(element, tag, type=case.outcome, message=headline(case)).text = text
     if case.output:
         SubElement(element, "system-out").text = printable(case.output)
     return element

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from lowtide.report.document import Block, Heading, Table, Text, one_line, printable
+from lowtide.config.text import one_line, printable
+from lowtide.report.document import Block, Heading, Table, Text
 
 _CUT = "\n*The rest was cut to fit GitHub's limit. `summary.md` has all of it.*\n"
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}

@@ -2,35 +2,46 @@
 
 import json
 import sys
-from collections.abc import Sequence
 
-from lowtide.folder import OutFolder
-from lowtide.report import actions, data, summary, terminal
-from lowtide.report.document import Block, Text
-from lowtide.report.findings import Findings
+from lowtide.report import actions, data, failures, summary, terminal
+from lowtide.report.document import Text
 from lowtide.report.html import to_html
 from lowtide.report.junit import to_junit
 from lowtide.report.markdown import to_markdown
+from lowtide.results.findings import Findings
+from lowtide.results.folder import OutFolder
+
+# A cancelled job has a few seconds left, and the files that list every case take longer for more.
+_MOST_CASES_IN_A_HURRY = 5000
 
 
-def publish(findings: Findings, out: OutFolder, extra: Sequence[Block] = ()) -> None:
+def publish(findings: Findings, out: OutFolder | None, *, in_a_hurry: bool = False) -> None:
+    """Without `out`, to the terminal and to Actions only."""
     verdict = summary.verdict(findings)
-    measurements = [*summary.measurement_blocks(findings), *extra]
+    measurements = list(summary.measurement_blocks(findings))
     problems = list(summary.problem_blocks(findings))
-    failures = list(summary.failure_blocks(findings))
-    page = [verdict, *problems, *measurements, *failures]
-    # Quickest and most read first: a cancelled job has ten seconds left.
+    lines, causes = list(failures.line_blocks(findings)), list(failures.cause_blocks(findings))
+    page = [verdict, *lines, *problems, *causes, *measurements]
+    is_brief = in_a_hurry and sum(len(run.cases) for run in findings.runs) > _MOST_CASES_IN_A_HURRY
     actions.append_summary(page)
-    out.write("summary.md", to_markdown(page))
-    out.write("results.json", json.dumps(data.results(findings)) + "\n")
-    out.write("benchmark.json", json.dumps(data.benchmark_entries(findings), indent=1) + "\n")
-    out.write("junit.xml", to_junit(findings))
-    out.write("report.html", to_html(findings, [verdict, *problems, *measurements], failures))
+    if out:
+        out.write("summary.md", to_markdown(page))
+    if out and not is_brief:
+        out.write("results.json", json.dumps(data.results(findings)) + "\n")
+        out.write("benchmark.json", json.dumps(data.benchmark_entries(findings), indent=1) + "\n")
+        out.write("junit.xml", to_junit(findings))
+        out.write(
+            "report.html", to_html(findings, [verdict, *problems, *measurements], [*causes, *lines])
+        )
     actions.annotate(findings)
     if findings.refusals:
         for text in findings.refusals:
             terminal.say(f"lowtide: error: {text}", sys.stderr)
         return
+    where = f"Reports are in {out.path}" if out else "The earlier results were kept."
+    if out and is_brief:
+        where = f"The summary is in {out.path}, and `lowtide report` makes the other reports."
     # A terminal shows the end of its output, so there the verdict comes last.
-    closing = Text(f"\n{verdict.text} Reports are in {out.path}", verdict.tone)
-    terminal.show([*failures, *measurements, *problems, closing])
+    terminal.show(
+        [*causes, *measurements, *problems, *lines, Text(f"\n{verdict.text} {where}", verdict.tone)]
+    )

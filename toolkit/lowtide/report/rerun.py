@@ -4,8 +4,8 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from lowtide.quantities import MIB
-from lowtide.report.model import Case, Run
+from lowtide.config.quantities import MIB
+from lowtide.results.model import Case, Run
 
 
 def rerun_command(run: Run, case: Case) -> str:
@@ -14,36 +14,49 @@ def rerun_command(run: Run, case: Case) -> str:
         extra += ["--memory", exact_size(run.setup.memory)]
     if case.outcome == "timed_out":
         extra += ["--case-timeout", f"{run.setup.case_timeout:g}"]
-    if run.setup.exact:
-        extra.append("--exact")
-    return run_command(run, [case.id], extra)
+    return run_command(run, [_argument(run, case)], [*extra, *["--exact"] * run.setup.exact])
+
+
+def pollution_command(run: Run, victim: Case, culprits: Sequence[str]) -> str:
+    cases = [*(run.cases[case] for case in culprits), victim]
+    extra = ["--order", "given", *["--exact"] * run.setup.exact]
+    return run_command(run, [_argument(run, case) for case in cases], extra)
 
 
 def run_command(run: Run, paths: Sequence[str], extra: Sequence[str]) -> str:
     """To be run from the folder that the run itself was started in, or its project's."""
-    batch, words = run.header["batch"], ["lowtide", "run"]
+    batch, words = run.header.batch, ["lowtide", "run"]
     words += [f"./{path}" if path.startswith("-") else path for path in paths]
-    if batch["named"]:
-        words += _option("--batch", batch["name"])
-        if batch.get("config"):
-            words += _option("--config", batch["config"])
-    words += _option("-c", batch["country"])
-    options = batch["options"]
-    if options["name_filter"] is not None and not any("::" in path for path in paths):
-        words += _option("--name_filter", options["name_filter"])
-    for flag, name in {"-e": "extensions", "-r": "reforms"}.items():
-        words += [flag, *options[name]] if options[name] else []
-    for flag, name in {"-o": "only_variables", "-i": "ignore_variables"}.items():
-        words += [flag, *options[name]] if options[name] is not None else []
+    if batch.named:
+        words += _option("--batch", batch.name)
+        if batch.config:
+            words += _option("--config", batch.config)
+    words += _option("-c", batch.country)
+    options = batch.options
+    if options.name_filter is not None and not any(":" in path for path in paths):
+        words += _option("--name_filter", options.name_filter)
+    for flag, loaded in (("-e", options.extensions), ("-r", options.reforms)):
+        words += [flag, *loaded] if loaded else []
+    for flag, names in (("-o", options.only_variables), ("-i", options.ignore_variables)):
+        words += [flag, *names] if names is not None else []
     # Without a settings file, pytest's root depends on the paths, and decides which conftests load.
-    root = batch["rootdir"] or run.manifest.get("rootdir", ".")
-    if batch["rootdir"] or os.path.isabs(root):
+    root = batch.rootdir or (run.manifest.rootdir if run.manifest else ".")
+    if batch.rootdir or os.path.isabs(root):
         words += _option("--rootdir", root)
     return shlex.join([*words, *extra])
 
 
 def exact_size(size: int) -> str:
     return f"{size // MIB}MiB" if size >= 64 * MIB else f"{size}B"
+
+
+def _argument(run: Run, case: Case) -> str:
+    """Its place, unless that would select another case too."""
+    if case.index is None or not run.has_sources:
+        return case.id
+    neighbours = (run.cases.get(f"{case.path}::{case.index + step}") for step in (-1, 1))
+    is_shared = any(other and other.line == case.line for other in neighbours)
+    return case.id if is_shared else case.place
 
 
 def _option(flag: str, value: str) -> list[str]:

@@ -1,24 +1,24 @@
 """The summary that the terminal, summary.md and report.html all show."""
 
+import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from lowtide.errors import Exit
-from lowtide.quantities import counted, show_seconds, show_size
-from lowtide.report import sweeps
-from lowtide.report.comparison import comparison_blocks
+from lowtide.config.errors import Exit
+from lowtide.config.quantities import counted, show_seconds, show_size
+from lowtide.config.text import one_line, shortened
+from lowtide.plan.keys import OPENFISCA
+from lowtide.report.comparison import baseline_blocks, comparison_blocks
 from lowtide.report.diagnosis import Diagnosis
-from lowtide.report.document import Block, Heading, Table, Text, Verbatim, one_line, shortened
-from lowtide.report.findings import Findings
-from lowtide.report.model import Case, Run
-from lowtide.report.rerun import rerun_command
+from lowtide.report.document import Block, Heading, Table, Text, Verbatim
+from lowtide.report.failures import warning_blocks
 from lowtide.report.retention import audit_blocks, leak_blocks
-from lowtide.runners import RUNNERS
+from lowtide.results import events, sweeps
+from lowtide.results.findings import Findings
+from lowtide.results.model import Case, Run
 
-_HEAVIEST = 5
-_FAILURES_WITH_TEXT = 50
+_LARGEST = 5
 _TEXT_LIMIT = 6000
-_PREDECESSORS = 10
 _VERDICTS = {
     Exit.OK: "Passed",
     Exit.FAILED: "Failed",
@@ -35,13 +35,16 @@ _COPIES = {
 
 def verdict(findings: Findings) -> Text:
     status = findings.status
-    return Text(f"{_VERDICTS[status]} (exit {int(status)}).", "bad" if status else "good")
+    parts = ", ".join(dict.fromkeys(run.part for run in findings.runs if run.part))
+    partial = f" This is only part of the suite: {one_line(parts)}." if parts else ""
+    return Text(f"{_VERDICTS[status]} (exit {int(status)}).{partial}", "bad" if status else "good")
 
 
 def measurement_blocks(findings: Findings) -> Iterator[Block]:
     runs = findings.runs
     if not runs:
         return
+    yield from warning_blocks(runs)
     yield Heading("Peak memory")
     if findings.is_comparison:
         yield from comparison_blocks(runs)
@@ -51,18 +54,23 @@ def measurement_blocks(findings: Findings) -> Iterator[Block]:
     for each in sweeps.recommendations(runs):
         size = "none" if each.size is None else each.size
         yield Text(f"Recommended cache size for {each.batch}: {size}. Why: {each.reason}.")
-    for run in runs:
-        yield from (Text(f"{run.title}: {note}") for note in _notes(run))
+    yield from _note_blocks(runs)
     if not findings.is_comparison:
-        yield from _heaviest(runs)
+        yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
+        yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
         for run in runs:
-            if run.setup.mode == "unaided":
+            if run.setup.is_unaided:
                 yield from Diagnosis(run).blocks()
             yield from leak_blocks(run)
-    yield from audit_blocks(findings.audit)
-    yield from findings.gate.blocks(runs)
-    if conclusion := findings.conclusion:
-        yield Text(conclusion["text"], "bad" if conclusion["status"] else "good")
+    if audit := findings.last(events.Audit):
+        yield from audit_blocks(audit.plugins)
+    yield from baseline_blocks(findings.gate, runs)
+    if total := findings.coverage:
+        yield coverage_text(total)
+    if differences := findings.last(events.Differences):
+        yield from difference_blocks(differences)
+    if conclusion := findings.last(events.Conclusion):
+        yield Text(conclusion.text, "bad" if conclusion.status else "good")
 
 
 def problem_blocks(findings: Findings) -> Iterator[Block]:
@@ -70,7 +78,7 @@ def problem_blocks(findings: Findings) -> Iterator[Block]:
         yield Heading("OUTCOMES DIFFER BETWEEN CACHE SIZES")
         yield Text("A case or a reform changes a system that later cases use.", "bad")
         rows = [
-            [d.batch, d.case.place, ", ".join(f"{o} at {size}" for size, o in d.outcomes.items())]
+            [d.batch, d.case.label, ", ".join(f"{o} at {size}" for size, o in d.outcomes.items())]
             for d in findings.disagreements
         ]
         yield Table(["Batch", "Case", "Outcomes"], rows)
@@ -82,104 +90,114 @@ def problem_blocks(findings: Findings) -> Iterator[Block]:
             yield Verbatim(shortened(problem.detail, _TEXT_LIMIT))
 
 
-def failure_blocks(findings: Findings) -> Iterator[Block]:
-    failures = findings.failures
-    if failures:
-        yield Heading(f"Failures: {len(failures):,}")
-    for position, (case, runs) in enumerate(failures):
-        if position == _FAILURES_WITH_TEXT:
-            yield Text("The rest are listed without their text, which is in results.json.")
-        where = f" in {runs[0].batch} ({'; '.join(dict.fromkeys(run.variant for run in runs))})"
-        label = case.outcome.upper() + (", ORDER-DEPENDENT" if case.ran_after else "")
-        title = f"{label} {case.place} {case.name}".rstrip()
-        yield Text(one_line(title + (where if len(findings.runs) > 1 else ""), 1000), "bad")
-        lines = list(_details(case)) if position < _FAILURES_WITH_TEXT else []
-        yield Verbatim("\n".join([*lines, f"Rerun: {rerun_command(runs[0], case)}"]))
+def coverage_text(total: events.CoverageTotal) -> Text:
+    if total.percent is None:
+        return Text(f"No coverage was measured: {total.error}", "bad")
+    return Text(
+        f"Coverage: {total.percent:.1f}%. The details are in coverage.xml and coverage.data."
+    )
 
 
-def _details(case: Case) -> Iterator[str]:
-    yield shortened(case.message, _TEXT_LIMIT).rstrip()
-    if case.output.strip():
-        yield "Output:\n" + shortened(case.output, _TEXT_LIMIT).rstrip()
-    if case.ran_after:
-        shown = case.ran_after[-_PREDECESSORS:]
-        cut = f", the last {len(shown)} of them" if len(shown) < len(case.ran_after) else ""
-        yield f"It passes alone. Its worker had run {counted(len(case.ran_after), 'case')}{cut}:"
-        yield from (f"  {earlier}" for earlier in shown)
+def difference_blocks(differences: events.Differences) -> Iterator[Block]:
+    yield Heading("What differs on this machine")
+    if differences.rows:
+        yield Table(["What", "Recorded", "Here"], differences.rows)
+    else:
+        yield Text(
+            "Nothing: the versions, the machine, the code and the test files are as recorded."
+        )
 
 
 def _runs_table(runs: Sequence[Run]) -> Table:
-    columns = ["Batch", "Setting", "Peak>", "Headroom>", "CPU>", "Wall>", "Builds>", "Hits>"]
-    rows = []
-    for run in (each for whole in runs for each in (whole, *whole.shards)):
-        is_command = bool(run.header.get("command"))
-        rows.append(
-            [
-                run.batch,
-                run.variant,
-                show_size(run.peak_bytes),
-                show_size(sweeps.headroom(run)),
-                show_seconds(run.cpu_seconds) if run.cpu_seconds or run.finish else "unknown",
-                show_seconds(run.wall_seconds),
-                "" if is_command else f"{run.reform_builds:,}",
-                "" if is_command else f"{run.counters['hits']:,}",
-                "" if is_command else run.tally,
-            ]
-        )
-    return Table([*columns, "Cases"], rows)
+    columns: dict[str, Callable[[Run], str]] = {
+        "Batch": lambda run: run.batch,
+        "Setting": lambda run: run.variant,
+        "Peak>": lambda run: show_size(run.peak_bytes),
+        "Headroom>": lambda run: show_size(run.headroom),
+        "CPU>": lambda run: (
+            show_seconds(run.cpu_seconds) if run.cpu_seconds or run.finish else "unknown"
+        ),
+        "Wall>": lambda run: show_seconds(run.wall_seconds),
+    }
+    if any(run.manifest for run in runs):
+        columns["Loading>"] = lambda run: show_seconds(run.load_seconds) if run.manifest else ""
+    if any(run.reform_builds for run in runs):
+        columns["Builds>"] = lambda run: f"{run.reform_builds:,}"
+        columns["Hits>"] = lambda run: f"{run.counters['hits']:,}"
+    if not all(run.header.command for run in runs):
+        columns["Cases"] = lambda run: run.tally
+    listed = (each for whole in runs for each in (whole, *whole.shards))
+    return Table(list(columns), [[cell(run) for cell in columns.values()] for run in listed])
 
 
 def _method(runs: Sequence[Run]) -> Iterator[Block]:
-    metrics = " and ".join(dict.fromkeys(run.header["metric"] for run in runs))
-    runners = [RUNNERS[name] for name in dict.fromkeys(run.setup.runner for run in runs)]
+    metrics = " and ".join(dict.fromkeys(run.header.metric for run in runs))
+    runners = dict.fromkeys(run.runner for run in runs)
     against = " and ".join(f"{runner.name} ({show_size(runner.memory)})" for runner in runners)
     yield Text(f"Peaks cover the whole process tree ({metrics}). Headroom is against {against}.")
     users: dict[str, list[str]] = {}
     for run in runs:
-        if run.manifest:
+        if run.manifest and run.reform_builds and run.header.engine != OPENFISCA:
             users.setdefault(run.copies, []).append(run.title)
     for copies, titles in users.items():
         where = f" in {', '.join(dict.fromkeys(titles))}" if len(users) > 1 else ""
         yield Text(f"Reform copies{where}: {_COPIES.get(copies, copies)}.")
 
 
+def _note_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    titles: dict[str, list[str]] = {}
+    for run in runs:
+        for note in _notes(run):
+            titles.setdefault(note, []).append(run.title)
+    for note, where in titles.items():
+        yield Text(f"{'; '.join(dict.fromkeys(where))}: {note}")
+
+
 def _notes(run: Run) -> Iterator[str]:
     yield from run.notes
-    if "compared" in run.header:
+    manifest = run.manifest
+    if run.header.compared:
         return
-    if reason := run.manifest.get("why_exact"):
-        yield f"fell back to exact copies: {reason}."
-    if reason := run.manifest.get("why_fresh"):
-        yield f"started fresh workers rather than forks: {reason}."
-    if run.setup.mode == "run" and run.manifest and run.setup.memory:
-        changes = Counter(change["change"] for change in run.worker_changes)
-        workers = counted(run.manifest["workers"], "worker")
+    if manifest and manifest.why_exact and run.header.engine != OPENFISCA:
+        yield f"fell back to exact copies: {manifest.why_exact}."
+    let_off = "A plugin that treats each test alone can be listed in independent-plugins."
+    if manifest and manifest.judged and run.setup.elastic:
+        shards = ", the first shard's" if run.header.shard.count > 1 else ""
+        yield f"ran every case in one process{shards}: {manifest.why_whole}. {let_off}"
+    elif manifest:
+        if manifest.why_whole:
+            yield f"collected every file before the first case: {manifest.why_whole}."
+        if manifest.why_fresh:
+            yield f"started fresh workers rather than forks: {manifest.why_fresh}."
+    if run.setup.elastic and manifest and run.setup.memory:
+        changes = Counter(change.change for change in run.all(events.WorkerChange))
         yield (
-            f"budget {show_size(run.setup.memory)}, up to {workers} at once; "
-            f"{changes['retired']} retired, {changes['killed']} killed or died."
+            f"budget {show_size(run.setup.memory)}, up to {counted(manifest.workers, 'worker')} at "
+            f"once; {changes['retired']} retired, {changes['killed']} killed or died."
         )
     elif len(run.sequences) > 1:
         yield "it took more than one process, so its peak may be lower than a single one's."
     if waiting := run.outcomes["not_run"]:
-        yield f"{counted(waiting, 'case')} did not run."
+        goes_on = " `lowtide run --resume` goes on with them." * (
+            run.setup.elastic and not run.shards
+        )
+        yield f"{counted(waiting, 'case')} did not run.{goes_on}"
 
 
-def _heaviest(runs: Sequence[Run]) -> Iterator[Block]:
-    heaviest: dict[str, Case] = {}
-    cases = (case for run in runs for case in run.cases.values() if case.added_bytes)
-    for case in sorted(cases, key=lambda case: -case.added_bytes):
-        heaviest.setdefault(case.id, case)
-        if len(heaviest) == _HEAVIEST:
-            break
-    if heaviest:
-        yield Heading("Heaviest cases")
-        rows = [
-            [
-                case.place,
-                one_line(case.name, 60),
-                show_size(case.added_bytes),
-                show_seconds(case.seconds),
-            ]
-            for case in heaviest.values()
+def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) -> Iterator[Block]:
+    cases = (case for run in runs for case in run.cases.values() if measure(case))
+    largest: dict[str, Case] = {}
+    for case in heapq.nlargest(_LARGEST * len(runs), cases, key=measure):
+        largest.setdefault(case.id, case)
+    rows = [
+        [
+            case.place,
+            one_line(case.name, 60),
+            show_size(case.added_bytes),
+            show_seconds(case.seconds),
         ]
+        for case in list(largest.values())[:_LARGEST]
+    ]
+    if rows:
+        yield Heading(title)
         yield Table(["Case", "Name", "Added>", "Time>"], rows)

@@ -7,12 +7,8 @@ import sys
 from collections.abc import Iterable
 from typing import TextIO
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table as RichTable
-from rich.text import Text as RichText
-
-from lowtide.report.document import Block, Heading, Table, Text, one_line, printable
+from lowtide.config.text import one_line, printable
+from lowtide.report.document import Block, Heading, Table, Text, Verbatim
 
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}
 # A log has no edge, and wrapping would only break paths and tables.
@@ -40,25 +36,43 @@ def emit(text: str, stream: TextIO | None = None) -> None:
 
 
 def show(blocks: Iterable[Block]) -> None:
+    # Imported late: while a run is being measured, these would only add to its peak.
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text as RichText
+
     console = Console(width=None if sys.stdout.isatty() else _LOG_WIDTH)
-    with console.capture() as capture:
-        for block in blocks:
-            console.print(_render(block), soft_wrap=not isinstance(block, Table))
-    emit(inert(re.sub(r"(?m) +$", "", capture.get())))
+    parts = []
+    for block in blocks:
+        if not isinstance(block, Table):
+            text, style = _plain(block)
+            if not (style and console.color_system):
+                parts.append(text + "\n")
+                continue
+        with console.capture() as capture:
+            if isinstance(block, Table):
+                table = RichTable(
+                    box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+                )
+                for column in block.columns:
+                    title = RichText(one_line(column.removesuffix(">")))
+                    table.add_column(
+                        title, justify="right" if column.endswith(">") else "left", overflow="fold"
+                    )
+                for row in block.rows:
+                    table.add_row(*(RichText(one_line(cell)) for cell in row))
+                console.print(table)
+            else:
+                console.print(RichText(text, style=style), soft_wrap=True)
+        parts.append(capture.get())
+    emit(inert(re.sub(r"(?m) +$", "", "".join(parts))))
 
 
-def _render(block: Block) -> RenderableType:
+def _plain(block: Heading | Text | Verbatim) -> tuple[str, str]:
+    """Its text and its style."""
     if isinstance(block, Heading):
-        return RichText("\n" + one_line(block.text), style="bold")
+        return "\n" + one_line(block.text), "bold"
     if isinstance(block, Text):
-        return RichText(inert(printable(block.text)), style=_STYLES[block.tone])
-    if not isinstance(block, Table):
-        return RichText("\n".join(f"    {line}" for line in printable(block.text).splitlines()))
-    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in block.columns:
-        is_number = column.endswith(">")
-        title = RichText(one_line(column.removesuffix(">")))
-        table.add_column(title, justify="right" if is_number else "left", overflow="fold")
-    for row in block.rows:
-        table.add_row(*(RichText(one_line(cell)) for cell in row))
-    return table
+        return inert(printable(block.text)), _STYLES[block.tone]
+    return "\n".join(f"    {line}" for line in printable(block.text).splitlines()), ""

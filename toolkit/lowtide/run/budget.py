@@ -1,9 +1,9 @@
 """How many workers a memory budget allows, and when one has grown too large to keep."""
 
+import math
 from collections import deque
 
-from lowtide.meters.machine import available_memory, default_reserve
-from lowtide.quantities import MIB
+from lowtide.config.quantities import MIB
 
 # With several workers, one is stopped a little early: it gets a second chance anyway, and the
 # tree then stays inside the budget despite the time between two polls.
@@ -12,63 +12,106 @@ _RETIREMENT = 0.92
 _SMALLEST_WORKER = 64 * MIB
 _SHORT_LIFE = 2
 _SHORT_LIVES_TOLERATED = 2
-
-
-def default_budget() -> int:
-    return int((available_memory() - default_reserve()) * 0.9)
+_CALM_CASES = 100
+_CALM_SECONDS = 20.0
+_MOST_PATIENCE = 8
 
 
 class Budget:
+    """`workers` is always at least 1, and never more than `open` found room for."""
+
     def __init__(self, size: int, most_workers: int) -> None:
         self.size = size
         self.workers = 1
-        self._most_workers = most_workers
+        self.most_workers = most_workers
+        self.loaded = 0
+        self.short_lives = 0
+        """How many workers in a row had to go after a case or two."""
         self._jumps: deque[int] = deque([0], maxlen=100)
-        self._short_lives = 0
         self._calm_cases = 0
-        self._patience = 100
+        self._tightened_at = 0.0
+        self._patience = 1
 
     def open(self, loaded: int, *, forks: bool) -> None:
         """Choose the number of workers, now that the size of the loaded country is known."""
-        room = self.size * _RETIREMENT
+        self.loaded = loaded
         if forks:
-            # A fork soon has its own copy of about half of what it shares.
-            fitting = (room - loaded) // max(_SMALLEST_WORKER, loaded // 2)
+            # A long-lived fork has its own copy of about half of what it shares. A second worker
+            # gains so much that it is worth the more frequent restarts of a tighter fit.
+            room = self.usable - loaded
+            fitting = max(
+                room // max(_SMALLEST_WORKER, loaded // 2), min(2, room // self.smallest_worker)
+            )
         else:
-            fitting = room // (loaded + max(_SMALLEST_WORKER, loaded // 4))
-        self.workers = self._most_workers = max(1, min(self._most_workers, int(fitting)))
+            fitting = self.usable // (loaded + max(_SMALLEST_WORKER, loaded // 4))
+        self.workers = self.most_workers = max(1, min(self.most_workers, int(fitting)))
+
+    @property
+    def usable(self) -> float:
+        return self.size * _RETIREMENT
+
+    @property
+    def smallest_worker(self) -> int:
+        # Reference counts soon give a fork its own copy of about a third of what it shares.
+        return max(_SMALLEST_WORKER, self.loaded // 3)
+
+    @property
+    def is_cramped(self) -> bool:
+        return self.usable - self.loaded < self.smallest_worker // 2
+
+    def that_would_do(self, growth: int = 0) -> int:
+        """A budget with room for one worker to live long, if a case adds `growth`."""
+        needed = (self.loaded + 2 * max(self.smallest_worker, growth, *self._jumps)) / _RETIREMENT
+        return math.ceil(max(needed, self.size * 1.25) / (64 * MIB)) * 64 * MIB
 
     def cap(self, workers_alive: int) -> int:
         return int(self.size * _SHARED_CAP) if workers_alive > 1 else self.size
 
-    def should_retire(self, total: int, grown: list[int], own: int, jump: int, cases: int) -> bool:
-        """Called between cases. `grown` is how much each live worker has grown since it started.
+    def worth_a_restart(self, *, forked: bool) -> int:
+        return max(8 * MIB, self.loaded // (16 if forked else 8))
+
+    def should_retire(
+        self,
+        total: int,
+        grown: list[int],
+        own: int,
+        jump: int,
+        cases: int,
+        *,
+        forked: bool = True,
+        now: float = 0.0,
+    ) -> bool:
+        """Called between cases. `grown` is how much retiring each live worker would free.
 
         A worker goes when the tree has no room for another of the recent jumps in each worker,
-        and it holds at least its share of what could be freed.
+        and it holds both its share of what could be freed and enough to be worth a restart.
         """
         self._jumps.append(jump)
         self._calm_cases += 1
-        room = self.size * _RETIREMENT - (total - sum(grown))
+        spare, largest_jump = self.usable - total, max(self._jumps)
         # Bounded, so that one outsized case does not retire every worker after it.
-        needed = min(max(self._jumps) * len(grown), room / 4)
-        if sum(grown) + needed <= room:
-            self._recover(room, sum(grown))
+        if spare >= min(largest_jump * len(grown), (spare + sum(grown)) / 4):
+            self._recover(spare - largest_jump, now)
             return False
-        if own * len(grown) < sum(grown) * 0.8:
+        if own * len(grown) < sum(grown) * 0.8 or own < self.worth_a_restart(forked=forked):
             return False
-        self._short_lives = self._short_lives + 1 if cases <= _SHORT_LIFE else 0
-        if self._short_lives >= _SHORT_LIVES_TOLERATED:
-            self.tighten()
+        self.short_lives = self.short_lives + 1 if cases <= _SHORT_LIFE else 0
+        if self.short_lives >= _SHORT_LIVES_TOLERATED and self.workers > 1:
+            self.tighten(now)
         return True
 
-    def tighten(self) -> None:
+    def tighten(self, now: float = 0.0) -> None:
         self.workers = max(1, self.workers - 1)
-        self._short_lives = self._calm_cases = 0
+        self.short_lives = self._calm_cases = 0
+        self._tightened_at = now
 
-    def _recover(self, room: float, grown: int) -> None:
-        spare = (room - grown) >= max(self._jumps) * (self.workers + 1)
-        if self.workers < self._most_workers and self._calm_cases >= self._patience and spare:
+    def _recover(self, spare: float, now: float) -> None:
+        calm = max(self._calm_cases / _CALM_CASES, (now - self._tightened_at) / _CALM_SECONDS)
+        if (
+            self.workers < self.most_workers
+            and calm >= self._patience
+            and spare >= self.smallest_worker
+        ):
             self.workers += 1
-            self._calm_cases = 0
-            self._patience *= 2
+            self._calm_cases, self._tightened_at = 0, now
+            self._patience = min(self._patience * 2, _MOST_PATIENCE)

@@ -3,43 +3,48 @@
 import os
 import select
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lowtide.errors import Exit
-from lowtide.job import Setup
-from lowtide.journal import Journal
+from lowtide.config.errors import Exit
+from lowtide.config.quantities import show_size
+from lowtide.config.secrets import scrub
+from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
-from lowtide.quantities import show_size
-from lowtide.report.terminal import say
-from lowtide.run import provenance
+from lowtide.process.tree import Tree, describe_death
+from lowtide.process.watchdog import POLL_INTERVAL, Watchdog
+from lowtide.protocol.messages import Ending
+from lowtide.results.events import Problem
+from lowtide.results.journal import Journal
 from lowtide.run.series import Series
-from lowtide.run.tree import Ending, Tree, describe_death
-from lowtide.run.watchdog import POLL_INTERVAL, Watchdog
 
 _RELAYED_PER_POLL = 65536
 
 
-def meter_command(series: Series, command: Sequence[str], setup: Setup) -> None:
-    shown = provenance.scrub(shlex.join(command))
+def meter_command(
+    series: Series, command: Sequence[str], setup: Setup, say: Callable[[str], None]
+) -> None:
+    shown = scrub(shlex.join(command))
     batch = Batch(shown, (), "", os.getcwd())
-    with series.journal(batch, setup, command=shown) as (journal, stem):
+    with series.journal(series.header(batch, setup, command=shown)) as journal:
         watchdog = Watchdog(journal, setup.reserve, count_self=False)
-        log = series.out.claim(f"logs/{stem}.log")
+        log = series.new_log()
         tree = Tree(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
-        relay, breach = _Relay(log), None
+        relay, breach = _Relay(log, say), None
         try:
             while not (tree.poll() or breach or series.interrupts.received):
                 select.select([tree.lifeline.socket], [], [], POLL_INTERVAL)
                 breach = watchdog.check([tree], setup.memory)
                 relay.forward(_RELAYED_PER_POLL)
+                if watchdog.total:
+                    series.out.commit()
         finally:
             ending = tree.kill()
         relay.finish()
         # The kernel's record covers a command that ended before the first poll.
         watchdog.note_peak(ending.largest_peak)
         if breach:
-            journal.write("breach", limit=breach.limit, bytes=breach.bytes, case=None)
+            journal.write(breach)
             _problem(journal, Exit.INCOMPLETE, f"stopped at {show_size(breach.bytes)}")
         elif not series.interrupts.received:
             _judge(journal, ending)
@@ -55,13 +60,14 @@ def _judge(journal: Journal, ending: Ending) -> None:
 
 
 def _problem(journal: Journal, status: Exit, text: str) -> None:
-    journal.write("problem", status=status, text=text, detail="")
+    journal.write(Problem(status, text))
 
 
 class _Relay:
     """Passes the command's output on in whole lines, so that none can be a workflow command."""
 
-    def __init__(self, log: Path) -> None:
+    def __init__(self, log: Path, say: Callable[[str], None]) -> None:
+        self._say = say
         self._file = log.open("rb")
         self._partial = b""
 
@@ -69,12 +75,12 @@ class _Relay:
         data = self._file.read(most)
         lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
         if newline:
-            say(lines.decode(errors="replace"))
+            self._say(lines.decode(errors="replace"))
         return bool(data)
 
     def finish(self) -> None:
         while self.forward(_RELAYED_PER_POLL):
             pass
         if self._partial:
-            say(self._partial.decode(errors="replace"))
+            self._say(self._partial.decode(errors="replace"))
         self._file.close()

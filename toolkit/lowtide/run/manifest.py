@@ -1,86 +1,320 @@
-"""Check what pytest collected against the plan, so that no case can go missing in between."""
+"""Check what pytest collects against the plan, so that no case can go missing in between."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import PurePosixPath
-from typing import Any
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
-from lowtide.plan.census import Entry, Plan
-from lowtide.plan.shards import Shard
+from lowtide.config.errors import Exit
+from lowtide.plan.batch import YAML_SUFFIXES, line_of
+from lowtide.plan.census import Entry, content_digest, entries_of
+from lowtide.protocol.messages import Collected, Obstacle, Ready, RunCase, Shape, Test
+from lowtide.results import events
+from lowtide.results.events import Found
+from lowtide.results.journal import Journal
+from lowtide.results.past import Cost
+from lowtide.run.lanes import Lane, Task, lanes_in_order
+from lowtide.run.order import Order
+from lowtide.run.signals import Work
 
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    """A case that a worker can be asked to run."""
-
-    id: str
-    path: str
-    key: str
-    is_python: bool
-
-
-@dataclass
-class Reconciled:
-    tasks: list[Task] = field(default_factory=list)
-    """In the engine's order."""
-    added: list[list[Any]] = field(default_factory=list)
-    """Rows of id, path, index, line and name, for cases that only pytest could know of."""
-    settled: list[tuple[str, str, str]] = field(default_factory=list)
-    """The id, outcome and message of each case that collection has decided already."""
-    deselected: list[str] = field(default_factory=list)
+_DESELECTED = "deselected by pytest's settings or a conftest"
+_ABSENT = "planned, but pytest did not collect it"
+_UNKNOWN_COST = Cost(0.0, 0)
 
 
-def reconcile(plan: Plan, shard: Shard, manifest: Mapping[str, Any]) -> Reconciled:
-    result = Reconciled()
-    mine = {entry.id: entry for entry in shard.entries if not entry.error}
-    planned_files = {*plan.files}
+class Manifest:
+    """Each entry of the shard becomes tasks, or gets its outcome in the journal, but never both.
 
-    def is_mine(path: str) -> bool:
-        # What no plan foresaw, such as a doctest, belongs to the first shard.
-        return path in mine or (shard.number == 1 and path not in planned_files)
+    A file is checked once, when it is first collected. What pytest adds is run, what it drops on
+    purpose is skipped, and a case that is merely absent has not run.
+    """
 
-    # A file can gain a case after it was planned. Only `FILE::INDEX` excuses an unplanned one.
-    planned = {entry.id for entry in plan.entries}
-    narrowed = {plan.layout.name(target.path) for target in plan.targets if target.selector}
-    for row in manifest["items"]:
-        case, path, index = row[:3]
-        is_new = index is not None and path in planned_files and case not in planned
-        if case in mine or is_mine(path) or (is_new and path not in narrowed):
-            if case not in mine:
-                result.added.append(row)
-            key = mine[case].key if case in mine else ""
-            result.tasks.append(Task(case, path, key, index is None))
-    stopped = {where: (outcome, text) for where, outcome, text in manifest["stopped"]}
-    dropped = {*manifest["deselected"], *manifest["ignored"]}
-    found = {task.id for task in result.tasks}
-    for entry in mine.values():
-        if entry.id not in found:
-            _explain_absence(entry, stopped, dropped, result)
-    for where, (outcome, text) in stopped.items():
-        path = where.partition("::")[0]
-        if where not in mine and is_mine(path):
-            result.added.append([where, path, None, 1, ""])
-            result.settled.append((where, outcome, text))
-    result.deselected += [
-        case for case in manifest["deselected"] if case not in mine and is_mine(case.split("::")[0])
-    ]
-    return result
+    def __init__(self, order: Order, journal: Journal) -> None:
+        self._order = order
+        self._plan = order.plan
+        self._journal = journal
+        self._past = order.resumed.cases if order.resumed else {}
+        self._done = {case.id for case in self._past.values() if case.ended}
+        self._past_files: dict[str, list[str]] = {}
+        for case in self._past.values():
+            self._past_files.setdefault(case.path, []).append(case.id)
+        self._mine: dict[str, list[Entry]] = {}
+        self._takes_the_unplanned = order.shard.number == 1 and order.rerun is None
+        self._shapes: dict[str, Shape] = {}
+        self._python_tests: dict[str, tuple[str, int]] = {}
+        """For each, its id in the workers and its position in its file."""
+        self._selectors: dict[str, list[str]] = {}
+        for target in self._plan.targets:
+            if target.selector:
+                name = self._plan.layout.name(target.path)
+                self._selectors.setdefault(name, []).append(target.selector)
 
-
-def _explain_absence(
-    entry: Entry, stopped: Mapping[str, tuple[str, str]], dropped: set[str], result: Reconciled
-) -> None:
-    places = [entry.id, entry.path, *map(str, PurePosixPath(entry.path).parents)]
-    if reason := next((stopped[place] for place in places if place in stopped), None):
-        if entry.index is None:
-            result.added.append([entry.id, entry.path, None, 1, ""])
-        result.settled.append((entry.id, *reason))
-    elif entry.index is None:
-        return
-    elif dropped.isdisjoint(places):
-        result.settled.append((entry.id, "not_run", "planned, but pytest did not collect it"))
-    else:
-        result.deselected.append(entry.id)
-        result.settled.append(
-            (entry.id, "skipped", "deselected by pytest's settings or a conftest")
+    def begin(self, ready: Ready, workers: int) -> Work:
+        """The country has loaded, and pytest has found the files."""
+        order, plan = self._order, self._plan
+        is_judged = bool(ready.judges)
+        ceded = is_judged and order.shard.number > 1
+        entries = order.shard.entries
+        if is_judged and order.shard.count > 1:
+            entries = [] if ceded else plan.entries
+        for entry in entries:
+            self._mine.setdefault(entry.path, []).append(entry)
+        foreseen = {entry.path for entry in plan.entries}
+        names = dict.fromkeys([*ready.files, *(each.path for each in ready.collected)])
+        files = [
+            name
+            for name in names
+            if (name in self._mine or (self._takes_the_unplanned and name not in foreseen))
+            and not self._is_finished(name)
+        ]
+        absent = [e for e in entries if e.path not in names and e.id not in self._done]
+        own = {entry.id for entry in order.shard.entries}
+        rows = [_found(e) for e in entries if e.is_case and e.id not in own and not self._past]
+        ends, deselected = self._explain(absent, ready, rows)
+        self._journal.write(
+            events.Manifest(
+                added=rows,
+                deselected=deselected,
+                forks=ready.can_fork,
+                workers=1 if is_judged else workers,
+                copies=ready.copies,
+                why_exact=ready.why_exact,
+                why_fresh=ready.why_fresh,
+                loaded_once=ready.loaded_once,
+                loaded_bytes=ready.loaded_bytes,
+                rootdir=ready.rootdir,
+                plugins=ready.plugins,
+                pending=[name for name in files if self._stands_for_itself(name)],
+                why_whole=ready.why_whole,
+                max_warnings=ready.max_warnings,
+                judged=is_judged,
+                ceded=ceded,
+            )
         )
+        for end in ends:
+            self._journal.write(end)
+        tasks = [task for name in files for task in self._first_tasks(name)]
+        if ready.order is not None:
+            tasks = self._open_all(ready, files, tasks)
+        lanes = self._lanes(tasks, "file" if is_judged else order.setup.order, workers)
+        return Work(lanes, () if ready.order is not None else files, is_judged)
+
+    def open(self, report: Collected) -> tuple[list[Task], list[str]]:
+        """The tasks that this file adds, and the ids of those that it does not hold after all."""
+        if report.path in self._shapes:
+            return [], []
+        self._shapes[report.path] = Shape.of(report.content, report.tests)
+        if report.warnings:
+            self._journal.write(events.Warned(report.path, report.warnings))
+        is_yaml = report.path.endswith(YAML_SUFFIXES)
+        return self._open_cases(report) if is_yaml else self._open_module(report)
+
+    def order_for(self, task: Task, following: Task | None) -> RunCase:
+        case, position = self._python_tests.get(task.id, (task.id, 0))
+        after = (following.id, following.path) if following else None
+        return RunCase(case, task.path, position, self._shapes[task.path], after)
+
+    def _stands_for_itself(self, name: str) -> bool:
+        """Whether only pytest can say which tests the file holds, and has yet to."""
+        was_collected = name in self._past_files and name not in self._past
+        return not was_collected and not any(e.is_case for e in self._mine.get(name, ()))
+
+    def _is_finished(self, name: str) -> bool:
+        known = self._past_files.get(name)
+        return bool(known) and self._done.issuperset(known or ())
+
+    def _first_tasks(self, name: str) -> Iterator[Task]:
+        cases = [entry for entry in self._mine.get(name, ()) if entry.is_case]
+        for entry in cases:
+            # A case that an earlier `-k` left out is no longer among a resumed run's cases.
+            if entry.id not in self._done and (not self._past or entry.id in self._past):
+                yield self._task(entry.id, name, entry.key)
+        if not cases:
+            yield self._task(name, name)
+
+    def _task(self, case: str, path: str, key: str = "") -> Task:
+        cost = self._order.costs.get(case, _UNKNOWN_COST)
+        return Task(case, path, key, not path.endswith(YAML_SUFFIXES), *cost)
+
+    def _open_all(self, ready: Ready, files: list[str], first: list[Task]) -> list[Task]:
+        tasks, wanted = {task.id: task for task in first if task.id != task.path}, set(files)
+        for report in ready.collected:
+            if report.path in wanted:
+                added, dropped = self.open(report)
+                for case in dropped:
+                    tasks.pop(case, None)
+                tasks |= {task.id: task for task in added}
+        there = {self._python_tests.get(case, (case,))[0]: task for case, task in tasks.items()}
+        return [there[case] for case in dict.fromkeys(ready.order or ()) if case in there]
+
+    def _lanes(self, tasks: list[Task], order: str, workers: int) -> list[Lane]:
+        if order == "given":
+            tasks = sorted(tasks, key=self._given_rank)
+        left = {task.id: task for task in tasks}
+        lanes = []
+        for cases in self._order.replayed or ():
+            # A Python file that has not been collected takes the place of its first test.
+            names = (name for case in cases for name in (case, case.partition("::")[0]))
+            if recorded := deque(left.pop(name) for name in names if name in left):
+                lanes.append(Lane(recorded, own_worker=self._order.setup.elastic))
+        return lanes + lanes_in_order(list(left.values()), order, workers)
+
+    def _given_rank(self, task: Task) -> int:
+        entry = next((e for e in self._mine.get(task.path, ()) if e.id == task.id), None)
+        for rank, name in enumerate(self._plan.target_names):
+            if name in (task.id, task.path, entry and f"{task.path}:{entry.line}", "."):
+                return rank
+            if task.id.startswith((f"{name}/", f"{name}[", f"{name}::")):
+                return rank
+        return len(self._plan.targets)
+
+    def _explain(
+        self, absent: Iterable[Entry], ready: Ready, rows: list[Found]
+    ) -> tuple[list[events.End], list[str]]:
+        """Outcomes for the entries whose file pytest never reached."""
+        obstacles = {obstacle.where: obstacle for obstacle in ready.obstacles}
+        ignored, ends, deselected = set(ready.ignored), [], []
+        for entry in absent:
+            places = [entry.path, *map(str, PurePosixPath(entry.path).parents)]
+            if entry.error:
+                ends.append(events.End(entry.id, "error", message=entry.error))
+            elif found := next((obstacles[at] for at in places if at in obstacles), None):
+                ends.append(_stopped_by(found, entry.id))
+            elif not ignored.isdisjoint(places) or not entry.is_case:
+                ends.append(events.End(entry.id, "skipped", message=_DESELECTED))
+                deselected.append(entry.id)
+            else:
+                ends.append(events.End(entry.id, "not_run", message=_ABSENT))
+            rows += [] if entry.is_case else [_found(entry)]
+        for obstacle in ready.obstacles if self._takes_the_unplanned else ():
+            if obstacle.where not in self._done:
+                ends += self._obstacle_ends([obstacle], obstacle.where, rows)
+        return ends, deselected
+
+    def _open_cases(self, report: Collected) -> tuple[list[Task], list[str]]:
+        path = report.path
+        planned = {entry.id: entry for entry in self._mine.get(path, ()) if entry.is_case}
+        rows: list[Found] = []
+        known = planned
+        if report.content != self._plan.contents.get(path):
+            known = self._plan_again(report, planned)
+            rows = [_found(entry) for entry in known.values()]
+        tests = {test.id: test for test in report.tests}
+        # A plugin may add items of its own to a file. They go with the file's first case.
+        has_first = not planned or any(entry.index == 0 for entry in planned.values())
+        is_open_ended = has_first and path not in self._selectors and self._order.rerun is None
+        extra = [test for test in report.tests if test.position is None and is_open_ended]
+        rows += [Found(test.id, path, None, test.line, test.name) for test in extra]
+        deselected, unmatched = {test.id for test in report.deselected}, set(report.unmatched)
+        ends, skipped = [], []
+        for case in {**planned, **known}:
+            if case in tests or case in unmatched:
+                continue
+            if report.obstacles:
+                ends.append(_stopped_by(report.obstacles[0], case))
+            elif case in deselected:
+                skipped.append(case)
+                ends.append(events.End(case, "skipped", message=_DESELECTED))
+            else:
+                ends.append(events.End(case, "not_run", message=_ABSENT))
+        if not known:
+            ends += self._obstacle_ends(report.obstacles, path, rows)
+        left_out = [case for case in (*known, *(test.id for test in extra)) if case in unmatched]
+        if rows or skipped or left_out or not planned:
+            self._journal.write(events.Collected(path, rows, skipped, left_out))
+        self._write_ends(ends)
+        new = [row.id for row in rows if row.id in tests and row.id not in planned]
+        wanted = [case for case in new if case not in unmatched and case not in self._done]
+        added = [
+            self._task(case, path, known[case].key if case in known else "") for case in wanted
+        ]
+        return added, [*(end.case for end in ends), *left_out]
+
+    def _plan_again(self, report: Collected, planned: dict[str, Entry]) -> dict[str, Entry]:
+        """For a file that no plan foresaw, or that is no longer as it was planned."""
+        path, location, order = report.path, Path(report.location), self._order
+        entries = list(entries_of(location, path, [], self._plan.engine, self._plan.batch))
+        is_stable = report.content == content_digest(location)
+        is_part = order.shard.count > 1 or order.resumed or order.rerun is not None
+        if path in self._plan.contents or not is_stable:
+            text = f"{path} was changed after it had been planned"
+            if not is_stable or is_part or path in self._selectors:
+                self._journal.write(events.Problem(Exit.INCOMPLETE, text))
+                return {entry.id: entry for entry in entries if entry.id in planned}
+            self._journal.write(events.Note(f"{text}, and ran as it then was."))
+        return {entry.id: entry for entry in entries if not entry.error}
+
+    def _open_module(self, report: Collected) -> tuple[list[Task], list[str]]:
+        path = report.path
+        if self._plan.contents.get(path, report.content) != report.content:
+            text = f"{path} was changed after it had been planned"
+            is_part = self._order.shard.count > 1 or self._order.resumed
+            self._journal.write(
+                events.Problem(Exit.INCOMPLETE, text) if is_part else events.Note(f"{text}.")
+            )
+        wanted = self._wanted(report)
+        tests = [test for test in report.tests if test.id in wanted]
+        dropped = [test for test in report.deselected if test.id in wanted]
+        rows = [Found(test.id, path, None, test.line, test.name) for test in (*tests, *dropped)]
+        ends = [events.End(test.id, "skipped", message=_DESELECTED) for test in dropped]
+        deselected = [test.id for test in dropped]
+        ends += self._obstacle_ends(report.obstacles, path, rows)
+        if not (rows or report.tests or report.deselected) and path in self._mine:
+            rows, deselected = [Found(path, path, None, 1, "")], [path]
+            ends = [events.End(path, "skipped", message="pytest collected no test from this file")]
+        ids = [row.id for row in rows]
+        if self._stands_for_itself(path):
+            self._journal.write(events.Collected(path, rows, deselected))
+            self._write_ends(ends)
+        else:
+            ids = self._as_known_before(path, ids)
+        positions = {test.id: position for position, test in enumerate(report.tests)}
+        added = []
+        for case, test in zip(ids, tests, strict=False):
+            self._python_tests[case] = (test.id, positions[test.id])
+            added += [] if case in self._done else [self._task(case, path)]
+        return added, []
+
+    def _wanted(self, report: Collected) -> set[str]:
+        tests: list[Test] = [*report.tests, *report.deselected]
+        selectors = self._selectors.get(report.path, [])
+        lines = [line for line in map(line_of, selectors) if line is not None]
+        if lines and len(lines) == len(selectors):
+            starts = {max((t.line for t in tests if t.line <= line), default=0) for line in lines}
+            tests = [test for test in tests if test.line in starts]
+        ids = {test.id for test in tests} - set(report.unmatched)
+        failed = set((self._order.rerun or {}).get(report.path, ()))
+        # If a failure's id is gone, as a random one will be, the whole file runs.
+        return failed if failed and failed <= ids else ids
+
+    def _as_known_before(self, path: str, ids: list[str]) -> list[str]:
+        """A resumed run keeps the ids that its journal has, even if they were drawn at random."""
+        before = self._past_files[path]
+        if set(before) == set(ids):
+            return ids
+        if [case.partition("[")[0] for case in before] == [case.partition("[")[0] for case in ids]:
+            return before
+        text = f"{path} holds other tests than it did before the run was resumed"
+        self._journal.write(events.Problem(Exit.INCOMPLETE, text))
+        return []
+
+    def _obstacle_ends(
+        self, obstacles: list[Obstacle], path: str, rows: list[Found]
+    ) -> list[events.End]:
+        # A module and its doctests can fail for the same reason.
+        distinct = {obstacle.where: obstacle for obstacle in obstacles}.values()
+        rows += [Found(obstacle.where, path, None, 1, "") for obstacle in distinct]
+        return [_stopped_by(obstacle, obstacle.where) for obstacle in distinct]
+
+    def _write_ends(self, ends: list[events.End]) -> None:
+        for end in ends:
+            if end.case not in self._done:
+                self._journal.write(end)
+
+
+def _found(entry: Entry) -> Found:
+    return Found(entry.id, entry.path, entry.index, entry.line, entry.name)
+
+
+def _stopped_by(obstacle: Obstacle, case: str) -> events.End:
+    cause = obstacle.cause and events.Cause(*obstacle.cause)
+    return events.End(case, obstacle.outcome, message=obstacle.text, cause=cause)

@@ -1,195 +1,333 @@
-"""Drive one run: turn what the workers say, and how they end, into the journal."""
+"""The loop between a pool and a scheduler: messages become news, and decisions become acts."""
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from lowtide.channel import Message
-from lowtide.errors import Exit
-from lowtide.job import Job
-from lowtide.journal import Journal
-from lowtide.plan.census import Plan
-from lowtide.plan.shards import Shard
-from lowtide.run.crew import Crew
-from lowtide.run.interrupts import Interrupts
-from lowtide.run.limits import Limits
-from lowtide.run.manifest import Task, reconcile
-from lowtide.run.schedule import Lane, Schedule, lanes_in_order
-from lowtide.run.staff import Staff, Worker
-from lowtide.run.tree import describe_death
-from lowtide.run.watchdog import POLL_INTERVAL
+from lowtide.config.errors import Exit
+from lowtide.config.quantities import MIB, show_size
+from lowtide.process.interrupts import Interrupts
+from lowtide.process.machine import usable_cores
+from lowtide.process.tree import describe_death
+from lowtide.process.watchdog import POLL_INTERVAL, Watchdog
+from lowtide.protocol import messages as m
+from lowtide.results import events
+from lowtide.results.journal import Journal
+from lowtide.results.model import RED
+from lowtide.run import scribe
+from lowtide.run import signals as s
+from lowtide.run.budget import Budget
+from lowtide.run.lanes import Lane, Task
+from lowtide.run.manifest import Manifest
+from lowtide.run.pool import Pool, Process
+from lowtide.run.scheduler import Scheduler
 
-# A failure is rerun alone to find order dependence. These keep a broken suite from taking hours.
-_MAX_RECHECKS_FORKED = 200
-_MAX_RECHECKS_FRESH = 20
+_NOTABLE_JUMP = 4 * MIB
+_DETAIL = 4000
+# pytest's statuses for no tests and for too many warnings. Only the whole suite can settle either.
+_NOT_FOR_ONE_WORKER = (5, 6)
 
 
 class Supervisor:
+    """Journals each outcome before it tells the scheduler, so no case starts on a lost result."""
+
     def __init__(
         self,
-        job: Job,
-        plan: Plan,
-        shard: Shard,
+        pool: Pool,
+        manifest: Manifest,
         journal: Journal,
-        crew: Crew,
-        replayed: Sequence[Sequence[str]] = (),
+        interrupts: Interrupts,
+        must_halt: Callable[[], str | None] = lambda: None,
     ) -> None:
-        self._job = job
-        self._setup = job.setup
-        self._plan = plan
-        self._shard = shard
+        self._pool = pool
+        self._setup = setup = pool.job.setup
+        self._manifest = manifest
         self._journal = journal
-        self._crew = crew
-        self._replayed = replayed
-        self._staff = Staff(job, crew, journal)
-        self._limits = Limits(job.setup, self._staff, crew, journal)
-        self.watchdog = self._limits.watchdog
-        self._rechecks = 0
+        self._interrupts = interrupts
+        self._must_halt = must_halt
+        self._budget = Budget(setup.memory or 0, setup.workers or usable_cores())
+        self.watchdog = Watchdog(journal, setup.reserve, count_self=setup.elastic)
+        self.is_sound = True
+        """False once the run has been halted, interrupted or given up."""
+        self.sequences: dict[int, list[Task]] = {}
+        """What each worker ran for a verdict, with the time that each case took."""
+        self.failures: list[tuple[int, int]] = []
+        """The worker and the position in its sequence of each case that failed there."""
+        self.polluters: list[Task] = []
+        self._assigned: dict[int, tuple[s.Assign, float]] = {}
+        self._last_case: dict[int, str] = {}
+        self._changed: dict[int, list[str]] = {}
+        self._replayed: dict[Lane, str] = {}
+        self._has_loaded = self._is_halted = self._is_replaying = False
+        self._known: set[int] = set()
+        """The processes that the scheduler is in charge of."""
+        self._ready_workers: set[int] = set()
+        self.can_fork = False
 
-    def run(self, interrupts: Interrupts) -> None:
-        staff, watch_due = self._staff, 0.0
-        staff.hire()
-        while staff.workers and not staff.is_over and not interrupts.received:
-            for process, message in self._crew.messages(POLL_INTERVAL):
-                getattr(self, f"_on_{message.pop('kind')}")(staff.workers[process.number], message)
-            if not staff.is_over and time.monotonic() >= watch_due:
-                watch_due = time.monotonic() + POLL_INTERVAL
-                self._limits.watch_memory()
-                self._limits.watch_time()
-            if not staff.is_over:
-                staff.adjust(self._limits.budget.workers)
+    def run_the_batch(self) -> None:
+        self._drive(None)
 
-    def _on_started(self, worker: Worker, message: Message) -> None:
-        self.watchdog.expect(worker.process.pid)
+    def replay(self, sequences: Sequence[Sequence[Task]]) -> list[str | None]:
+        """Run each in order in a fresh worker, and give the outcome of its last case."""
+        lanes = [Lane(deque(tasks), "replay", own_worker=True) for tasks in sequences]
+        self._is_replaying = True
+        if self.is_sound:
+            self._drive(s.Work(lanes))
+        return [self._replayed.pop(lane, None) for lane in lanes]
 
-    def _on_refused(self, worker: Worker, message: Message) -> None:
-        self._staff.abort(Exit.USAGE, f"{message['message']} (details: {worker.process.log})")
+    def close(self) -> None:
+        """Let the warm parent end its session."""
+        if self._pool.parent and (self.is_sound or self._is_halted):
+            parent, self._pool.parent = self._pool.parent.number, None
+            self._known.add(parent)
+            self._is_replaying = False
+            self._drive(s.Close(parent))
 
-    def _on_ready(self, worker: Worker, message: Message) -> None:
-        self.watchdog.note_peak(message["peak_bytes"])
-        self._staff.may_fork = message["forks"]
-        if message["forks"] and worker.state == "loading":
-            self._crew.parent = worker.process
-            worker.enter("idle")
-        if self._staff.engine_order is not None:
-            return
-        found = reconcile(self._plan, self._shard, message["manifest"])
-        self._limits.open(forks=message["forks"])
-        self._journal.write(
-            "manifest",
-            added=found.added,
-            deselected=found.deselected,
-            forks=message["forks"],
-            workers=self._limits.budget.workers,
-            **message["facts"],
+    def _drive(self, first: s.News | None) -> None:
+        pool, now = self._pool, time.monotonic()
+        self._scheduler = Scheduler(
+            self._setup, self._budget, pool.numbers, now, warm=bool(pool.parent)
         )
-        for case, outcome, text in found.settled:
-            self._journal.write("end", case=case, outcome=outcome, message=text)
-        self._staff.engine_order = found.tasks
-        self._staff.schedule = Schedule(self._first_lanes(found.tasks))
+        self._is_over = False
+        self._tell(first or s.Tick(now))
+        watch_due = 0.0
+        while not (self._scheduler.is_done or self._is_over or self._interrupts.received):
+            for process, message in pool.messages(POLL_INTERVAL):
+                if not self._is_over:
+                    self._hear(process, message)
+            if (now := time.monotonic()) >= watch_due and not self._is_over:
+                watch_due = now + POLL_INTERVAL
+                self._tell(s.Tick(now))
+                self._meter(self._scheduler.cap)
+        self.is_sound &= not self._interrupts.received
 
-    def _first_lanes(self, tasks: list[Task]) -> list[Lane]:
-        left = {task.id: task for task in tasks}
-        recorded = [deque(left.pop(c) for c in cases if c in left) for cases in self._replayed]
-        lanes = [Lane(cases, own_worker=self._setup.mode == "run") for cases in recorded if cases]
-        return lanes + lanes_in_order(list(left.values()), self._setup.order)
+    def _meter(self, cap: int | None, *, exact: bool = False) -> None:
+        breach = self.watchdog.check(self._pool.trees, cap, exact=exact)
+        sizes = {n: self.watchdog.private(process.pid) for n, process in self._pool.alive.items()}
+        self._tell(s.Reading(self.watchdog.total, sizes, breach))
 
-    def _on_idle(self, worker: Worker, message: Message) -> None:
-        self.watchdog.expect(worker.process.pid)
-        if worker.state != "killed" and not self._staff.is_over:
-            self._note_change(worker, "started")
-            worker.size_at_start = self.watchdog.private(worker.process.pid)
-            self._staff.assign(worker)
+    def _tell(self, news: s.News) -> None:
+        if not self._is_halted and (reason := self._must_halt()):
+            self._halt(reason)
+        for decision in self._scheduler.tell(news):
+            self._act(decision)
 
-    def _on_build(self, worker: Worker, message: Message) -> None:
-        self._journal.write("build", worker=worker.process.number, **message)
+    def _halt(self, reason: str) -> None:
+        self._is_halted, self.is_sound = True, False
+        self._journal.write(events.Halted(reason))
+        self._tell(s.Halt())
 
-    def _on_result(self, worker: Worker, message: Message) -> None:
-        task = worker.task
-        if task is None:
+    def _problem(self, status: Exit, text: str, detail: str = "", *, fatal: bool = False) -> None:
+        self._journal.write(events.Problem(status, text, detail[-_DETAIL:], ends_run=fatal))
+        if fatal:
+            self._is_over, self.is_sound, self._is_halted = True, False, False
+
+    # What the workers say.
+
+    def _hear(self, process: Process, message: m.Message) -> None:
+        worker = process.number
+        match message:
+            case m.Result():
+                self._result(worker, message)
+            case m.Collected():
+                if worker in self._assigned:
+                    del self._assigned[worker]
+                    self._tell(s.Opened(worker, message.path, *self._manifest.open(message)))
+            case m.Started():
+                self.watchdog.expect(process.pid)
+            case m.Ready():
+                self._ready(worker, message)
+            case m.Idle():
+                self.watchdog.expect(process.pid)
+                self._note_change(worker, "started")
+                self._tell(s.Free(worker))
+            case m.ChangedShared():
+                self._changed[worker] = message.things
+            case m.Abandoned():
+                self._abandoned(worker, message)
+            case m.TeardownFailed():
+                if case := self._last_case.get(worker):
+                    self._journal.write(events.Teardown(case, message.text))
+            case m.Alive():
+                self.watchdog.note_peak(message.peak_bytes)
+                self._tell(s.Breathing(worker))
+            case m.Refused():
+                self._problem(
+                    Exit.USAGE, f"{message.text} (details: {process.log_path})", fatal=True
+                )
+            case m.Finished():
+                self._finished(process, message)
+            case m.Ending():
+                self._dying = process
+                known, self._known = worker in self._known, self._known - {worker}
+                self._tell(
+                    s.Died(worker, describe_death(message.code)) if known else s.ParentLost()
+                )
+                self._assigned.pop(worker, None)
+            case _ if not self._is_replaying:
+                self._journal.write(scribe.event_for(worker, message))
+
+    def _ready(self, worker: int, ready: m.Ready) -> None:
+        self.watchdog.note_peak(ready.peak_bytes)
+        self._pool.alive[worker].mark_log()
+        self._ready_workers.add(worker)
+        if not self._has_loaded:
+            self._has_loaded, self.can_fork = True, ready.can_fork
+            self._meter(self._setup.memory, exact=True)
+            if self._is_over:
+                return
+            if self._setup.elastic:
+                self._budget.open(self.watchdog.total, forks=ready.can_fork)
+                if self._budget.is_cramped:
+                    self._warn_of_budget(0)
+            work = self._manifest.begin(ready, self._budget.workers)
+            if ready.warnings:
+                self._journal.write(events.Warned("(start)", ready.warnings))
+            self._tell(work)
+        self._tell(s.Loaded(worker, ready.can_fork))
+
+    def _result(self, worker: int, result: m.Result, *, quits: bool = False) -> None:
+        if worker not in self._assigned:
             return  # It has just been given up as hung.
-        self.watchdog.note_peak(message.get("peak_bytes", 0))
-        is_red = message["outcome"] in ("failed", "error")
-        if is_red or self._job.batch.options.verbose:
-            message["output"] = worker.process.read_log() + message.get("output", "")
-        self._staff.end_case(worker, **message)
-        if is_red and worker.purpose == "verdict":
-            self._recheck(worker, task)
-        if worker.state == "killed" or self._staff.is_over:
+        self.watchdog.note_peak(result.peak_bytes)
+        if result.added_bytes > _NOTABLE_JUMP and self._setup.elastic:
+            # The last poll may be from before this case's allocation.
+            self._meter(None)
+        if worker in self._assigned:
+            self._record(worker, result)
+            self._tell(s.Answered(worker, result.added_bytes, quits))
+
+    def _record(self, worker: int, result: m.Result) -> None:
+        assigned, _ = self._assigned.pop(worker)
+        task, lane, changed = assigned.task, assigned.lane, self._changed.pop(worker, [])
+        if lane.purpose == "replay" and not lane.tasks:
+            self._replayed[lane] = result.outcome
+        if lane.purpose not in ("verdict", "retry"):
             return
-        if self._limits.must_retire(worker, message.get("added_bytes", 0)):
-            self._note_change(worker, "retired")
-            self._staff.dismiss(worker)
-        else:
-            self._staff.assign(worker)
+        self._last_case[worker] = task.id
+        if result.warnings:
+            self._journal.write(events.Warned(task.id, result.warnings))
+        self._journal.write(scribe.end_of(task.id, worker, result, changed))
+        if lane.purpose == "verdict" and self._setup.elastic and not assigned.only_open:
+            sequence = self.sequences.setdefault(worker, [])
+            sequence.append(Task(task.id, task.path, task.key, task.is_python, result.seconds))
+            if result.outcome in RED:
+                self.failures.append((worker, len(sequence) - 1))
+            if changed:
+                self.polluters.append(sequence[-1])
 
-    def _on_abandoned(self, worker: Worker, message: Message) -> None:
-        if worker.task:
-            text = f"pytest stopped during this case:\n{message['message']}"
-            self._staff.end_case(worker, outcome="crashed", message=text)
-        worker.has_finished = True
-        worker.enter("stopping")
+    def _abandoned(self, worker: int, message: m.Abandoned) -> None:
+        if self._setup.pdb and message.result and not self._is_halted:
+            self._halt("the debugger was quit")
+        text = f"pytest stopped during this case:\n{message.text}"
+        self._result(worker, message.result or m.Result("crashed", text), quits=True)
+        if message.result and not self._setup.pdb and not self._is_replaying:
+            self._problem(Exit.INCOMPLETE, "pytest stopped after a failure", message.text)
 
-    def _on_teardown(self, worker: Worker, message: Message) -> None:
-        if worker.ran and worker.purpose in ("verdict", "retry"):
-            self._journal.write("teardown", case=worker.ran[-1].id, message=message["message"])
-
-    def _on_progress(self, worker: Worker, message: Message) -> None:
-        worker.since = time.monotonic()
-        self.watchdog.note_peak(message["peak_bytes"])
-
-    def _on_leaks(self, worker: Worker, message: Message) -> None:
-        self._journal.write("leaks", **message)
-
-    def _on_finished(self, worker: Worker, message: Message) -> None:
-        worker.has_finished = True
-        status, log = message["status"], worker.process.read_log()
-        if worker.state == "loading":
+    def _finished(self, process: Process, message: m.Finished) -> None:
+        worker, status = process.number, message.status
+        if worker not in self._ready_workers:
+            log = process.read_log()
             text = f"pytest could not start: {_last_error(log) or f'exit status {status}'}"
-            self._staff.abort(Exit.USAGE, f"{text} (details: {worker.process.log})")
-        elif status not in (0, 5) and not (status == 1 and message["failures"]):
+            self._problem(Exit.USAGE, f"{text} (details: {process.log_path})", fatal=True)
+            return
+        if worker in self._known:
+            self._tell(s.SignedOff(worker))
+        if self._is_replaying or (message.judges and worker not in self._last_case):
+            return
+        if message.judges:
+            self._journal.write(events.Judges(message.judges))
+        if message.warnings:
+            self._journal.write(events.Warned(f"(end of worker {worker})", message.warnings))
+        if status not in (0, *_NOT_FOR_ONE_WORKER) and not (status == 1 and message.had_failures):
             text = f"a plugin or conftest ended pytest with status {status} after the last case"
-            self._staff.problem(Exit.INCOMPLETE if status in (2, 3) else Exit.FAILED, text, log)
+            self._problem(
+                Exit.INCOMPLETE if status in (2, 3) else Exit.FAILED, text, process.read_log()
+            )
 
-    def _on_died(self, worker: Worker, message: Message) -> None:
-        staff = self._staff
-        staff.remove(worker)
-        if self._setup.mode == "unaided":
-            # The engine's own command has no second process.
-            staff.is_over = True
-        if worker.has_finished and not worker.task:
-            return
-        self._note_change(worker, "killed")
-        if self._setup.coverage is not None and worker.purpose == "verdict":
-            # Its measurements died with it, so the cases that it had finished run again.
-            done = deque(task for task in worker.ran if task is not worker.task)
-            staff.schedule.add(Lane(done, "coverage", own_worker=True))
-        how, log = describe_death(message["code"]), worker.process.read_log()
-        if worker.on_death:
-            worker.on_death()
-        elif worker.task:
-            text = f"the worker {how} during this case"
-            staff.end_case(worker, outcome="crashed", message=text, output=log)
-        elif worker.state == "stopping":
-            staff.problem(Exit.INCOMPLETE, f"a worker {how} as it finished", log)
-        else:
-            self._limits.count_stillborn(f"a process {how} before it could run a case", log)
+    # What the scheduler decides.
 
-    def _note_change(self, worker: Worker, change: str) -> None:
-        allowed = self._limits.budget.workers
-        self._journal.write("worker", worker=worker.process.number, change=change, allowed=allowed)
+    def _act(self, decision: s.Decision) -> None:
+        pool = self._pool
+        match decision:
+            case s.Assign():
+                self._assign(decision)
+            case s.Start():
+                self._known.add(decision.worker)
+                if pool.parent:
+                    self._ready_workers.add(decision.worker)
+                pool.start(decision.worker)
+            case s.KeepWarm():
+                self._known.remove(decision.worker)
+                pool.parent = pool.alive[decision.worker]
+            case s.Serve():
+                pool.alive[decision.worker].channel.send(m.Serve())
+            case s.Dismiss():
+                if decision.is_retired:
+                    self._note_change(decision.worker, "retired")
+                # A worker is at its largest just before it goes.
+                self.watchdog.check(pool.trees, None, exact=True)
+                pool.alive[decision.worker].mark_log()
+                pool.alive[decision.worker].channel.send(m.Stop())
+            case s.Kill():
+                pool.kill(pool.alive[decision.worker])
+            case s.Lost():
+                self._note_change(decision.worker, "killed")
+            case s.Settle():
+                self._settle(decision)
+            case s.Crossed():
+                self.watchdog.sample()
+                breach, task = decision.breach, decision.task
+                self._journal.write(
+                    events.Breach(breach.limit, breach.bytes, task.id if task else None)
+                )
+            case s.Cramped():
+                self._warn_of_budget(decision.growth)
+            case s.Fault():
+                process = None if decision.worker is None else self._process(decision.worker)
+                detail = process and (
+                    process.read_stack() if decision.hangs else process.read_log()
+                )
+                self._problem(decision.status, decision.text, detail or "", fatal=decision.is_fatal)
 
-    def _recheck(self, worker: Worker, task: Task) -> None:
-        if self._setup.mode != "run" or self._setup.pdb:
+    def _process(self, worker: int) -> Process:
+        return self._pool.alive.get(worker) or self._dying
+
+    def _assign(self, assigned: s.Assign) -> None:
+        task, process = assigned.task, self._pool.alive[assigned.worker]
+        self._assigned[assigned.worker] = (assigned, time.monotonic())
+        process.mark_log()
+        if assigned.only_open:
+            process.channel.send(m.Collect(task.path))
             return
-        if worker.in_engine_order or len(worker.ran) == 1:
-            return
-        most = _MAX_RECHECKS_FORKED if self._crew.parent else _MAX_RECHECKS_FRESH
-        self._rechecks += 1
-        if self._rechecks <= most:
-            self._staff.schedule.add(Lane(deque([task]), "recheck", own_worker=True))
-        elif self._rechecks == most + 1:
-            self._journal.write("note", text=f"only the first {most} failures were rerun alone.")
+        if assigned.lane.purpose != "replay":
+            self._journal.write(events.Start(task.id, assigned.worker, assigned.lane.purpose))
+        process.channel.send(self._manifest.order_for(task, assigned.following))
+
+    def _settle(self, decision: s.Settle) -> None:
+        process, text = self._process(decision.worker), decision.text
+        seconds = round(time.monotonic() - self._assigned[decision.worker][1], 4)
+        output = "" if decision.outcome == "out_of_memory" else process.read_log()
+        if decision.outcome == "timed_out":
+            text += f"\n{process.read_stack()}"
+        result = m.Result(
+            decision.outcome, text, output, seconds=seconds, peak_bytes=decision.peak_bytes
+        )
+        self._record(decision.worker, result)
+
+    def _note_change(self, worker: int, change: str) -> None:
+        if not self._is_replaying:
+            self._journal.write(events.WorkerChange(worker, change, self._budget.workers))
+
+    def _warn_of_budget(self, growth: int) -> None:
+        budget, own = self._budget, self.watchdog.own_size()
+        adds = f", a worker adds {show_size(growth)} within a case or two" if growth else ""
+        text = (
+            f"the budget of {show_size(budget.size)} leaves a worker too little room: the loaded "
+            f"country holds {show_size(budget.loaded - own)}, lowtide itself {show_size(own)}"
+            f"{adds}. Use --memory {budget.that_would_do(growth) // MIB}MiB or more."
+        )
+        self._journal.write(events.Note(text, urgent=True))
 
 
 def _last_error(log: str) -> str:

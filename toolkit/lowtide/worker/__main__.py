@@ -1,50 +1,45 @@
-"""The process that imports the country: `python -m lowtide.worker DESCRIPTOR LOG`."""
+"""The process that imports the country: `python -m lowtide.worker DESCRIPTOR`."""
 
 import atexit
-import contextlib
 import gc
 import logging
 import os
 import socket
 import sys
 
-from lowtide.channel import Channel
+from lowtide.config.errors import InputError
 from lowtide.engines import load_engine
-from lowtide.errors import InputError
-from lowtide.job import Job
-from lowtide.worker import coverage_data
-from lowtide.worker.country import Country
-from lowtide.worker.serving import dump_stacks_to
+from lowtide.protocol.channel import Channel
+from lowtide.protocol.messages import Job, Refused, Started
+from lowtide.worker.probes import load_probes
+from lowtide.worker.serving import dump_stacks_to, flush_output
 from lowtide.worker.session import Session
 
 
-def main(descriptor: str, log: str) -> None:
+def main(descriptor: str) -> None:
     channel = Channel(socket.socket(fileno=int(descriptor)))
-    dump_stacks_to(log)
-    message = channel.receive()
-    if message is None:
+    job = channel.receive()
+    if not isinstance(job, Job):
         return
-    channel.send("started", pid=os.getpid())
-    job = Job.from_json(message["job"])
-    if job.setup.mode != "unaided":
+    log = channel.descriptors.popleft()
+    dump_stacks_to(log)
+    channel.send(Started(os.getpid()))
+    if not job.setup.is_unaided:
         # Loading allocates a great deal that all stays alive, so collecting would only cost time.
         gc.disable()
-    if job.setup.coverage is not None:
-        coverage_data.start(job.setup.coverage, job.scratch)
+    probes = load_probes(job)
     level = logging.DEBUG if job.batch.options.verbose else logging.WARNING
     logging.basicConfig(level=level, stream=sys.stdout)
     try:
-        engine = load_engine(job.engine)
-        status, failures = Session(job, engine, Country(engine, job), channel, log).run()
+        finished = Session(job, load_engine(job.engine), probes, channel, log).run()
     except InputError as error:
-        channel.send("refused", message=str(error))
+        channel.send(Refused(str(error)))
         return
-    coverage_data.save()
+    for probe in probes:
+        probe.close()
     atexit._run_exitfuncs()
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(ValueError):
-            stream.flush()
-    channel.send("finished", status=status, failures=failures)
+    flush_output()
+    channel.send(finished)
 
 
 if __name__ == "__main__":

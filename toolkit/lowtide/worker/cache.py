@@ -5,9 +5,9 @@ import weakref
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from lowtide.config.quantities import CacheSize
 from lowtide.engines.adapter import Engine, Request, System, Watcher
-from lowtide.lru import Lru
-from lowtide.quantities import CacheSize
+from lowtide.plan.lru import Lru
 from lowtide.worker.heap import Heap, collector_paused
 
 

@@ -1,49 +1,170 @@
-"""Note what pytest collects, drops and fails to collect: the manifest that a run must match."""
+"""Find the batch's files, and collect each one: at once, or in the worker that runs it."""
 
-from collections.abc import Generator
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
 
-from lowtide.engines.adapter import Engine
-from lowtide.job import Job
+from lowtide.engines.adapter import Engine, System
+from lowtide.engines.patching import Patches
+from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.census import content_digest
+from lowtide.protocol.messages import Collected, Job, Obstacle, RunCase, Shape, Test
+from lowtide.worker import internals
+from lowtide.worker.causes import cause_of
 
 _INDEX = pytest.StashKey[int]()
+_CASE_FILES_KEPT = 4
+
+
+class DiffersError(Exception):
+    """A file no longer holds the tests that the supervisor knows of."""
+
+
+@dataclass
+class _File:
+    collectors: list[pytest.Collector] = field(default_factory=list)
+    conftest: ModuleType | None = None
+    """What `import conftest` meant when pytest reached this file."""
+
+
+@dataclass
+class _Opened:
+    report: Collected
+    items: dict[str, pytest.Item]
+    shape: Shape
 
 
 class Collection:
+    """Knows every file that pytest would collect. It holds only the items that are needed now.
+
+    A Python module is collected at most once in a process, and a case file as often as need be.
+    """
+
     def __init__(self, job: Job, engine: Engine) -> None:
+        self._job = job
         self._engine = engine
         self._layout = job.layout
-        self._passed_over = set(job.passed_over)
-        self._rows: dict[pytest.Item, list[Any]] = {}
+        self._unreadable = set(job.unreadable)
+        self._matches = job.setup.keyword and internals.keyword_test(job.setup.keyword)
+        self._files: dict[str, _File] = {}
+        self._opened: OrderedDict[str, _Opened] = OrderedDict()
+        self._tests: dict[pytest.Item, Test] = {}
         self._ids: set[str] = set()
-        self._filtered: list[str] = []
-        self._ignored: list[str] = []
-        self._stopped: list[list[str]] = []
+        self._contents: dict[str, str] = {}
+        self._filtered: dict[str, list[Test]] = {}
+        self._obstacles: dict[str | None, list[Obstacle]] = {}
+        self._deferring = Patches()
+        self.ignored: list[str] = []
+        self.is_whole = True
 
-    def id_of(self, item: pytest.Item) -> str:
-        if item not in self._rows:
-            # A plugin added this one after collection.
-            self.pytest_itemcollected(item)
-        return str(self._rows[item][0])
+    @property
+    def files(self) -> list[str]:
+        return list(self._files)
 
-    def manifest(self, session: pytest.Session) -> dict[str, Any]:
-        selected = dict.fromkeys(map(self.id_of, session.items))
-        rows = {row[0]: row for row in self._rows.values()}
-        return {
-            "items": [rows[case] for case in selected],
-            "deselected": self._filtered + [case for case in rows if case not in selected],
-            "ignored": self._ignored,
-            "stopped": self._stopped,
-        }
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        """Those of folders, which belong to no one file."""
+        return self._obstacles.get(None, [])
+
+    @property
+    def python_files(self) -> list[Path]:
+        paths = (file.collectors[0].path for file in self._files.values())
+        return [path for path in paths if path.suffix not in YAML_SUFFIXES]
+
+    def defer(self, session: pytest.Session) -> None:
+        """Let pytest walk the folders and load their conftests, but open no file."""
+        generate = session.genitems
+
+        def up_to_files(node: Any) -> Iterator[pytest.Item]:
+            if isinstance(node, pytest.File):
+                self._note(node)
+            else:
+                yield from generate(node)
+
+        self.is_whole = False
+        self._deferring.set(session, "genitems", up_to_files)
+
+    def stop_deferring(self) -> None:
+        self._deferring.undo()
+
+    def catch_up(self, session: pytest.Session) -> list[pytest.Item]:
+        """Collect every file after all."""
+        self.is_whole = True
+        return [item for name in self.files for item in self._generate(session, name)]
+
+    def use_baseline(self, baseline: System, items: Iterable[pytest.Item]) -> None:
+        for file in self._files.values():
+            for collector in filter(self._engine.is_case_file, file.collectors):
+                self._engine.set_file_baseline(collector, baseline)
+        for item in filter(self._engine.is_case, items):
+            self._engine.set_baseline(item, baseline)
+
+    def describe_all(self, session: pytest.Session) -> tuple[list[Collected], list[str]]:
+        """What each file holds, and the order of all the tests."""
+        order = [self._test(item).id for item in session.items]
+        selected: dict[str, list[pytest.Item]] = {name: [] for name in self._files}
+        everything: dict[str, list[pytest.Item]] = {}
+        for item in session.items:
+            selected.setdefault(self._layout.name(item.path), []).append(item)
+        for item in self._tests:
+            everything.setdefault(self._layout.name(item.path), []).append(item)
+        for name, items in selected.items():
+            self._opened[name] = self._describe(name, everything.get(name, []), items)
+        self._tests.clear()
+        return [opened.report for opened in self._opened.values()], order
+
+    def is_open(self, name: str) -> bool:
+        return name in self._opened
+
+    def open(self, session: pytest.Session, name: str) -> Collected:
+        if name not in self._files and name not in self._opened:
+            raise DiffersError("pytest did not find this file in another process")
+        if name not in self._opened:
+            config, hooks = session.config, session.config.pluginmanager
+            with internals.collecting(session):
+                everything = list(self._generate(session, name))
+                session.items = items = list(everything)
+                config.hook.pytest_collection_modifyitems(
+                    session=session, config=config, items=items
+                )
+                quiet = filter(None, [internals.reporter(config)])
+                hooks.subset_hook_caller("pytest_collection_finish", quiet)(session=session)
+            session.testscollected += len(items)
+            self._opened[name] = self._describe(name, everything, session.items)
+            self._tests.clear()
+            cases = [each for each in self._opened if each.endswith(YAML_SUFFIXES)]
+            for stale in cases[:-_CASE_FILES_KEPT]:
+                del self._opened[stale]
+        if not self.is_whole:
+            self._opened.move_to_end(name)
+        return self._opened[name].report
+
+    def item_for(self, order: RunCase) -> pytest.Item:
+        opened = self._opened[order.path]
+        if opened.shape.content != order.shape.content:
+            raise DiffersError("its file was changed during the run")
+        if opened.shape.ids == order.shape.ids:
+            return opened.items[order.case]
+        if opened.shape.stems == order.shape.stems and not order.path.endswith(YAML_SUFFIXES):
+            return list(opened.items.values())[order.position]
+        raise DiffersError("this worker did not collect it: collection differs between processes")
+
+    def following(self, case: str, name: str) -> Any:
+        """To keep the right fixtures, pytest needs only a node that has the next test's parents."""
+        opened, file = self._opened.get(name), self._files.get(name)
+        return (opened and opened.items.get(case)) or (file and file.collectors[0])
 
     @pytest.hookimpl(wrapper=True)
     def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
         ignored = (yield) or self._layout.excludes(collection_path)
         if ignored and collection_path.name != "__pycache__":
-            self._ignored.append(self._layout.name(collection_path))
+            self.ignored.append(self._layout.name(collection_path))
         return ignored or None
 
     @pytest.hookimpl(wrapper=True)
@@ -51,36 +172,134 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         name = self._layout.name(collector.path)
-        if isinstance(collector, pytest.File) and (
-            name in self._passed_over or self._layout.excludes(collector.path)
-        ):
+        if not isinstance(collector, pytest.File):
+            report = yield
+        elif self._note(collector):
+            report = yield from self._watch_file(collector, name)
+        else:
             # Emptied rather than ignored: pytest refuses an argument that has no collector.
-            collector.collect = list  # type: ignore[method-assign]
-            return (yield)
+            with Patches().set(collector, "collect", list):
+                return (yield)
+        if not report.passed:
+            text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+            is_folder = isinstance(collector, pytest.Directory | pytest.Session)
+            where = (
+                name
+                if is_folder or isinstance(collector, pytest.File)
+                else f"{name}::{collector.name}"
+            )
+            raised = report.failed and getattr(report, "call", None) and report.call.excinfo
+            cause = cause_of(raised.value, self._job) if raised else None
+            obstacle = Obstacle(where, "skipped" if report.skipped else "error", text, cause)
+            self._obstacles.setdefault(None if is_folder else name, []).append(obstacle)
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._test(item)
+
+    def _watch_file(
+        self, collector: pytest.File, name: str
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        before = content_digest(collector.path)
         if self._engine.is_case_file(collector):
             with self._engine.noting_indexes(collector) as kept:
                 report = yield
-            self._filtered += [f"{name}::{index}" for index, keep in enumerate(kept) if not keep]
+            self._filtered[name] = [
+                Test(f"{name}::{n}", n) for n, keep in enumerate(kept) if not keep
+            ]
             indexes = [index for index, keep in enumerate(kept) if keep]
             for item, index in zip(report.result, indexes, strict=False):
                 item.stash[_INDEX] = index
         else:
             report = yield
-        if not report.passed:
-            text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-            whole = isinstance(collector, pytest.File | pytest.Directory | pytest.Session)
-            where = name if whole else f"{name}::{collector.name}"
-            self._stopped.append([where, "skipped" if report.skipped else "error", text])
+        self._contents[name] = before if before == content_digest(collector.path) else ""
         return report
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        path = self._layout.name(item.path)
-        index = item.stash.get(_INDEX, None)
-        if index is not None:
-            self._rows[item] = [f"{path}::{index}", path, index, 1, ""]
-            return
-        name = item.nodeid.partition("::")[2] or item.name
-        while f"{path}::{name}" in self._ids:
-            name += "'"
-        self._ids.add(f"{path}::{name}")
-        self._rows[item] = [f"{path}::{name}", path, None, (item.location[1] or 0) + 1, name]
+    def _note(self, collector: pytest.File) -> bool:
+        """Remember a file, unless it is one that must not be opened."""
+        name = self._layout.name(collector.path)
+        if name in self._unreadable or self._layout.excludes(collector.path):
+            return False
+        file = self._files.setdefault(name, _File(conftest=sys.modules.get("conftest")))
+        if not any(type(known) is type(collector) for known in file.collectors):
+            file.collectors.append(collector)
+        return True
+
+    def _generate(self, session: pytest.Session, name: str) -> Iterator[pytest.Item]:
+        file = self._files[name]
+        if file.conftest:
+            sys.modules["conftest"] = file.conftest
+        for collector in file.collectors:
+            yield from session.genitems(collector)
+
+    def _test(self, item: pytest.Item) -> Test:
+        # A plugin may add an item of which no hook hears.
+        if item not in self._tests:
+            path = self._layout.name(item.path)
+            if (index := item.stash.get(_INDEX, None)) is not None:
+                self._tests[item] = Test(f"{path}::{index}", index)
+                return self._tests[item]
+            name = item.nodeid.partition("::")[2] or item.name
+            while f"{path}::{name}" in self._ids:
+                name += "'"
+            self._ids.add(f"{path}::{name}")
+            self._tests[item] = Test(f"{path}::{name}", None, (item.location[1] or 0) + 1, name)
+        return self._tests[item]
+
+    def _describe(
+        self, name: str, everything: list[pytest.Item], selected: list[pytest.Item]
+    ) -> _Opened:
+        items = {self._test(item).id: item for item in selected}
+        for item in [item for item in selected if self._engine.is_case(item)][:1]:
+            self._engine.check_case(item)
+        dropped = [test for test in map(self._test, everything) if test.id not in items]
+        path = self._files[name].collectors[0].path if name in self._files else selected[0].path
+        report = Collected(
+            name,
+            str(path),
+            self._contents.get(name, content_digest(path) if name not in self._contents else ""),
+            [self._test(item) for item in items.values()],
+            [*self._filtered.pop(name, []), *dropped],
+            list(self._unmatched([*everything, *selected], self._matches)) if self._matches else [],
+            self._obstacles.pop(name, []),
+        )
+        return _Opened(report, items, Shape.of(report.content, report.tests))
+
+    def _unmatched(
+        self, items: list[pytest.Item], matches: Callable[[pytest.Item], bool]
+    ) -> Iterator[str]:
+        for item in dict.fromkeys(items):
+            if self._engine.is_case(item):
+                item.extra_keyword_matches.add(self._engine.case_name(item))
+            if not matches(item):
+                yield self._test(item).id
+
+
+def why_imports_interfere(files: list[Path]) -> str | None:
+    """Why these modules could act otherwise when each is imported alone, if they could."""
+    owners: dict[str, Path] = {}
+    for root in import_roots(files):
+        for entry in root.iterdir():
+            is_module = entry.suffix == ".py" and entry.stem != "conftest"
+            if (is_module or (entry / "__init__.py").is_file()) and (
+                owners.setdefault(entry.stem, root) != root
+            ):
+                return f"two test folders each have a module named {entry.stem}"
+    for file in files:
+        if b"pytest_plugins" in file.read_bytes():
+            return f"{file.name} may load a plugin when it is imported"
+    return None
+
+
+def import_roots(files: list[Path]) -> list[Path]:
+    """The folders that pytest puts on `sys.path` as it imports these modules."""
+    roots = (
+        next(
+            up
+            for up in file.parents
+            if not (up.name.isidentifier() and (up / "__init__.py").is_file())
+        )
+        for file in files
+        if file.suffix == ".py"
+    )
+    return list(dict.fromkeys(roots))

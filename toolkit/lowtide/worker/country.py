@@ -1,53 +1,112 @@
-"""Load the country's baseline system, once where that is safe."""
+"""Load the country, and give its cases a baseline that is the engine's in all but its cost."""
 
+import os
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from lowtide.config.errors import InputError
+from lowtide.config.text import some_of
 from lowtide.engines.adapter import Engine, System
+from lowtide.engines.lazy.copies import CheapCopies, UnrecognisedError
+from lowtide.engines.patching import Patches
 from lowtide.engines.reuse import ImportedSystem
-from lowtide.errors import InputError
-from lowtide.job import Job
+from lowtide.protocol.messages import Job
+from lowtide.worker.causes import unwrapped
 
 
 class Country:
+    """Once it is settled, nothing but a case's own system leads to `baseline`."""
+
     def __init__(self, engine: Engine, job: Job) -> None:
         self._engine = engine
         self._batch = job.batch
+        self._is_exact = job.setup.exact or not engine.has_lazy_copies
         self._imported: ImportedSystem | None = None
+        self._shortcuts: Patches | None = None
+        self.copies: CheapCopies | None = None
+        self.why_exact: str | None = None
         options = job.batch.options
         # Extensions and reforms given to the command are applied to the baseline in place.
-        may_reuse = job.setup.mode != "unaided" and not options.extensions and not options.reforms
-        try:
-            if may_reuse:
+        if engine.has_back_link and not (
+            options.extensions or options.reforms or job.setup.is_unaided
+        ):
+            with self._loading():
                 self._imported = ImportedSystem(engine, job.batch.country)
-        except (Exception, SystemExit) as error:
-            raise self._unloadable(error) from None
         self.exposed: System | None = self._imported and self._imported.system
+        """The system that the country's own module holds, if it builds one."""
         self.baseline: System = self.exposed
-        if self.baseline is None:
-            self.build_own()
+        if self.baseline is None or self._is_exact:
+            self._build_own()
 
     @property
     def is_shared(self) -> bool:
-        """Whether the baseline is the system that the country's own module exposes."""
+        """Whether the baseline's parameters come from the exposed system."""
         return self._imported is not None
 
-    def has_changed(self) -> bool:
-        return self._imported is not None and not self._imported.is_unchanged()
+    def settle(self, *, python_comes_first: bool) -> None:
+        """The conftests have loaded: take the shortcuts that are still safe."""
+        if self._imported and (python_comes_first or not self._imported.can_be_shared()):
+            self._build_own()
+        self._make_lazy()
 
-    def build_own(self) -> None:
-        self._imported = None
-        batch = self._batch
+    def has_been_reached(self) -> bool:
+        return self._imported is not None and not self._imported.can_be_shared()
+
+    def start_again(self) -> None:
+        self._build_own()
+        self._make_lazy()
+
+    def use_shortcuts(self, *, on: bool) -> None:
+        """On for YAML cases and off for Python tests, which then see an untouched engine.
+
+        It stays as it is between cases, because each change to a class slows the interpreter.
+        """
+        if on and self.copies and not self._shortcuts:
+            self._shortcuts = self.copies.on()
+            if self._imported:
+                self._imported.set_apart(self._shortcuts)
+        elif self._shortcuts and not on:
+            self._shortcuts.undo()
+            self._shortcuts = None
+
+    def check_variable_names(self) -> Iterator[str]:
+        options = self._batch.options
+        for flag, names in (("-o", options.only_variables), ("-i", options.ignore_variables)):
+            unknown = [name for name in names or () if name not in self.baseline.variables]
+            for name in filter(os.path.exists, unknown):
+                raise InputError(f"{flag} took the path {name} for a variable: give paths first")
+            if unknown:
+                yield f"{flag} names {some_of(unknown)}, which is no variable of the baseline."
+
+    def _make_lazy(self) -> None:
+        if self._is_exact:
+            return
         try:
-            self.baseline = self._engine.load_system(
-                batch.country, list(batch.options.extensions), list(batch.options.reforms)
-            )
-        except (Exception, SystemExit) as error:
-            raise self._unloadable(error) from None
+            self.copies = CheapCopies(self._engine, self.baseline)
+        except UnrecognisedError as reason:
+            self.copies, self.why_exact = None, str(reason)
+            if self._imported:
+                self._build_own()
+            return
+        if self._imported:
+            self.baseline = self._imported.baseline(self.copies)
+        else:
+            self.baseline.parameters = self.copies.copy()
 
-    def _unloadable(self, error: BaseException) -> InputError:
-        traceback.print_exception(error)
-        # The engines wrap the real cause in an error whose text is a whole traceback.
-        while error.__context__ and "Traceback (most recent call last)" in str(error):
-            error = error.__context__
-        reason = " ".join(f"{type(error).__name__}: {error}".split())
-        return InputError(f"cannot load the country {self._batch.country!r}: {reason}")
+    def _build_own(self) -> None:
+        self._imported, options = None, self._batch.options
+        with self._loading():
+            self.baseline = self._engine.load_system(
+                self._batch.country, list(options.extensions), list(options.reforms)
+            )
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as raised:
+            traceback.print_exception(raised)
+            error = unwrapped(raised)
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
+            raise InputError(f"cannot load the country {self._batch.country!r}: {reason}") from None

@@ -7,9 +7,15 @@ from typing import Any
 
 import pytest
 
+from lowtide.config.errors import InputError
+from lowtide.config.quantities import (
+    DEFAULT_CACHE_SIZE,
+    CacheSize,
+    cache_label,
+    counted,
+    parse_cache_size,
+)
 from lowtide.engines import engine_behind, load_engine
-from lowtide.errors import InputError
-from lowtide.quantities import DEFAULT_CACHE_SIZE, CacheSize, cache_label, counted, parse_cache_size
 from lowtide.worker.release import Release
 
 NAME = "lowtide-release"
@@ -27,8 +33,12 @@ class Embedded:
         package = next(filter(None, map(engine_behind, session.items)), None)
         if package and not session.config.option.collectonly:
             try:
-                self._release = Release(load_engine(package), self._size)
-                self._release.prepare(session.items)
+                engine = load_engine(package)
+                cases = list(filter(engine.is_case, session.items))
+                engine.check_case(cases[0])
+                plain = next(filter(engine.names_no_reform, cases), None)
+                self._release = Release(engine, self._size)
+                self._release.prepare(plain and engine.baseline_of(plain))
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
             session.config.pluginmanager.register(self._release)
@@ -75,5 +85,9 @@ def run_in_this_process(
     options = dict(options)
     size = parse_cache_size(options.pop("reform_cache_size", DEFAULT_CACHE_SIZE))
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    arguments = [*engine.pytest_arguments(options), *(os.fspath(path) for path in listed)]
+    arguments = [
+        *engine.pytest_arguments(options),
+        *engine.never_stop,
+        *(os.fspath(path) for path in listed),
+    ]
     return int(pytest.main(arguments, [engine.pytest_plugin(system, options), _Opener(size)]))

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from lowtide.meters import Usage, system_meter
-from lowtide.quantities import MIB
+from lowtide.config.quantities import MIB
+from lowtide.process.meters import Usage, system_meter
 
 _METER = system_meter()
 _MIN_GROWTH = 32 * MIB

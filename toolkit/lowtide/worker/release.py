@@ -1,50 +1,62 @@
 """The pytest plugin that lends each case a system and takes everything back afterwards."""
 
+import sys
+import traceback
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
+from lowtide.config.quantities import CacheSize
 from lowtide.engines.adapter import Engine, Request, System, Watcher
-from lowtide.engines.cheap_copies import CheapCopies
-from lowtide.quantities import CacheSize
-from lowtide.worker import failures
+from lowtide.protocol.messages import CacheCounts
+from lowtide.worker import internals
 from lowtide.worker.cache import SystemCache
 from lowtide.worker.heap import Heap, collector_paused
 
 
 class Release:
-    def __init__(self, engine: Engine, size: CacheSize, watch: Watcher | None = None) -> None:
+    """After a case, however it ended, nothing of pytest's or the engine's holds its simulation."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        size: CacheSize,
+        watch: Watcher | None = None,
+        use_shortcuts: Callable[..., None] = lambda on: None,
+    ) -> None:
         self._engine = engine
         self.heap = Heap()
         self.cache = SystemCache(engine, size, self.heap, watch)
-        self.cheap_copies: CheapCopies | None = None
+        self._use_shortcuts = use_shortcuts
         self.uncached_builds = 0
         self._uncached_on_loan = False
         self._exposed: tuple[System, object] | None = None
         self._links: list[tuple[System, object]] = []
         self._failures: list[pytest.ExceptionInfo[BaseException]] = []
 
-    def prepare(self, items: list[pytest.Item], exposed: System | None = None) -> None:
+    def prepare(self, baseline: System | None, exposed: System | None = None) -> None:
         """Build what lives for the whole run, and freeze it while no reform system exists.
 
-        `exposed` is the country's module-level system, on which Python tests hang simulations.
+        `baseline` is given if some case needs no reform. `exposed` is the country's
+        module-level system, on which Python tests hang simulations.
         """
         if exposed is not None:
             self._exposed = (exposed, self._engine.back_link(exposed))
-        cases = [item for item in items if self._engine.is_case(item)]
-        if cases:
-            self._engine.check_case(cases[0])
-        plain = next(filter(self._engine.names_no_reform, cases), None)
         with collector_paused():
-            if plain is not None:
-                self._build_plain(self._engine.baseline_of(plain))
+            if baseline is not None:
+                self._build_plain(baseline)
             self.heap.freeze()
 
+    def counts(self) -> CacheCounts:
+        return CacheCounts(
+            self.cache.reforms.hits, self.cache.reforms.evictions, self.cache.survivors
+        )
+
     def _build_plain(self, baseline: System) -> None:
-        self._switch_copies(on=True)
+        self._use_shortcuts(on=True)
         try:
             self.cache.get(self._engine.plain_request(baseline))
         except Exception:
@@ -55,7 +67,7 @@ class Release:
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
-        self._switch_copies(on=self._engine.is_case(item))
+        self._use_shortcuts(on=self._engine.is_case(item))
         try:
             if not self._engine.is_case(item):
                 return (yield)
@@ -63,7 +75,7 @@ class Release:
             with self._engine.serving(self._lend), watching:
                 return (yield)
         finally:
-            python_tests_go_on = nextitem is not None and not self._engine.is_case(nextitem)
+            python_tests_go_on = nextitem is not None and nextitem.path.suffix == ".py"
             if self._exposed and not python_tests_go_on:
                 self._engine.set_back_link(*self._exposed)
             self._take_back(item)
@@ -83,11 +95,7 @@ class Release:
 
     @pytest.hookimpl(trylast=True)
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        failures.reduce_to_text(warning_message)
-
-    def _switch_copies(self, *, on: bool) -> None:
-        if self.cheap_copies:
-            self.cheap_copies.switch(on=on)
+        _reduce_to_text(warning_message)
 
     @contextmanager
     def _watch_uncached(self, kind: str) -> Iterator[None]:
@@ -103,8 +111,8 @@ class Release:
 
     def _take_back(self, item: pytest.Item) -> None:
         while self._failures:
-            failures.let_go(self._failures.pop())
-        failures.forget_last_exception()
+            _let_go(self._failures.pop())
+        forget_last_exception()
         if self._engine.is_case(item):
             self._return_systems(item)
         self.cache.reforms.settle()
@@ -117,3 +125,45 @@ class Release:
         if self._uncached_on_loan:
             self._uncached_on_loan = False
             self._engine.unpin(self._engine.baseline_of(item))
+
+
+class ReportedError(Exception):
+    """Stands in for an exception whose report has been rendered."""
+
+
+def _let_go(failure: pytest.ExceptionInfo[BaseException]) -> None:
+    """Empty the failure itself, so that it does not matter which plugins have kept it."""
+    for error in _related(failure.value):
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            # Before Python 3.13 a frame keeps a snapshot of its locals, which reading refreshes.
+            frame.f_locals  # noqa: B018
+    # The exception can hold the simulation too: AttributeError.obj does.
+    internals.replace_exception(failure, ReportedError(failure.exconly()))
+
+
+def forget_last_exception() -> None:
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+
+
+def _reduce_to_text(record: warnings.WarningMessage) -> None:
+    """pytest keeps every warning for the whole session, and with it the warning's arguments."""
+    message: Any = record.message
+    record.source = None
+    held = [*getattr(message, "args", ()), *getattr(message, "__dict__", {}).values()]
+    if not all(isinstance(part, str | int | float) for part in held):
+        record.message = str(message)
+
+
+def _related(error: BaseException) -> Iterator[BaseException]:
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        current = pending.pop()
+        if current is not None and id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            pending += [current.__cause__, current.__context__]
+            if isinstance(current, BaseExceptionGroup):
+                pending += current.exceptions

@@ -1,62 +1,103 @@
-"""A worker's life: run the cases that the supervisor names, one at a time."""
+"""A worker's life: collect the files and run the cases that the supervisor names, one by one."""
 
+import contextlib
 import faulthandler
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-import pytest
+from msgspec.structs import replace
 
-from lowtide.channel import Channel
-from lowtide.worker import STACK_SIGNAL, coverage_data
-from lowtide.worker.recorder import Recorder
+from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.protocol import messages
+from lowtide.protocol.messages import CacheCounts, Collected, Message, Result, RunCase
+from lowtide.worker import internals
+from lowtide.worker.collection import Collection, DiffersError
+from lowtide.worker.probes import Probe, Scene
 
 
-def dump_stacks_to(log: str) -> None:
+def dump_stacks_to(log: int) -> None:
     # The descriptor is our own, so that pytest's capture cannot swallow a stack.
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    faulthandler.enable(descriptor)
-    faulthandler.register(STACK_SIGNAL, descriptor)
+    faulthandler.enable(log)
+    faulthandler.register(messages.STACK_SIGNAL, log)
 
 
-def serve_cases(
-    session: pytest.Session,
-    items: Mapping[str, pytest.Item],
-    channel: Channel,
-    recorder: Recorder,
-    counters: Callable[[], dict[str, int]],
-) -> None:
-    channel.send("idle", pid=os.getpid())
-    while (message := channel.receive()) and message["kind"] == "case":
-        if message["case"] not in items:
-            text = "this worker did not collect the case: collection differs between processes"
-            channel.send("result", outcome="error", message=text)
-            continue
-        try:
-            result = recorder.run(items[message["case"]], items.get(message["following"]))
-        except BaseException:
-            # pytest.exit, an interrupt or a broken hook: this session cannot be trusted again.
-            channel.send("abandoned", message=traceback.format_exc(limit=-8))
-            coverage_data.save()
-            os._exit(1)
-        _flush()
-        channel.send("result", **result, counters=counters())
-    if text := _tear_down(session):
-        channel.send("teardown", message=text)
-
-
-def _flush() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
-        if not stream.closed:
+        with contextlib.suppress(ValueError):
             stream.flush()
 
 
-def _tear_down(session: Any) -> str:
-    """Finish the fixtures that were kept for a case that this worker will not run after all."""
-    try:
-        session._setupstate.teardown_exact(None)
-    except BaseException:
-        return "Error in teardown:\n" + traceback.format_exc()
-    return ""
+class Server:
+    """Answers each `Collect` with one `Collected`, and each `RunCase` with one `Result`."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        collection: Collection,
+        probes: Sequence[Probe],
+        counts: Callable[[], CacheCounts],
+    ) -> None:
+        self._scene = scene
+        self._session = scene.session
+        self._channel = scene.recorder.channel
+        self._collection = collection
+        self._probes = probes
+        self._counts = counts
+
+    def serve(self) -> None:
+        self._channel.send(messages.Idle(os.getpid()))
+        while isinstance(order := self._channel.receive(), messages.Collect | RunCase):
+            try:
+                answer = self._run(order) if isinstance(order, RunCase) else self._open(order.path)
+            except BaseException:
+                self._abandon()
+            if objection := internals.withdraw_objection(self._session):
+                self._channel.send(messages.Objection(objection))
+            self._channel.send(answer)
+        self._tear_down()
+        for probe in self._probes:
+            self._send(probe.finish())
+
+    def _open(self, path: str) -> Collected:
+        self._scene.country.use_shortcuts(on=path.endswith(YAML_SUFFIXES))
+        report = self._collection.open(self._session, path)
+        given = self._scene.recorder.take_warnings()
+        return replace(report, warnings=given) if given else report
+
+    def _run(self, order: RunCase) -> Result:
+        try:
+            self._open(order.path)
+            item = self._collection.item_for(order)
+        except DiffersError as error:
+            return Result("not_run", str(error))
+        following = order.following and self._collection.following(*order.following)
+        with contextlib.ExitStack() as watched:
+            for probe in self._probes:
+                watched.enter_context(probe.watching(order.case, item))
+            result = self._scene.recorder.run(item, following)
+        for probe in self._probes:
+            self._send(probe.seen())
+        return replace(result, counts=self._counts())
+
+    def _abandon(self) -> None:
+        """After pytest.exit, an interrupt or a broken hook."""
+        recorder = self._scene.recorder
+        result = recorder.verdict() if recorder.has_failed else None
+        self._channel.send(messages.Abandoned(traceback.format_exc(limit=-8), result))
+        for probe in self._probes:
+            probe.close()
+        os._exit(1)
+
+    def _tear_down(self) -> None:
+        """Finish the fixtures that were kept for a case that this worker will not run after all."""
+        try:
+            internals.tear_down(self._session)
+        except BaseException:
+            text = "Error in teardown:\n" + traceback.format_exc()
+            self._channel.send(messages.TeardownFailed(text))
+
+    def _send(self, found: Iterable[Message]) -> None:
+        for message in found:
+            self._channel.send(message)

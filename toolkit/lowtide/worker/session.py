@@ -1,58 +1,68 @@
-"""One pytest session: collect the batch, then serve cases or fork the workers that do."""
+"""One pytest session: find the batch's files, then serve cases or fork the workers that do."""
 
-import functools
 import gc
 import os
-from collections.abc import Generator
+import sys
+import traceback
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from lowtide.channel import Channel
+from lowtide.config.errors import InputError
 from lowtide.engines.adapter import Engine
-from lowtide.engines.cheap_copies import CheapCopies, UnrecognisedError
-from lowtide.errors import InputError
-from lowtide.job import Job
-from lowtide.leaks.checks import LeakChecks
-from lowtide.leaks.isolation import Isolation
-from lowtide.worker import coverage_data, embedded, forking
-from lowtide.worker.collection import Collection
+from lowtide.protocol import messages
+from lowtide.protocol.channel import Channel
+from lowtide.protocol.messages import Finished, Job
+from lowtide.worker import embedded, forking, internals
+from lowtide.worker.collection import Collection, import_roots, why_imports_interfere
 from lowtide.worker.country import Country
 from lowtide.worker.heap import on_roomy_stack, own_usage, tune_collector
+from lowtide.worker.isolation import Isolation
+from lowtide.worker.plugins import Plugins
+from lowtide.worker.probes import Probe, Scene
 from lowtide.worker.pytest_root import root_arguments
 from lowtide.worker.recorder import Recorder
 from lowtide.worker.release import Release
-from lowtide.worker.serving import dump_stacks_to, serve_cases
+from lowtide.worker.serving import Server, dump_stacks_to, flush_output
 from lowtide.worker.unaided import Observer
 
 
 class Session:
-    def __init__(self, job: Job, engine: Engine, country: Country, channel: Channel, log: str):
+    """The plugin that takes pytest's loop over. Every process that runs a case ends its session."""
+
+    def __init__(
+        self, job: Job, engine: Engine, probes: Sequence[Probe], channel: Channel, log: int
+    ) -> None:
         self._job = job
-        self._setup = job.setup
+        self._setup = setup = job.setup
         self._engine = engine
-        self._country = country
+        self._probes = probes
         self._channel = channel
         self._log = log
         self._collection = Collection(job, engine)
-        self._recorder = Recorder(channel, verbose=job.batch.options.verbose)
-        self._isolation = Isolation(job.setup.allow_plugins) if job.setup.mode == "leaks" else None
-        self._keeper: Release | Observer
-        if job.setup.release:
-            self._keeper = Release(engine, job.setup.reform_cache_size, self._recorder.watch)
+        self._country = Country(engine, job)
+        self._recorder = Recorder(channel, job)
+        self._isolation = Isolation(setup.allow_plugins) if setup.isolated else None
+        self._systems: Release | Observer
+        if setup.release:
+            size, switch = setup.reform_cache_size, self._country.use_shortcuts
+            self._systems = Release(engine, size, self._recorder.watch, switch)
         else:
-            self._keeper = Observer(engine, self._recorder)
-        self._is_fork = False
-        self._failures = 0
+            self._systems = Observer(engine, self._recorder)
+        self._why_whole: str | None = None
+        self._is_settled = False
+        self._judges: list[str] = []
         self._refusal: InputError | None = None
 
-    def run(self) -> tuple[int, int]:
-        """Return pytest's exit status, and how many failures it knew of."""
-        options = {**vars(self._job.batch.options), "pdb": self._setup.pdb}
+    def run(self) -> Finished:
+        for text in self._country.check_variable_names():
+            self._channel.send(messages.Notice(text))
+        self._channel.send(messages.Collecting())
+        options = {**self._job.batch.options.for_the_engine(), "pdb": self._setup.pdb}
         arguments = [
             *self._engine.pytest_arguments(options),
             *root_arguments(self._job.arguments, self._job.batch.rootdir),
-            "--maxfail=0",
             "--color=no",
             # An empty cache, so that --last-failed and --stepwise cannot hide a case.
             f"--override-ini=cache_dir={self._job.scratch}/pytest-cache-{os.getpid()}",
@@ -60,137 +70,170 @@ class Session:
         ]
         plugins = [self._engine.pytest_plugin(self._country.baseline, options), self]
         main = self._isolation.main if self._isolation else pytest.main
-        status = main(arguments, [*plugins, self._collection])
+        status = main(arguments, [*plugins, self._collection, self._recorder])
         if self._refusal:
             raise self._refusal
-        return int(status), self._failures
+        return self._finished(int(status))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         option = config.option
-        option.usepdb = self._setup.pdb
+        if option.maxfail and self._setup.elastic:
+            text = "pytest's own --exitfirst or --maxfail is ignored: give lowtide -x or --maxfail."
+            self._channel.send(messages.Notice(text))
+        option.maxfail, option.usepdb = 0, self._setup.pdb
+        option.stepwise = option.stepwise_skip = option.stepwise_reset = False
         if hasattr(option, "numprocesses"):
             # xdist's workers never get the engine's plugin, and would run no YAML case.
             option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
         if not self._setup.pdb:
-            option.trace = False
+            option.trace, option.showcapture = False, "no"
         # Under the opt-in plugin's name, which makes that plugin stand down if it is loaded too.
         config.pluginmanager.register(_Quiet(), embedded.NAME)
+        self._plugins = Plugins(config, self._job)
         return (yield)
+
+    def pytest_collection(self, session: pytest.Session) -> None:
+        # To find FILE::NAME pytest must open the file.
+        names_a_test = any("::" in argument for argument in self._job.arguments)
+        if self._setup.elastic and not self._setup.exact and not names_a_test:
+            self._why_whole = self._plugins.why_whole()
+            if not self._why_whole:
+                self._collection.defer(session)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
-        self, items: list[pytest.Item]
+        self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None, object, object]:
-        cases = [item for item in items if self._engine.is_case(item)]
-        # A Python test can reach the country's own system. Only in reform order is it certain
-        # that no YAML case follows such a test in the same process.
-        exposed = len(cases) < len(items) and self._setup.order != "reform"
-        if cases and self._country.is_shared and (exposed or self._country.has_changed()):
-            self._country.build_own()
-            for case in cases:
-                self._engine.set_baseline(case, self._country.baseline)
+        if not self._is_settled:
+            self._is_settled = True
+            try:
+                self._settle(session, items)
+            except InputError as error:
+                self._refusal = error
         return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
+    def _settle(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        """Every conftest has loaded, and no plugin has yet been shown an item."""
+        collection, config = self._collection, session.config
+        collection.stop_deferring()
+        modules = collection.python_files
+        if not collection.is_whole:
+            self._why_whole = self._plugins.why_whole() or why_imports_interfere(modules)
+            if self._why_whole:
+                items += collection.catch_up(session)
+            elif config.getoption("importmode") != "importlib":
+                # A reform, or another test, may count on what importing them would have done.
+                roots = [str(root) for root in import_roots(modules) if str(root) not in sys.path]
+                at = 0 if config.getoption("importmode") == "prepend" else len(sys.path)
+                sys.path[at:at] = reversed(roots)
+        # A Python test can reach the country's own system. Only in reform order is it certain
+        # that no YAML case follows such a test in the same process.
+        keeps_order = self._setup.order != "reform" or bool(self._plugins.judges())
+        has_python = any(not self._engine.is_case(item) for item in items)
+        has_python = has_python or (bool(modules) and not collection.is_whole)
+        self._country.settle(python_comes_first=keeps_order and has_python)
+        collection.use_baseline(self._country.baseline, items)
+
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         try:
-            self._serve(session)
+            if not self._refusal:
+                self._begin(session)
         except InputError as error:
             self._refusal = error
-        self._failures = session.testsfailed
         # pytest ends with several full collections, which take minutes on a large heap.
         session.config.add_cleanup(gc.freeze)
         return True
 
-    def _serve(self, session: pytest.Session) -> None:
-        config = session.config
-        # Registered last, so that they wrap every other plugin's hooks.
-        config.pluginmanager.register(self._keeper)
-        config.pluginmanager.register(self._recorder)
-        if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+    def _begin(self, session: pytest.Session) -> None:
+        config, country = session.config, self._country
+        # Registered last, so that it wraps every other plugin's hooks.
+        config.pluginmanager.register(self._systems)
+        if reporter := internals.reporter(config):
             reporter.showfspath = False
-        copies, why_exact = self._choose_copies()
-        items = {self._collection.id_of(item): item for item in session.items}
-        manifest = self._collection.manifest(session)
+        if self._plugins.why_whole() and country.has_been_reached():
+            country.start_again()
+            self._collection.use_baseline(country.baseline, session.items)
+        release = self._systems if isinstance(self._systems, Release) else None
+        self._scene = Scene(self._engine, country, session, self._recorder, release)
+        ready = self._prepare(session)
+        self._channel.send(ready)
+        order = self._channel.receive()
+        if isinstance(order, messages.Fork):
+            forking.serve_forks(config, self._channel, order, self._work_as_a_fork)
+        elif isinstance(order, messages.Serve):
+            self._work(self._channel, self._log)
+
+    def _prepare(self, session: pytest.Session) -> messages.Ready:
+        config, country, collection = session.config, self._country, self._collection
+        collected, order = collection.describe_all(session) if collection.is_whole else ([], None)
         loaded = own_usage()
-        if isinstance(self._keeper, Release):
-            self._keeper.prepare(session.items, self._country.exposed)
-        why_fresh = forking.obstacle(config) if self._setup.fork else None
-        forks = self._setup.fork and not why_fresh
-        self._channel.send(
-            "ready",
-            manifest=manifest,
-            forks=forks,
-            facts={
-                "copies": copies,
-                "why_exact": why_exact,
-                "why_fresh": why_fresh,
-                "loaded_once": self._country.is_shared,
-                "loaded_bytes": loaded.resident,
-                "rootdir": self._job.layout.name(config.rootpath),
-                "plugins": self._isolation.verified(config) if self._isolation else None,
-            },
+        for probe in self._probes:
+            for message in probe.loaded(self._scene):
+                self._channel.send(message)
+        if isinstance(self._systems, Release):
+            self._systems.prepare(
+                country.baseline if self._job.has_plain_cases else None, country.exposed
+            )
+        self._judges = self._plugins.judges()
+        why_fresh = self._plugins.why_fresh() if self._setup.fork else None
+        return messages.Ready(
+            files=collection.files,
+            ignored=collection.ignored,
+            obstacles=collection.obstacles,
+            collected=collected,
+            order=order,
+            why_whole=self._why_whole,
+            judges=self._judges,
+            can_fork=self._setup.fork and not why_fresh,
+            why_fresh=why_fresh,
+            copies="lazy" if country.copies else "exact",
+            why_exact=country.why_exact,
+            loaded_once=country.is_shared,
+            loaded_bytes=loaded.resident,
             peak_bytes=own_usage().peak,
+            rootdir=self._job.layout.name(config.rootpath),
+            plugins=self._isolation.verified(config) if self._isolation else None,
+            max_warnings=internals.max_warnings(config),
+            warnings=self._recorder.take_warnings(),
         )
-        if forks:
-            self._is_fork = True
-            forking.serve_forks(session, self._channel, lambda *to: self._work(session, items, *to))
-        else:
-            self._work(session, items, self._channel, self._log)
 
-    def _choose_copies(self) -> tuple[str, str | None]:
-        if self._setup.exact or not isinstance(self._keeper, Release):
-            return "exact", None
-        try:
-            self._keeper.cheap_copies = CheapCopies(self._engine, self._country.baseline)
-        except UnrecognisedError as reason:
-            return "exact", str(reason)
-        return "lazy", None
-
-    def _work(
-        self, session: pytest.Session, items: dict[str, pytest.Item], channel: Channel, log: str
-    ) -> None:
+    def _work(self, channel: Channel, log: int) -> None:
         dump_stacks_to(log)
-        self._recorder.channel = channel
-        checks = None
-        if self._isolation:
-            release = self._keeper if isinstance(self._keeper, Release) else None
-            checks = LeakChecks(self._engine, self._setup, self._recorder, release, items)
-            session.config.pluginmanager.register(checks)
-        serve = functools.partial(
-            serve_cases, session, items, channel, self._recorder, self._counters
-        )
-        if self._setup.mode == "unaided":
-            serve()
+        self._recorder.channel, self._recorder.log = channel, log
+        server = Server(self._scene, self._collection, self._probes, self._systems.counts)
+        if self._setup.is_unaided:
+            server.serve()
         else:
             gc.enable()
             tune_collector()
-            on_roomy_stack(serve)
-        if checks:
-            channel.send("leaks", **checks.finish(session))
-        if self._is_fork:
-            coverage_data.save()
-            channel.send("finished", status=0, failures=0)
+            on_roomy_stack(server.serve)
+        self._judges = self._plugins.judges()
+
+    def _work_as_a_fork(self, channel: Channel, log: int) -> None:
+        self._work(channel, log)
+        try:
+            status = internals.finish_forked_session(self._scene.session)
+        except Exception:
+            traceback.print_exc()
+            status = pytest.ExitCode.INTERNAL_ERROR
+        for probe in self._probes:
+            probe.close()
+        flush_output()
+        channel.send(self._finished(status))
+
+    def _finished(self, status: int) -> Finished:
+        recorder = self._recorder
+        return Finished(
+            int(status), recorder.has_seen_failure, self._judges, recorder.take_warnings()
+        )
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
-        # Where no summary will be printed, pytest's list of every report is only weight.
-        if self._is_fork or self._isolation:
-            getattr(self._reporter, "stats", {}).clear()
-
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-
-    def _counters(self) -> dict[str, int]:
-        if isinstance(self._keeper, Observer):
-            return {"hits": self._keeper.hits}
-        cache = self._keeper.cache
-        return {
-            "hits": cache.reforms.hits,
-            "evictions": cache.reforms.evictions,
-            "survivors": cache.survivors,
-        }
+        # pytest's list of every report is only weight, unless a plugin will read it at the end.
+        is_light = self._setup.isolated or (self._setup.elastic and not self._plugins.reads_reports)
+        if is_light and (reporter := internals.reporter(self._scene.session.config)):
+            reporter.stats.clear()
 
 
 class _Quiet:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator
 import pytest
 
 from lowtide.engines.adapter import Engine, System
+from lowtide.protocol.messages import CacheCounts
 from lowtide.worker.heap import own_usage
 from lowtide.worker.recorder import Recorder
 
@@ -18,8 +19,14 @@ class Observer:
         self._engine = engine
         self._recorder = recorder
         self._seen: weakref.WeakSet[System] = weakref.WeakSet()
-        self.hits = 0
-        engine.watch_instant_copies(recorder.watch)
+        self._hits = 0
+        self._instants = engine.watching_instant_copies(recorder.watch)
+
+    def counts(self) -> CacheCounts:
+        return CacheCounts(self._hits)
+
+    def pytest_unconfigure(self) -> None:
+        self._instants.undo()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -34,7 +41,7 @@ class Observer:
         system = proceed()
         # A conftest may evict from the engine's cache, so a known key can still be a build.
         if system in self._seen:
-            self.hits += bool(key)
+            self._hits += bool(key)
         else:
             self._seen.add(system)
             size, seconds = own_usage().resident - before, time.perf_counter() - started

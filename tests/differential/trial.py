@@ -1,0 +1,92 @@
+"""Run one drawn suite both ways, and say how the two differ."""
+
+import json
+import random
+import re
+from dataclasses import dataclass
+
+from differential.suites import draw_suite
+from support import ENGINE_COMMAND, REPOSITORY, Project
+
+WAYS = [
+    "--workers 1",
+    "--workers 2",
+    "--workers 2 --no-fork",
+    "--workers 1 --no-fork",
+    "--workers 2 --exact",
+    "--workers 1 --order file",
+    "--workers 1 --shard",
+    "--workers 2 --shard",
+]
+
+
+@dataclass
+class Verdict:
+    is_green: bool
+    outcomes: dict
+    collected: set
+    text: str
+
+
+def _stable(case):
+    return re.sub(r"test_drawn\[\w+\]", "test_drawn[]", case)
+
+
+def under_the_engine(project, suite):
+    probe = project.write("probe.jsonl", "")
+    result = project.shell(
+        [*ENGINE_COMMAND, "t", "-c", "tideland", *suite.options],
+        PYTHONPATH=f"{project.env['PYTHONPATH']}:{REPOSITORY / 'benchmarks'}",
+        PYTEST_PLUGINS="outcome_probe",
+        OUTCOME_PROBE=str(probe),
+    )
+    rows = dict(map(json.loads, probe.read_text().splitlines()))
+    found = {_stable(name.removeprefix(f"{project.root}/")): what for name, what in rows.items()}
+    outcomes = {name: what for name, what in found.items() if what != "not_run"}
+    return Verdict(result.code == 0, outcomes, set(found), result.text)
+
+
+def under_lowtide(project, suite, way):
+    command = f"run t {' '.join(suite.options)} {way}"
+    if way.endswith("--shard"):
+        texts = [project.lowtide(f"{command} {n}/2 --out shards/{n}").text for n in (1, 2)]
+        result = project.lowtide("report shards")
+    else:
+        texts, result = [], project.lowtide(command)
+    cases = result.run["cases"]
+    # The engine's session says nothing of a test that it was told to leave out, or of a module
+    # that skips itself or holds no test. lowtide lists them as skipped.
+    left_out = [c for c in cases if c["outcome"] == "skipped" and not c["attempts"]]
+    outcomes = {_stable(each["id"]): each["outcome"] for each in cases if each not in left_out}
+    return Verdict(result.code == 0, outcomes, set(outcomes), "\n".join([*texts, result.text]))
+
+
+def differences(theirs, ours):
+    """The exceptions here are those that docs/engines.md lists under "Departures"."""
+    if theirs.is_green != ours.is_green:
+        yield f"the engine is {'green' if theirs.is_green else 'red'}, and lowtide is not"
+    for name, outcome in theirs.outcomes.items():
+        if ours.outcomes.get(name) != outcome:
+            yield f"{name} is {outcome} under the engine, and here {ours.outcomes.get(name)}"
+    if "during collection" in theirs.text:
+        return  # One file's error: the engine runs nothing, and lowtide runs the other files.
+    # Stopping early: what the engine collected and never reached, lowtide still runs.
+    for name in theirs.collected ^ ours.collected:
+        yield f"only {'the engine' if name in theirs.collected else 'lowtide'} has {name}"
+
+
+def try_suite(root, seed):
+    """The suite's features and way, and a description of each difference."""
+    suite, way = draw_suite(seed), random.Random(f"way {seed}").choice(WAYS)
+    project = Project(root)
+    project.env["PYTHONPATH"] += f":{root / 'site'}"
+    project.env["PYTEST_ADDOPTS"] = suite.addopts
+    for name, content in suite.files.items():
+        project.write(name, content)
+    theirs, ours = under_the_engine(project, suite), under_lowtide(project, suite, way)
+    project.write("engine.log", theirs.text)
+    project.write("lowtide.log", ours.text)
+    colour = "green" if theirs.is_green else "red"
+    return f"{colour}, {way}: {'; '.join(dict.fromkeys(suite.features))}", list(
+        differences(theirs, ours)
+    )

@@ -1,0 +1,67 @@
+"""One warm parent serves several runs, and a probe needs nothing but a module of its own."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+from lowtide.config.setup import Setup
+from lowtide.plan.batch import Batch
+from lowtide.plan.census import make_plan
+from lowtide.plan.shards import split
+from lowtide.plan.sources import Sources
+from lowtide.process.interrupts import Interrupts
+from lowtide.results import events
+from lowtide.results.journal import Journal
+from lowtide.run.manifest import Manifest
+from lowtide.run.order import Order
+from lowtide.run.pool import Pool
+from lowtide.run.series import job_for
+from lowtide.run.supervisor import Supervisor
+from support import case, fault, linux_only
+
+PROBE = """
+from contextlib import contextmanager
+from lowtide.protocol.messages import Notice
+from lowtide.worker.probes import Probe
+
+class create(Probe):
+    def __init__(self, job): self.cases = []
+    @contextmanager
+    def watching(self, case, item):
+        yield
+        self.cases.append(case)
+    def seen(self): return [Notice(f"saw {self.cases[-1]}")]
+"""
+
+
+@linux_only
+def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
+    project.write("a.yaml", [fault("needs_clean_air"), fault("pollutes"), case()])
+    project.write("site/magpie.py", PROBE)
+    project.write(
+        "site/sitecustomize.py",
+        "import sys\nif 'lowtide.worker' in sys.orig_argv:\n"
+        "    import lowtide.worker.probes as p; p.__path__.append(__file__.rpartition('/')[0])\n",
+    )
+    log = project.write("log", "")
+    plan = make_plan(Batch("a", ["a.yaml"], "tideland", str(project.root)))
+    setup = Setup("any", elastic=True, exact=False, fork=True, workers=2, memory=2**32)
+    order = Order(plan, split(plan.entries, 1, {})[0], replace(setup, probes=["magpie"]), Sources())
+    path = os.pathsep.join([project.env["PYTHONPATH"], str(project.root / "site")])
+    env, heard = project.env | {"PYTHONPATH": path, "TIDELAND_LOG": str(log)}, []
+    pool = Pool(job_for(order, str(project.root)), env, lambda n: project.write(f"{n}.log", ""))
+    with closing(pool), closing(Journal(project.root / "journal", heard.append)) as journal:
+        supervisor = Supervisor(pool, Manifest(order, journal), journal, Interrupts())
+        supervisor.run_the_batch()
+        ran = sorted(
+            (task for tasks in supervisor.sequences.values() for task in tasks), key=lambda t: t.id
+        )
+        victim, polluter, _ = ran
+        assert supervisor.replay([[polluter, victim], [victim]]) == ["failed", "passed"]
+        assert supervisor.replay([[victim, polluter]]) == ["passed"]
+        supervisor.close()
+        assert not pool.alive
+    assert log.read_text().count("constructed") == 1
+    assert {event.text for event in heard if isinstance(event, events.Note)} == {
+        f"saw {t.id}" for t in ran
+    }

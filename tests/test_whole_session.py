@@ -1,0 +1,109 @@
+"""Whatever fails the engine's session fails lowtide's, however the run is divided."""
+
+import pytest
+
+from differential.suites import AS_AN_OBJECT, PLUGINS
+from support import case, failing, fault
+
+needs_max_warnings = pytest.mark.skipif(pytest.version_tuple < (9, 2), reason="needs pytest 9.2")
+
+
+def plugin(kind, limit):
+    return f"import pytest\n{PLUGINS[kind]}\n".replace("LIMIT", str(limit))
+
+
+@pytest.fixture
+def suite(project):
+    project.write("t/a.yaml", [case(), case()])
+    project.write("t/b.yaml", [case(), case()])
+    project.env["PYTHONPATH"] += f":{project.root / 'site'}"
+    return project
+
+
+def merged(project, options=""):
+    for number in (1, 2):
+        project.lowtide(f"run t --shard {number}/2 --out shards/{number} {options}")
+    return project.lowtide("report shards")
+
+
+@pytest.mark.parametrize("source", ["-p", "pytest_plugins", "object"])
+def test_a_plugin_that_counts_the_tests_sees_them_all(suite, source):
+    conftests = {
+        "pytest_plugins": "pytest_plugins = ['theirs']",
+        "object": f"import theirs{AS_AN_OBJECT}",
+    }
+    suite.write("conftest.py", conftests.get(source, ""))
+    suite.env["PYTEST_ADDOPTS"] = "-p theirs" * (source == "-p")
+    suite.write("site/theirs.py", plugin("counts tests", 3))
+    result = suite.lowtide("run t --workers 2").exited(1)
+    assert result.outcomes == ["passed"] * 4
+    assert "ran every case in one process" in result.text
+
+
+@pytest.mark.parametrize(("limit", "code"), [(3, 1), (4, 0)])
+def test_it_sees_them_all_in_a_sharded_run_too(suite, limit, code):
+    suite.write("t/conftest.py", plugin("counts tests", limit))
+    assert merged(suite).exited(code).outcomes == ["passed"] * 4
+
+
+def test_if_a_restart_hides_some_from_it_the_run_is_incomplete_unless_it_is_let_off(suite):
+    suite.write("t/conftest.py", plugin("counts tests", 2))
+    suite.write("t/a.yaml", [fault("hoards", 130), fault("swells", 300)])
+    command = f"run t/a.yaml --memory {suite.loaded_mib() + 380}MiB"
+    assert "no one process saw them all" in suite.lowtide(command).exited(3).text
+    suite.settings('independent-plugins = ["conftest.py"]')
+    suite.lowtide(command).exited(0)
+
+
+@pytest.mark.parametrize("kind", ["adds a failure", "objects"])
+def test_a_plugin_that_fails_the_session_from_inside_a_forked_test(suite, kind):
+    suite.write("t/conftest.py", plugin(kind, 0))
+    result = suite.lowtide("run t --workers 2").exited(1)
+    assert result.events("manifest")[0]["forks"]
+    assert result.outcomes == ["passed"] * 4
+
+
+def test_a_hook_that_only_tidies_up_costs_no_worker(suite):
+    suite.write("t/conftest.py", "def pytest_unconfigure(): print('gone')\n")
+    (manifest,) = suite.lowtide("run t --workers 2").exited(0).events("manifest")
+    assert (manifest["forks"], manifest["workers"]) == (True, 2)
+
+
+@needs_max_warnings
+@pytest.mark.parametrize(("limit", "code"), [(11, 1), (12, 0)])
+def test_the_limit_on_warnings_is_on_the_whole_suite(project, limit, code):
+    project.write("pytest.ini", f"[pytest]\nmax_warnings = {limit}\n")
+    project.write("t/a.yaml", [fault("warns")] * 6)
+    project.write(
+        "t/test_b.py", "import warnings\ndef test_b():\n  for n in 'abcdef': warnings.warn(n)\n"
+    )
+    result = project.lowtide("run t --workers 2").exited(code)
+    assert "6 warnings from t/a.yaml:" in result.text or "Warnings: 12" in result.text
+    assert sum(each["count"] for each in result.run["warnings"]) == 12
+    merged(project).exited(code)
+
+
+def test_warnings_are_shown_grouped(project):
+    project.write(
+        "test_a.py",
+        "import warnings\n"
+        + "".join(f"def test_{name}(): warn()\n" for name in "ab")
+        + "def warn(): warnings.warn('careful')\n",
+    )
+    result = project.lowtide("run test_a.py").exited(0)
+    for text in (result.text, (result.out / "summary.md").read_text()):
+        assert "2 warnings from test_a.py:2, test_a.py:3" in text
+        assert text.count("test_a.py:4: UserWarning: careful") == 1
+
+
+def test_a_collection_hook_sees_every_file_even_in_a_shard(suite):
+    suite.write("t/b.yaml", [case(), failing()])
+    suite.write("t/conftest.py", plugin("keeps the first", 2))
+    outcomes = {each["id"]: each["outcome"] for each in merged(suite).exited(0).run["cases"]}
+    assert [name for name in outcomes if outcomes[name] != "passed"] == ["t/b.yaml::1"]
+
+
+def test_two_test_modules_of_one_name_are_an_error_as_they_are_for_pytest(project):
+    for folder in "ab":
+        project.write(f"t/{folder}/test_same.py", "def test_it(): pass\n")
+    assert project.lowtide("run t --workers 2").exited(1).outcomes == ["passed", "error"]

@@ -1,0 +1,1 @@
+"""Settings, sizes, runners and errors: what every other package may use."""

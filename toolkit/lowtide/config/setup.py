@@ -1,0 +1,54 @@
+"""How one run is made. The supervisor, its workers and the journal all share this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lowtide.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
+from lowtide.config.runners import DEFAULT_RUNNER
+
+DEFAULT_CASE_TIMEOUT = 1800.0
+DEFAULT_LEAK_THRESHOLD = 2 * 10**6
+DEFAULT_LEAK_CASES = 300
+
+
+@dataclass(frozen=True)
+class Setup:
+    mode: str
+    """A label for the results. What a run does is decided by the other fields alone."""
+    reform_cache_size: CacheSize = DEFAULT_CACHE_SIZE
+    order: str = "file"
+    workers: int | None = 1
+    """The most that may run at once. None leaves it to the cores and the budget."""
+    memory: int | None = None
+    reserve: int | None = None
+    """How much of this machine's memory must stay free."""
+    runner: str = DEFAULT_RUNNER
+    case_timeout: float = DEFAULT_CASE_TIMEOUT
+    exact: bool = True
+    """No shortcut: a baseline of its own, the engine's copies, and one whole collection."""
+    fork: bool = False
+    release: bool = True
+    pdb: bool = False
+    coverage: Sequence[str] | None = None
+    hash_seed: int = 0
+    allow_plugins: Sequence[str] = ()
+    leak_threshold: int = DEFAULT_LEAK_THRESHOLD
+    leak_cases: int = DEFAULT_LEAK_CASES
+    elastic: bool = False
+    """Whether it works around its memory limit. Any other run is a measurement, and just stops."""
+    isolated: bool = False
+    """Whether installed pytest plugins are off, except for `allow_plugins`."""
+    probes: Sequence[str] = ()
+    """The modules of `worker.probes` that watch its cases."""
+    keyword: str | None = None
+    independent_plugins: Sequence[str] = ()
+    fail_on_changed_shared: bool = False
+
+    @property
+    def is_unaided(self) -> bool:
+        """Whether it is the engine's own command, in one process that lowtide only watches."""
+        return not (self.release or self.isolated)
+
+    @property
+    def measures_cache(self) -> bool:
+        return self.release and not (self.elastic or self.isolated)

@@ -1,0 +1,1 @@
+"""Copies of PolicyEngine's parameter trees that are made on first use."""

@@ -1,0 +1,195 @@
+"""Copies of a PolicyEngine parameter tree that are made node by node, on first use.
+
+The baseline's tree becomes a *template* that nothing writes to. A *shell* stands for a copy of one
+template node. When anything looks inside a shell, it runs the engine's own `clone()` for that one
+node, with shells for its children, and turns into an ordinary node.
+
+Copying a shell gives another shell of the same template, and the engine copies ordinary nodes as
+it always does. So a copy never depends on a tree that can still change.
+"""
+
+import copy
+from types import MethodType
+from typing import Any
+
+from lowtide.engines.lazy.entries import LazyEntries
+from lowtide.engines.lazy.values import Values
+
+Node = Any
+
+_ORIGIN = "_lowtide_origin"
+_COPY_HOOKS = (
+    *("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
+    *("__getattr__", "__getattribute__", "__setattr__", "__new__", "__init_subclass__", "__del__"),
+)
+_own = object.__getattribute__
+
+
+class LazyTrees:
+    """Makes shells of nodes. Filling one gives what the engine's own copy would hold by then."""
+
+    def __init__(self, parameters: Any) -> None:
+        """`parameters` is the engine's module of that name."""
+        self._leaf = parameters.Parameter
+        self._node = parameters.ParameterNode
+        self._scale = parameters.ParameterScale
+        self._entries = LazyEntries(parameters.ParameterAtInstant)
+        self._shared = Values()
+        self._shell_types: dict[type, type | None] = {}
+        self._real_types: dict[type, type] = {}
+        # Engine releases differ on whether a node that is cloned alone keeps its parent.
+        probe = self._node("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
+        self._keeps_parent = probe.leaf.clone().parent is probe
+
+    def is_shell(self, node: Node) -> bool:
+        return type(node) in self._real_types
+
+    def copy_of(self, template: Node, values: Values | None = None) -> Node:
+        values = values or self._shared
+        shell_type = self._shell_type(type(template))
+        if shell_type is None:
+            # A country's own way of copying can mean anything, so it runs at once and in full.
+            node = template.clone()
+            node.parent = None
+            return node if values is self._shared else values.value(node)
+        shell: Node = object.__new__(shell_type)
+        object.__setattr__(shell, _ORIGIN, (template, values))
+        object.__setattr__(shell, "parent", None)
+        return shell
+
+    def filled_nodes(self, *roots: Node) -> list[Node]:
+        """The inner nodes that are no longer shells. Only these can have cached anything."""
+        found, seen, pending = [], set(), list(roots)
+        while pending:
+            node = pending.pop()
+            if self.is_shell(node) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            if isinstance(node, self._node):
+                found.append(node)
+                pending += node.children.values()
+            elif isinstance(node, self._scale):
+                pending += node.brackets
+        return found
+
+    def _shell_type(self, kind: type) -> type | None:
+        if kind not in self._shell_types:
+            shell_type = self._make_shell_type(kind) if self._copies_plainly(kind) else None
+            self._shell_types[kind] = shell_type
+            if shell_type:
+                self._real_types[shell_type] = kind
+        return self._shell_types[kind]
+
+    def _copies_plainly(self, kind: Any) -> bool:
+        clones = (self._leaf.clone, self._node.clone, self._scale.clone)
+        return kind.clone in clones and not any(
+            vars(base).get("__slots__") or any(hook in vars(base) for hook in _COPY_HOOKS)
+            for base in kind.__mro__[:-1]
+        )
+
+    def _make_shell_type(self, kind: Any) -> type:
+        without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
+        if kind is self._leaf:
+            # Reading a value, which is all that most cases do, then copies no dated entry.
+            without_filling["_get_at_instant"] = self._read
+            without_filling["get_at_instant"] = kind.get_at_instant
+            without_filling["get_descendants"] = kind.get_descendants
+
+        def get(shell: Node, name: str) -> Any:
+            if name in without_filling and _has_origin(shell):
+                return MethodType(without_filling[name], shell)
+            if name == "__class__":
+                return kind
+            if name != "parent":
+                self._fill(shell)
+            return _own(shell, name)
+
+        def put(shell: Node, name: str, value: Any) -> None:
+            if name != "parent":
+                self._fill(shell)
+            object.__setattr__(shell, name, value)
+
+        def remove(shell: Node, name: str) -> None:
+            self._fill(shell)
+            object.__delattr__(shell, name)
+
+        hooks = {"__getattribute__": get, "__setattr__": put, "__delattr__": remove}
+        return type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})  # type: ignore[no-any-return]
+
+    def _clone(self, shell: Node) -> Node:
+        if not self.is_shell(shell):
+            return shell.clone()
+        twin = self.copy_of(*_own(shell, _ORIGIN))
+        if self._keeps_parent:
+            twin.parent = shell.parent
+        return twin
+
+    def _deepcopy(self, shell: Node, memo: dict[int, Any]) -> Node:
+        template, values = _own(shell, _ORIGIN)
+        twin = memo[id(shell)] = self.copy_of(template, values.deep_copy(memo))
+        twin.parent = copy.deepcopy(shell.parent, memo)
+        return twin
+
+    def _read(self, shell: Node, instant: str) -> Any:
+        if self.is_shell(shell):
+            template, values = _own(shell, _ORIGIN)
+            return values.value(template._get_at_instant(instant))
+        return shell._get_at_instant(instant)
+
+    def _fill(self, shell: Node) -> None:
+        kind = self._real_types[type(shell)]
+        state = _own(shell, "__dict__")
+        # Code that copies nodes by hand makes a blank of `type(node)`, which has no origin.
+        if _ORIGIN in state:
+            filled = self._copied_state(shell, kind, *state[_ORIGIN])
+            filled["parent"] = state["parent"]
+            object.__setattr__(shell, "__dict__", filled)
+        object.__setattr__(shell, "__class__", kind)
+
+    def _copied_state(
+        self, shell: Node, kind: Any, template: Node, values: Values
+    ) -> dict[str, Any]:
+        stand_in = object.__new__(kind)
+        vars(stand_in).update(vars(template))
+        if isinstance(template, self._node):
+            links = "children"
+            stand_in.children = {
+                name: _Ready(self.copy_of(child, values))
+                for name, child in template.children.items()
+            }
+        elif isinstance(template, self._scale):
+            links = "brackets"
+            stand_in.brackets = [_Ready(self.copy_of(child, values)) for child in template.brackets]
+        else:
+            links = "values_list"
+            stand_in.values_list = []
+        state: dict[str, Any] = vars(kind.clone(stand_in))
+        if links == "values_list":
+            state[links], children = self._entries.copies_of(template.values_list, values), []
+        else:
+            children = state[links].values() if links == "children" else state[links]
+        for child in children:
+            child.parent = shell
+        values.fill(state, template, {id(state[links]), *map(id, children)})
+        return state
+
+
+class _Ready:
+    """Hands the engine's `clone()` a child that has been copied already."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def clone(self) -> Node:
+        return self._node
+
+
+def _has_origin(shell: Node) -> bool:
+    # Asking for `__dict__` would allocate one for each of a large tree's shells.
+    try:
+        _own(shell, _ORIGIN)
+    except AttributeError:
+        return False
+    return True

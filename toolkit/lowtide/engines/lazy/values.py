@@ -1,0 +1,62 @@
+"""Which list, or other mutable value, a lazy copy of a parameter holds.
+
+The engine's `clone()` shares such a value between the trees, and `copy.deepcopy` copies it as it
+is at that moment. A shell is filled later, so both have to be worked out after the fact.
+"""
+
+import copy
+from typing import Any
+
+ATOMS = frozenset({int, float, bool, str, type(None)})
+
+
+class Values:
+    """The mutable values of the trees that share them: one tree, and all of its clones.
+
+    Only a value that has been handed out can have been edited. So a deep copy takes those at once,
+    and takes each of the others when it is asked for, as it was in the template.
+    """
+
+    def __init__(self) -> None:
+        """For the clones of a template, which share the template's own values."""
+        self._memo: dict[int, Any] | None = None
+        self._handed_out: dict[int, tuple[Any, Any]] = {}
+        """By the id of the template's value: that value, and what stands for it here."""
+        self._unedited: dict[int, Any] = {}
+
+    def value(self, original: Any) -> Any:
+        if type(original) in ATOMS:
+            return original
+        key = id(original)
+        if key not in self._handed_out:
+            if self._memo is None:
+                self._unedited[key], own = copy.deepcopy(original), original
+            else:
+                own = copy.deepcopy(self._unedited.get(key, original), self._memo)
+            self._handed_out[key] = (original, own)
+        return self._handed_out[key][1]
+
+    def fill(self, state: dict[str, Any], template: object, linked: set[int]) -> None:
+        """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
+        if self._memo is None:
+            # Saving every node's metadata would cost as much as the copies that this avoids.
+            self.value(state.get("value"))
+            return
+        shared = vars(template)
+        for name, held in state.items():
+            if id(held) in linked or name == "parent":
+                continue
+            if held is shared.get(name):
+                state[name] = self.value(held)
+            elif isinstance(held, dict):
+                held.update({key: self.value(entry) for key, entry in held.items()})
+
+    def deep_copy(self, memo: dict[int, Any]) -> "Values":
+        if id(self) not in memo:
+            twin = memo[id(self)] = Values()
+            # A memo of its own: two trees in one deep copy may both come from one template.
+            twin._memo, twin._unedited = {}, self._unedited
+            for key, (original, own) in list(self._handed_out.items()):
+                twin._handed_out[key] = (original, copy.deepcopy(own, memo))
+        found: Values = memo[id(self)]
+        return found

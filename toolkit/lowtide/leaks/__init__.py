@@ -1,1 +1,0 @@
-"""Nested sessions that show whether anything is retained, and by what."""

@@ -1,0 +1,153 @@
+"""The files that a run's verdict rests on, each with a digest that is the same on any machine."""
+
+import hashlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lowtide.plan.batch import Layout, installed_package, walk
+from lowtide.plan.census import Plan, content_digest
+from lowtide.plan.keys import ENGINES
+
+PYTEST_SETTINGS = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+# Each result folder has this file, and such a folder may lie anywhere.
+LEDGER = "lowtide-files.jsonl"
+
+
+@dataclass
+class Sources:
+    digests: dict[str, str] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each file is on this machine."""
+    _stamps: dict[str, int] = field(default_factory=dict)
+
+    def add(self, name: str, place: str) -> None:
+        if name not in self.digests:
+            self.places[name], self._stamps[name] = place, _stamp(place)
+            self.digests[name] = _digest(place)
+
+    def edited(self) -> list[str]:
+        """The files that are no longer as they were when they were added."""
+        return [
+            name
+            for name, place in self.places.items()
+            if _stamp(place) != self._stamps[name] and _digest(place) != self.digests[name]
+        ]
+
+
+def find_sources(plan: Plan) -> Sources:
+    """Every file of the packages that the batch loads, and what lies beside and above its tests.
+
+    The plan has the test files' own digests, so they are left out.
+    """
+    sources, tests = Sources(), set(map(str, plan.files.values()))
+    for home in package_homes(plan):
+        for place in _files_under(home):
+            if place not in tests:
+                sources.add(place[len(str(home.parent)) :].lstrip("/"), place)
+    taken = tests | set(sources.places.values())
+    for path in _around_the_tests(plan):
+        if str(path) not in taken and _digest(str(path)):
+            name = plan.layout.name(path)
+            outside = os.path.isabs(name)
+            sources.add(os.path.relpath(path, plan.batch.folder) if outside else name, str(path))
+    return sources
+
+
+def package_homes(plan: Plan) -> list[Path]:
+    options = plan.batch.options
+    names = [plan.batch.country, *options.extensions, *options.reforms]
+    for key in {entry.key for entry in plan.entries} - {""}:
+        reforms, _, extensions = json.loads(key)
+        names += [*reforms, *extensions]
+    search = plan.batch.env.get("PYTHONPATH", "").split(os.pathsep)
+    beside = {
+        str(target.path if target.path.is_dir() else target.path.parent) for target in plan.targets
+    }
+    homes: list[Path] = []
+    for top in sorted({name.partition(".")[0] for name in names} - set(ENGINES)):
+        if top.isidentifier() and (
+            spec := importlib.machinery.PathFinder.find_spec(top, [*filter(None, search)])
+            or importlib.util.find_spec(top)
+            or importlib.machinery.PathFinder.find_spec(top, sorted(beside))
+        ):
+            homes += map(Path, spec.submodule_search_locations or filter(None, [spec.origin]))
+    return homes
+
+
+def changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+
+
+def commit_of(folder: str) -> str | None:
+    if not shutil.which("git"):
+        return None
+    done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True)
+    return None if done.returncode else done.stdout.strip()
+
+
+def _files_under(home: Path) -> Iterator[str]:
+    if home.is_file():
+        yield str(home)
+    seen = set()
+    for folder, folders, files in os.walk(home, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or LEDGER in files or "pyvenv.cfg" in files:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(_visible(folders))
+        yield from (f"{folder}/{name}" for name in sorted(_visible(files)))
+
+
+def _visible(names: Iterable[str]) -> Iterator[str]:
+    return (name for name in names if not name.startswith(".") and name != "__pycache__")
+
+
+def _around_the_tests(plan: Plan) -> Iterator[Path]:
+    """Only code and settings: anything else there may be what a test writes."""
+    above: dict[Path, None] = {}
+    for target in plan.targets:
+        yield from (path for path in walk(target.path, Layout(())) if path.suffix == ".py")
+        top = installed_package(target.path)
+        for folder in (target.path, *target.path.parents):
+            above[folder] = None
+            if folder == top or any(
+                (folder / name).exists() for name in (*PYTEST_SETTINGS, ".git")
+            ):
+                break
+    if plan.batch.rootdir:
+        above[Path(plan.batch.rootdir)] = None
+    for folder in above:
+        yield from (folder / name for name in PYTEST_SETTINGS)
+        # A conftest puts its folder on the path, and so may import what lies beside it.
+        if (folder / "conftest.py").exists():
+            yield from sorted(folder.glob("*.py"))
+
+
+def _stamp(place: str) -> int:
+    try:
+        return os.stat(place).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _digest(place: str) -> str:
+    if not place.endswith("/pyproject.toml"):
+        return content_digest(place)
+    # Its version, and lowtide's own budget, may change without any effect on a verdict.
+    try:
+        table = tomllib.loads(Path(place).read_text("utf-8-sig")).get("tool", {}).get("pytest")
+    except (OSError, ValueError):
+        return content_digest(place)
+    return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""

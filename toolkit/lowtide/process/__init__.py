@@ -1,0 +1,1 @@
+"""Process trees: keeping them, metering them and stopping them."""

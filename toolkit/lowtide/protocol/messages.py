@@ -1,0 +1,299 @@
+"""Every message between the supervisor and a worker, and their one encoding."""
+
+import hashlib
+import json
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from lowtide.config.setup import Setup
+from lowtide.plan.batch import Batch, Layout
+
+STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
+"""Makes a worker write its stack to its log. Windows has none, and gets only the plugin."""
+
+COVERAGE_PIECE = "coverage-piece"
+"""What the names of the data files in a job's scratch folder start with."""
+
+Warnings = dict[str, int]
+"""How often each warning was given, by its text."""
+
+
+class Message(msgspec.Struct, tag=True, tag_field="kind", omit_defaults=True):
+    """A message holds plain data only, and is never stored."""
+
+
+class Test(NamedTuple):
+    """What pytest knows of one collected item."""
+
+    id: str
+    position: int | None
+    """For a YAML case, its index in its file."""
+    line: int = 1
+    name: str = ""
+
+
+class Shape(NamedTuple):
+    """What a file held when it was first collected. A later collection must find the same."""
+
+    content: str
+    ids: str
+    stems: str
+    """The ids in order and without their parameters, which some modules draw at random."""
+
+    @classmethod
+    def of(cls, content: str, tests: Sequence[Test]) -> "Shape":
+        ids = [test.id for test in tests]
+        stems = [each.partition("::")[2].partition("[")[0].rstrip("'") for each in ids]
+        return cls(content, *(_digest(each) for each in (sorted(ids), stems)))
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:12]
+
+
+# From the supervisor.
+
+
+class Job(Message):
+    """All that a process needs to load the country and find the batch's files."""
+
+    setup: Setup
+    batch: Batch
+    engine: str
+    layout: Layout
+    arguments: Sequence[str]
+    """pytest's paths. Always the whole batch, so that its root and settings never vary."""
+    unreadable: Sequence[str]
+    """Files that planning refused, and that pytest must not open."""
+    has_plain_cases: bool
+    scratch: str
+    sources: str = ""
+    """A file with the batch's `Sources`, if a probe needs them."""
+
+
+class Serve(Message):
+    """Answers `Ready`: run cases in this very process."""
+
+
+class Fork(Message):
+    """Answers `Ready`, any number of times. It carries the new worker's socket and log."""
+
+    worker: int
+
+
+class Collect(Message):
+    path: str
+
+
+class RunCase(Message):
+    case: str
+    path: str
+    position: int
+    """Among the file's tests."""
+    shape: Shape
+    following: tuple[str, str] | None
+    """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
+
+
+class Stop(Message):
+    pass
+
+
+# From a worker.
+
+
+class Started(Message):
+    pid: int
+
+
+class Collecting(Message):
+    """The country has loaded, and pytest is starting."""
+
+
+class Refused(Message):
+    text: str
+
+
+class Notice(Message):
+    """Something that the user should know, and that fails nothing."""
+
+    text: str
+
+
+class Cause(NamedTuple):
+    """A failure in brief: what was raised, and the last line of the project's own on the way."""
+
+    text: str
+    place: str = ""
+    source: str = ""
+
+
+class Obstacle(NamedTuple):
+    """A folder, file or class that pytest skipped, or could not collect."""
+
+    where: str
+    outcome: str
+    text: str
+    cause: Cause | None
+
+
+class Collected(Message):
+    path: str
+    location: str
+    content: str
+    """The file's digest, or nothing if it changed as it was read."""
+    tests: list[Test]
+    deselected: list[Test] = []
+    """By pytest's settings or a plugin."""
+    unmatched: list[str] = []
+    """By lowtide's own `-k`."""
+    obstacles: list[Obstacle] = []
+    warnings: Warnings = {}
+
+
+class Ready(Message):
+    files: list[str]
+    """In pytest's order."""
+    ignored: list[str]
+    obstacles: list[Obstacle]
+    collected: list[Collected]
+    order: list[str] | None
+    """Every selected test, if the whole batch was collected at once."""
+    why_whole: str | None
+    judges: list[str]
+    """The plugins that could fail the session for what they saw of all its tests."""
+    can_fork: bool
+    why_fresh: str | None
+    copies: str
+    why_exact: str | None
+    loaded_once: bool
+    loaded_bytes: int
+    peak_bytes: int
+    rootdir: str
+    plugins: list[str] | None
+    max_warnings: int | None
+    warnings: Warnings
+
+
+class Idle(Message):
+    pid: int
+
+
+class Built(Message):
+    what: str
+    bytes: int
+    seconds: float
+
+
+class CacheCounts(NamedTuple):
+    hits: int = 0
+    evictions: int = 0
+    survivors: int = 0
+
+
+class Result(Message):
+    outcome: str
+    message: str = ""
+    output: str = ""
+    cause: Cause | None = None
+    attempts: int = 1
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_bytes: int = 0
+    added_bytes: int = 0
+    growth_bytes: int = 0
+    counts: CacheCounts | None = None
+    warnings: Warnings = {}
+
+
+class Objection(Message):
+    """A plugin has asked pytest to stop, or to fail, for a reason of its own."""
+
+    text: str
+
+
+class Abandoned(Message):
+    """pytest stopped during a case, and this session cannot be trusted again."""
+
+    text: str
+    result: Result | None = None
+    """If the case had failed by then."""
+
+
+class TeardownFailed(Message):
+    text: str
+
+
+class Alive(Message):
+    """A probe is at work, and the worker has not hung."""
+
+    peak_bytes: int
+
+
+class Finished(Message):
+    status: int
+    had_failures: bool = False
+    judges: list[str] = []
+    warnings: Warnings = {}
+
+
+class ChangedShared(Message):
+    """The case that is ending changed these parts of a system that later cases use."""
+
+    things: list[str]
+
+
+class LeakCheck(NamedTuple):
+    name: str
+    passed: bool | None
+    detail: str
+    bytes: int | None = None
+    bytes_per_case: int | None = None
+
+
+class Survivor(NamedTuple):
+    case: str
+    kind: str
+    chain: str
+    pattern: str
+    holder: str
+
+
+class LeakReport(Message):
+    checks: list[LeakCheck]
+    survivors: list[Survivor]
+
+
+# From whatever watches a process.
+
+
+class Reaped(Message):
+    """The warm parent has seen one of its forks end."""
+
+    worker: int
+    code: int
+
+
+class Ending(Message):
+    """A keeper's one report, and the last message that the pool gives of any worker."""
+
+    code: int
+    error: str = ""
+    cpu_seconds: float = 0.0
+    largest_peak: int = 0
+
+
+_KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
+
+
+def encode(message: Message) -> bytes:
+    # The standard library's JSON, because users' text can hold lone surrogates.
+    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
+
+
+def decode(line: bytes | bytearray) -> Message:
+    values = json.loads(line)
+    return msgspec.convert(values, _KINDS[values["kind"]])

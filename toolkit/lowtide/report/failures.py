@@ -1,0 +1,112 @@
+"""Failures as a person reads them: one line each, and each distinct cause once in full."""
+
+from collections.abc import Iterator, Sequence
+
+from lowtide.config.quantities import counted
+from lowtide.config.text import one_line, shortened, some_of
+from lowtide.report.document import Block, Heading, Text, Verbatim
+from lowtide.report.rerun import pollution_command, rerun_command
+from lowtide.results.findings import Findings
+from lowtide.results.model import Case, Run
+
+_CAUSES_IN_FULL = 50
+_TEXT_LIMIT = 6000
+_PREDECESSORS = 10
+
+
+def headline(case: Case) -> str:
+    return one_line(case.cause.text if case.cause else case.message or case.outcome, 200)
+
+
+def line_blocks(findings: Findings) -> Iterator[Block]:
+    if findings.failures:
+        yield Heading(f"Failures: {len(findings.failures):,}")
+    for case, runs in findings.failures:
+        where = f" in {runs[0].batch} ({'; '.join(dict.fromkeys(run.variant for run in runs))})"
+        title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(findings.runs) > 1)}"
+        yield Text(f"{one_line(title, 1000)}: {headline(case)}", "bad")
+
+
+def cause_blocks(findings: Findings) -> Iterator[Block]:
+    groups: dict[object, list[tuple[Case, Run]]] = {}
+    for case, runs in findings.failures:
+        # What one case owes to another is its own story.
+        own = case.id if case.ran_after or case.blame else None
+        groups.setdefault((case.outcome, case.cause or case.message, own), []).append(
+            (case, runs[0])
+        )
+    if groups:
+        yield Heading(f"Causes: {len(groups):,}")
+    for members in sorted(groups.values(), key=len, reverse=True)[:_CAUSES_IN_FULL]:
+        (case, run), others = members[0], len(members) - 1
+        more = f", and {counted(others, 'other case')} for the same reason" if others else ""
+        yield Text(f"{_label(case)} {one_line(case.label, 400)}{more}", "bad")
+        yield Verbatim("\n".join([*_details(case, run), f"Rerun: {rerun_command(run, case)}"]))
+    if len(groups) > _CAUSES_IN_FULL:
+        yield Text(f"results.json has the other {len(groups) - _CAUSES_IN_FULL:,} in full.")
+
+
+def _label(case: Case) -> str:
+    is_flaky = case.blame and case.blame.flaky
+    return case.outcome.upper() + (
+        ", FLAKY" if is_flaky else ", ORDER-DEPENDENT" if case.ran_after else ""
+    )
+
+
+def _details(case: Case, run: Run) -> Iterator[str]:
+    if cause := case.cause:
+        yield cause.text
+        if cause.place:
+            yield f"at {cause.place}: {cause.source}"
+    else:
+        yield shortened(case.message, _TEXT_LIMIT).rstrip()
+    if case.output.strip():
+        yield "Output:\n" + shortened(case.output, _TEXT_LIMIT).rstrip()
+    blame = case.blame
+    if blame and blame.flaky:
+        replays = counted(blame.replays, "replay")
+        yield f"It passes alone, and {replays} found no order that always breaks it."
+    elif blame and blame.polluted_by:
+        yield "It passes alone, and fails after:"
+        yield from _listed(run, blame.polluted_by)
+        yield f"See it fail: {pollution_command(run, case, blame.polluted_by)}"
+    elif case.ran_after:
+        if blame:
+            yield f"The search for its cause stopped at its bound: {blame.bound}."
+        shown = case.ran_after[-_PREDECESSORS:]
+        cut = f", the last {len(shown)} of them" if len(shown) < len(case.ran_after) else ""
+        yield f"It passes alone. Its worker had run {counted(len(case.ran_after), 'case')}{cut}:"
+        yield from _listed(run, shown)
+
+
+def _listed(run: Run, ids: Sequence[str]) -> Iterator[str]:
+    return (f"  {one_line(run.label_of(case), 400)}" for case in ids)
+
+
+def warning_groups(run: Run) -> dict[str, dict[str, int]]:
+    """For each text, how often it was given in each place. The commonest comes first."""
+    groups: dict[str, dict[str, int]] = {}
+    for where, counts in run.warnings.items():
+        for text, count in counts.items():
+            groups.setdefault(text, {})[where] = count
+    return dict(sorted(groups.items(), key=lambda group: -sum(group[1].values())))
+
+
+def warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    changers = {case.id: case for run in runs for case in run.cases.values() if case.changed_shared}
+    if changers:
+        yield Heading("Cases that changed a system which later cases share")
+    for case in list(changers.values())[:_CAUSES_IN_FULL]:
+        yield Text(
+            f"Warning: {one_line(case.label, 400)} changed {some_of(case.changed_shared or [])}."
+        )
+    for run in {run.batch: run for run in runs if run.warnings}.values():
+        groups = warning_groups(run)
+        total = sum(sum(places.values()) for places in groups.values())
+        yield Heading(f"Warnings{f' in {run.batch}' * (len(runs) > 1)}: {total:,}")
+        for text, places in list(groups.items())[:_PREDECESSORS]:
+            names = [run.cases[where].place if where in run.cases else where for where in places]
+            count = counted(sum(places.values()), "warning")
+            yield Verbatim(f"{count} from {some_of(names)}\n  {one_line(text, 600)}")
+        if len(groups) > _PREDECESSORS:
+            yield Text(f"results.json has {len(groups) - _PREDECESSORS:,} more kinds of warning.")

@@ -1,0 +1,178 @@
+"""Show a run as it happens: a bar on a terminal, and a heartbeat line anywhere else."""
+
+import os
+import statistics
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from lowtide.config.quantities import cache_label, counted, show_seconds, show_size
+from lowtide.config.setup import Setup
+from lowtide.config.text import one_line
+from lowtide.report.terminal import say
+from lowtide.results import events
+from lowtide.results.model import FINE
+from lowtide.results.past import Cost
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_HEARTBEAT_SECONDS = 30.0
+_REDRAW_SECONDS = 0.2
+_FAILURES_ANNOUNCED = 20
+_FEWEST_CASES_TO_PREDICT = 3
+
+
+class Display:
+    """A listener of journals, one after another. It decides nothing, and stores nothing."""
+
+    def __init__(self, costs: Mapping[str, Cost] | None = None) -> None:
+        self._costs = costs or {}
+        self._typical = statistics.median(c.seconds for c in self._costs.values()) if costs else 1.0
+        self._bar: Progress | None = None
+        self._first_start: float | None = None
+        self._weight_left = self._due = 0.0
+
+    def __call__(self, event: events.Event) -> None:
+        now = event.at or 0.0
+        match event:
+            case events.Start():
+                self._case = event.case
+                self._first_start = now if self._first_start is None else self._first_start
+            case events.End():
+                self._end(event)
+            case events.Sample():
+                self._memory = event.bytes
+            case events.Header():
+                self._begin(event)
+            case events.Resumed():
+                self._open(event.batch, event.setup, event.cases_left, now)
+                self._say(f"resuming with {counted(event.cases_left, 'known case')} left")
+            case events.Phase():
+                self._phase, self._case = event.name, ""
+                if not self._bar and now > 2:
+                    self._say(f"{now:.0f} s, {event.name}")
+            case events.Manifest():
+                self._phase = ""
+                self._expect(event.added)
+            case events.Collected():
+                self._expect(event.added)
+                self._total -= len(event.unmatched)
+                self._weight_left -= sum(map(self._weight, event.unmatched))
+            case events.Breach():
+                self._say(
+                    f"memory limit crossed at {show_size(event.bytes)}: {self._name(event.case)}"
+                )
+            case events.Note(urgent=True):
+                self._say(f"warning: {event.text}")
+            case events.Finish():
+                self.close()
+                self._say(f"ended after {show_seconds(now)}, peak {show_size(event.peak_bytes)}")
+                return
+        if now >= self._due:
+            self._beat(now)
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def _begin(self, header: events.Header) -> None:
+        cases = [entry for entry in header.entries if entry.position is not None]
+        is_plain = header.batch.options.verbose or bool(header.command)
+        self._open(header.batch.name, header.setup, len(cases), 0.0, is_plain=is_plain)
+        self._verbose = header.batch.options.verbose
+        self._phase = "running" if header.command else self._phase
+        for path, index, line, _ in cases:
+            self._lines.setdefault(path, {})[index or 0] = line
+        self._weight_left = sum(self._weight(f"{path}::{index}") for path, index, *_ in cases)
+        self._say("starting" + (f" {counted(self._total, 'YAML case')}" if self._total else ""))
+
+    def _open(
+        self, batch: str, setup: Setup, total: int, now: float, *, is_plain: bool = False
+    ) -> None:
+        self.close()
+        setting = f"cache {cache_label(setup.reform_cache_size)}" if setup.release else "unaided"
+        self._title = one_line(f"{batch} ({setting})")
+        self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
+        self._phase, self._case, self._verbose = "loading the country", "", False
+        self._lines: dict[str, dict[int, int]] = {}
+        self._done = self._bad = self._memory = 0
+        self._first_start = None
+        self._due = now + _HEARTBEAT_SECONDS
+        if sys.stdout.isatty() and not (os.environ.get("CI") or setup.pdb or is_plain):
+            from rich import progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+                progress.TextColumn("{task.fields[state]}", markup=False),
+                progress.TimeElapsedColumn(),
+                auto_refresh=False,
+                transient=True,
+            )
+            self._task = self._bar.add_task(self._title, total=total, state="")
+            self._bar.start()
+            self._due = 0.0
+
+    def _weight(self, case: str) -> float:
+        return self._costs[case].seconds if case in self._costs else self._typical
+
+    def _expect(self, found: list[events.Found]) -> None:
+        new = [each for each in found if each.position not in self._lines.get(each.path, ())]
+        self._total += len(new)
+        self._weight_left += sum(self._weight(each.id) for each in new)
+        for each in found:
+            if each.position is not None:
+                self._lines.setdefault(each.path, {})[each.position] = each.line
+
+    def _name(self, case: str | None) -> str:
+        path, _, index = (case or "").rpartition("::")
+        line = self._lines.get(path, {}).get(int(index)) if index.isdecimal() else None
+        return f"{path}:{line}" if line else case or ""
+
+    def _end(self, event: events.End) -> None:
+        self._done += 1
+        self._weight_left -= self._weight(event.case)
+        self._weight_done += self._weight(event.case) if event.worker is not None else 0.0
+        is_bad = event.outcome not in FINE
+        self._bad += is_bad
+        if self._verbose or (is_bad and self._bad <= _FAILURES_ANNOUNCED):
+            why = event.cause.text if event.cause else event.message
+            self._say(
+                f"{event.outcome} {self._name(event.case)}"
+                + (f": {one_line(why, 200)}" if is_bad else "")
+            )
+        elif is_bad and self._bad == _FAILURES_ANNOUNCED + 1:
+            self._say("more failures will be counted here, and listed at the end")
+        if self._verbose and event.output:
+            say(event.output.rstrip())
+
+    def _time_left(self, now: float) -> str:
+        if self._phase or self._first_start is None or self._done < _FEWEST_CASES_TO_PREDICT:
+            return ""
+        seconds = max(self._weight_left, 0) * (now - self._first_start) / (self._weight_done or 1)
+        return (
+            f"about {seconds:.0f} s left" if seconds < 100 else f"about {seconds / 60:.0f} min left"
+        )
+
+    def _beat(self, now: float) -> None:
+        bad = f"{self._bad:,} not passing" if self._bad else ""
+        state = [show_size(self._memory), bad, self._time_left(now), self._phase]
+        if self._bar:
+            self._due = now + _REDRAW_SECONDS
+            text = ", ".join(filter(None, state))
+            self._bar.update(
+                self._task, completed=self._done, total=self._total, state=text, refresh=True
+            )
+        else:
+            # A runner that dies takes every later step with it, so this may be all that is left.
+            self._due = now + _HEARTBEAT_SECONDS
+            count = f"{self._done:,}/{self._total:,} cases" if self._total else ""
+            self._say(
+                ", ".join(filter(None, [f"{now:.0f} s", count, *state, self._name(self._case)]))
+            )
+
+    def _say(self, text: str) -> None:
+        say(f"lowtide: {self._title}: {one_line(text, 1000)}")

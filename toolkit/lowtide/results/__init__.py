@@ -1,0 +1,1 @@
+"""The journal's events, and the results and the verdict that are read from them."""

@@ -1,0 +1,392 @@
+"""Every event of a journal, and their one encoding. Released formats must stay readable."""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from lowtide.config.errors import Exit
+from lowtide.config.setup import Setup
+from lowtide.plan.batch import Batch
+
+FORMAT = 1
+
+Purpose = Literal["verdict", "retry", "recheck", "replay", "coverage"]
+"""Why a case is run. Only a verdict or a retry gives it its outcome."""
+
+
+class NewerFormatError(Exception):
+    pass
+
+
+class Event(Struct, tag_field="event", tag=str.lower, kw_only=True):
+    at: float | None = None
+    """Seconds from the run's start. The journal fills it in."""
+
+
+class Machine(Struct):
+    python: str
+    platform: str
+    cores: int
+    memory_bytes: int
+    available_bytes: int
+    packages: dict[str, str]
+
+
+class PlanMark(Struct):
+    digest: str = ""
+    entries: int = 0
+
+
+class ShardMark(Struct):
+    number: int = 1
+    count: int = 1
+    split: str = ""
+
+
+class Compared(Struct, frozen=True):
+    engine: str
+    repeat: int
+    bisecting: bool = False
+
+
+class Planned(NamedTuple):
+    path: str
+    position: int | None
+    """A YAML case's index. None stands for a whole file of Python tests."""
+    line: int
+    name: str
+
+
+class Found(NamedTuple):
+    """A case that only pytest could know of."""
+
+    id: str
+    path: str
+    position: int | None
+    line: int
+    name: str
+
+
+class Header(Event, tag="run"):
+    format: int
+    series: str
+    planned_runs: int
+    position: int
+    started: str
+    batch: Batch
+    setup: Setup
+    metric: str
+    machine: Machine
+    plan: PlanMark = msgspec.field(default_factory=PlanMark)
+    shard: ShardMark = msgspec.field(default_factory=ShardMark)
+    entries: list[Planned] = []
+    engine: str = ""
+    targets: list[str] = []
+    verifies: bool = False
+    replays: bool = False
+    command: str | None = None
+    compared: Compared | None = None
+    part: str | None = None
+    """The option that leaves out some of the batch's tests, if one does."""
+    words: list[str] | None = None
+    """The arguments that chose the cases, for `--resume` and `--last-failed` to use again."""
+    commit: str | None = None
+    rerun: dict[str, list[str]] | None = None
+    """For `--last-failed`: the Python tests that did not pass, by file."""
+
+
+class Sources(Event):
+    code: dict[str, str]
+    tests: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(sorted(self.code.items())).encode()).hexdigest()[:16]
+
+
+class Phase(Event):
+    name: str
+
+
+class Manifest(Event):
+    added: list[Found]
+    deselected: list[str]
+    forks: bool
+    workers: int
+    copies: str
+    why_exact: str | None
+    why_fresh: str | None
+    loaded_once: bool
+    loaded_bytes: int
+    rootdir: str
+    plugins: list[str] | None
+    pending: list[str] | None = None
+    """The files whose tests are unknown until they are collected."""
+    why_whole: str | None = None
+    max_warnings: int | None = None
+    judged: bool = False
+    """Whether one process runs the whole batch, because a plugin must see all its tests."""
+    ceded: bool = False
+    """Whether this shard left its cases to the first, for that reason."""
+
+
+class Collected(Event, omit_defaults=True):
+    path: str
+    added: list[Found] = []
+    deselected: list[str] = []
+    unmatched: list[str] = []
+
+
+class Start(Event):
+    case: str
+    worker: int
+    purpose: Purpose
+
+
+class Cause(Struct, omit_defaults=True, frozen=True):
+    text: str
+    place: str = ""
+    source: str = ""
+
+
+class End(Event, omit_defaults=True):
+    case: str
+    outcome: str
+    worker: int | None = None
+    message: str = ""
+    output: str = ""
+    cause: Cause | None = None
+    attempts: int = 1
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    peak_bytes: int = 0
+    added_bytes: int = 0
+    growth_bytes: int = 0
+    counters: dict[str, int] | None = None
+    changed_shared: list[str] = []
+
+
+class Recheck(Event):
+    case: str
+    outcome: str
+    counts: bool = False
+    """Whether it is one more attempt. The first release gave a rerun a `start` of its own."""
+
+
+class Blame(Event):
+    """Why a case that passes alone failed among the others."""
+
+    case: str
+    replays: int
+    flaky: bool = False
+    polluted_by: list[str] = []
+    bound: str | None = None
+    """The limit on the search that was reached, if one was."""
+
+
+class Teardown(Event):
+    case: str
+    message: str
+
+
+class Warned(Event):
+    where: str
+    """A case, a file that was being collected, or a stage of the session."""
+    counts: dict[str, int]
+
+
+class Judges(Event):
+    plugins: list[str]
+
+
+class Build(Event):
+    worker: int
+    what: str
+    bytes: int
+    seconds: float
+
+
+class Sample(Event):
+    bytes: int
+
+
+class WorkerChange(Event, tag="worker"):
+    worker: int
+    change: str
+    allowed: int
+
+
+class Breach(Event):
+    limit: str
+    bytes: int
+    case: str | None = None
+
+
+class Problem(Event):
+    """Something wrong with a run as a whole."""
+
+    status: Exit
+    text: str
+    detail: str = ""
+    ends_run: bool = False
+    """Such a problem only left cases unfinished, and is over once the run is resumed."""
+
+
+class Note(Event):
+    text: str
+    urgent: bool = False
+
+
+class Halted(Event):
+    """No more cases were started, because the user asked for that."""
+
+    reason: str
+
+
+class Resumed(Event):
+    setup: Setup
+    batch: str
+    cases_left: int
+
+
+class Finish(Event):
+    peak_bytes: int
+    cpu_seconds: float
+    interrupted: bool
+
+
+class Check(Struct, omit_defaults=True):
+    name: str
+    passed: bool | None
+    detail: str
+    bytes: int | None = None
+    bytes_per_case: int | None = None
+
+
+class Leak(Struct):
+    case: str
+    kind: str
+    chain: str
+    pattern: str
+    holder: str
+
+
+class Leaks(Event):
+    checks: list[Check]
+    leaks: list[Leak]
+
+
+# These concern a whole command, and follow the `finish` of its last journal.
+
+
+class Interrupted(Event):
+    pass
+
+
+class Audited(Struct):
+    plugin: str
+    version: str
+    retains: bool | None
+    detail: str
+
+
+class Audit(Event):
+    plugins: list[Audited]
+
+
+class Conclusion(Event):
+    status: Exit
+    text: str
+    first_release: str | None = None
+
+
+class Differences(Event):
+    """Between a replay and its original: what, as it was recorded, and as it is here."""
+
+    rows: list[tuple[str, str, str]]
+
+
+class CoverageTotal(Event, tag="coverage_total"):
+    percent: float | None
+    required: float | None = None
+    """`fail_under`, if the total falls short of it."""
+    error: str = ""
+
+
+class PastCase(Struct):
+    id: str
+    path: str
+    index: int | None
+    name: str
+    outcome: str
+    seconds: float
+    added_bytes: int
+
+
+class PastRun(Struct):
+    """As much of a run in results.json as a later run is compared with."""
+
+    batch: str
+    setting: str
+    mode: str
+    metric: str
+    complete: bool
+    peak_bytes: float
+    cpu_seconds: float
+    cases: list[PastCase]
+    part: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.batch} ({self.setting})"
+
+
+class Gate(Event):
+    baseline: list[PastRun] | None = None
+    max_peak_growth: float | None = None
+    max_cpu_growth: float | None = None
+    min_headroom: int | None = None
+
+
+class Merged(Event):
+    """What `lowtide report` added when it gathered these journals into one folder."""
+
+    gate: Gate
+    problems: list[Problem]
+    runner: str | None
+    coverage: CoverageTotal | None
+
+
+_KINDS = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}
+
+
+def encode(event: Event) -> str:
+    # The standard library's JSON, because users' text can hold lone surrogates.
+    return json.dumps(msgspec.to_builtins(event)) + "\n"
+
+
+def decode(line: bytes) -> Event | None:
+    """None for an event that a later release added. A damaged line raises `ValueError`."""
+    values = json.loads(line)
+    if not isinstance(values, dict) or not isinstance(values.get("event"), str):
+        raise ValueError("not an event")
+    kind = _KINDS.get(values["event"])
+    if kind is Header and values.get("format") != FORMAT:
+        raise NewerFormatError(values.get("format"))
+    try:
+        event = msgspec.convert(values, kind) if kind else None
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    if isinstance(event, Header) and "elastic" not in values["setup"]:
+        event.setup = _described(event.setup)
+    return event
+
+
+def _described(setup: Setup) -> Setup:
+    """The first release recorded only a run's mode, which implied these."""
+    probes = ["leaks"] * (setup.mode == "leaks") + ["coverage"] * (setup.coverage is not None)
+    return replace(setup, elastic=setup.mode == "run", isolated="leaks" in probes, probes=probes)

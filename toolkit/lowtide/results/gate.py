@@ -1,0 +1,103 @@
+"""Hold runs against a baseline, and against the limits that a project has set."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from lowtide.config.errors import Exit, InputError
+from lowtide.config.quantities import MIB, show_change, show_size
+from lowtide.results.events import Gate, PastCase, PastRun, Problem
+from lowtide.results.model import Case, Run, is_repeatable
+
+_MOVERS = 5
+_NOTICEABLE = {"added_bytes": MIB, "seconds": 0.05}
+
+
+def require_comparable(gate: Gate, metric: str, parts: Sequence[str | None]) -> None:
+    for run in gate.baseline or ():
+        if run.metric != metric:
+            raise InputError(
+                f"the baseline measured {run.metric} and these results measure "
+                f"{metric}: peaks in different metrics cannot be compared"
+            )
+        if run.part and not (is_repeatable(run.part) and run.part in parts):
+            raise InputError(
+                f"the baseline {run.title} is only part of its suite ({run.part}): "
+                "use the results of a whole run"
+            )
+
+
+def problems(gate: Gate, runs: Sequence[Run]) -> list[Problem]:
+    return [Problem(Exit.FAILED, f"Gate missed: {text}") for text in _misses(gate, runs)]
+
+
+def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
+    for run in runs:
+        if gate.min_headroom is not None and run.headroom < gate.min_headroom:
+            yield (
+                f"{run.title} leaves {show_size(run.headroom)} free on {run.runner.name}, "
+                f"and must leave {show_size(gate.min_headroom)}"
+            )
+    compared = pairs(gate, runs)
+    for old, new in compared:
+        for name, before, after, limit in (
+            ("peak", old.peak_bytes, new.peak_bytes, gate.max_peak_growth),
+            ("CPU", old.cpu_seconds, new.cpu_seconds, gate.max_cpu_growth),
+        ):
+            if limit is not None and before and after > before * (1 + limit):
+                change = show_change(before, after)
+                yield f"{new.title}: {name} grew {change}, past {limit * 100:g}%"
+    has_limit = (gate.max_peak_growth, gate.max_cpu_growth) != (None, None)
+    whole = [run for run in runs if run.is_complete and run.is_repeatable]
+    if gate.baseline is not None and has_limit and whole and not compared:
+        yield f"nothing was compared: {whole[0].title} {why_not_compared(gate, whole[0])}"
+
+
+def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PastRun, Run]]:
+    known = {(run.title, run.mode, run.part): run for run in gate.baseline or () if run.complete}
+    found = ((known.get((run.title, run.setup.mode, run.part)), run) for run in runs)
+    return [(old, run) for old, run in found if old and run.is_complete]
+
+
+def why_not_compared(gate: Gate, run: Run) -> str:
+    baseline = gate.baseline or []
+    if not run.is_complete:
+        return "did not finish"
+    if not (namesakes := [old for old in baseline if old.title == run.title]):
+        titles = ", ".join(old.title for old in baseline) or "no run"
+        return f"has no run of that name in the baseline, which holds {titles}"
+    if all(old.mode != run.setup.mode for old in namesakes):
+        return f"was made by another command in the baseline ({namesakes[0].mode})"
+    return (
+        f"is only part of its suite ({run.part})" if run.part else "did not finish in the baseline"
+    )
+
+
+def moved(before: Iterable[PastCase | Case], new: Run) -> list[tuple[PastCase | Case, Case]]:
+    """The cases whose memory or time changed most between two runs."""
+    old = {case.id: case for case in before if case.seconds}
+    both = [(old[case.id], case) for case in new.cases.values() if case.seconds and case.id in old]
+    found: dict[str, tuple[PastCase | Case, Case]] = {}
+    for measure, least in _NOTICEABLE.items():
+        sizes = {b.id: abs(getattr(b, measure) - getattr(a, measure)) for a, b in both}
+        ranked = sorted(both, key=lambda pair: -sizes[pair[1].id])[:_MOVERS]
+        found |= {pair[1].id: pair for pair in ranked if sizes[pair[1].id] >= least}
+    return list(found.values())
+
+
+def for_the_journal(gate: Gate, runs: Sequence[Run]) -> Gate:
+    """With only those of the baseline's cases that a report will show."""
+    if gate.baseline is None:
+        return gate
+    shown = {case.id for old, new in pairs(gate, runs) for case, _ in moved(old.cases, new)}
+    kept = [replace(old, cases=[c for c in old.cases if c.id in shown]) for old in gate.baseline]
+    return replace(gate, baseline=kept)
+
+
+def overlaid(*gates: Gate) -> Gate:
+    """Each of its parts from the first gate that has it."""
+    parts = {
+        name: next((value for gate in gates if (value := getattr(gate, name)) is not None), None)
+        for name in ("baseline", "max_peak_growth", "max_cpu_growth", "min_headroom")
+    }
+    return Gate(**parts)

@@ -1,0 +1,55 @@
+"""The journal: JSON Lines, flushed line by line, and the only source of a verdict."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from lowtide.config.errors import Exit, InputError
+from lowtide.results import events
+from lowtide.results.events import Event
+
+Listener = Callable[[Event], None]
+
+
+class Journal:
+    """Appends whole lines, each stamped with a time that never goes back."""
+
+    def __init__(self, path: Path, *listeners: Listener, elapsed: float = 0.0) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._listeners = listeners
+        self._started = time.monotonic() - elapsed
+
+    def write(self, event: Event) -> None:
+        event.at = round(time.monotonic() - self._started, 3)
+        data = events.encode(event).encode()
+        while data:
+            data = data[self._file.write(data) :]
+        for listener in self._listeners:
+            listener(event)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def drop_torn_line(path: Path) -> None:
+    """A kill can cut the last line short, and what is appended must start a line of its own."""
+    os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+
+def read_events(path: Path) -> Iterator[Event]:
+    """The events of a journal. A line that cannot be read becomes a problem."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                event = events.decode(line)
+            except events.NewerFormatError as error:
+                raise InputError(
+                    f"{path} has format {error.args[0]!r}, and this lowtide reads "
+                    f"format {events.FORMAT}: upgrade lowtide"
+                ) from None
+            except ValueError:
+                text = f"line {number} of the journal is cut off or damaged"
+                event = events.Problem(Exit.INCOMPLETE, text, ends_run=not line.endswith(b"\n"))
+            if event:
+                yield event

@@ -1,0 +1,168 @@
+"""Read result folders, join shards, and prove that every planned case has one outcome."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lowtide.config.errors import Exit, InputError
+from lowtide.config.text import some_of
+from lowtide.plan.sources import changed
+from lowtide.results import events
+from lowtide.results.events import Problem
+from lowtide.results.model import Run
+from lowtide.results.reader import DamagedError, read_run
+
+# The other events of a shard concern only the command that ran it.
+_JOINED = (events.Build, events.Breach, events.WorkerChange, events.Sources)
+
+
+@dataclass
+class Loaded:
+    runs: list[Run] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """Those that belong to no single run."""
+    journals: list[Path] = field(default_factory=list)
+
+
+def load(folders: Sequence[Path]) -> Loaded:
+    """Each folder is a result folder, or holds some one level down, as downloaded artifacts do."""
+    loaded = Loaded()
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"no such result folder: {folder}")
+        homes = [folder] if (folder / "journals").is_dir() else sorted(folder.glob("*/"))
+        journals = [file for home in homes for file in sorted(home.glob("journals/*.jsonl"))]
+        if not journals:
+            loaded.problems.append(Problem(Exit.INCOMPLETE, f"{folder} holds no journal"))
+        for journal in journals:
+            loaded.journals.append(journal)
+            try:
+                loaded.runs.append(read_run(journal))
+            except DamagedError as error:
+                loaded.problems.append(Problem(Exit.INCOMPLETE, str(error)))
+    loaded.problems += missing_runs(loaded.runs)
+    return loaded
+
+
+def by_command(runs: Sequence[Run]) -> list[list[Run]]:
+    commands: dict[str, list[Run]] = {}
+    for run in runs:
+        commands.setdefault(run.header.series, []).append(run)
+    return list(commands.values())
+
+
+def missing_runs(runs: Sequence[Run]) -> list[Problem]:
+    """A command that was killed between two runs leaves journals that each look whole."""
+    problems = []
+    for made in by_command(runs):
+        planned = max(run.header.planned_runs for run in made)
+        found = len({run.header.position for run in made})
+        if found < planned:
+            text = f"the command that ran {made[0].title} made only {found} of its {planned} runs"
+            problems.append(Problem(Exit.INCOMPLETE, text))
+    return problems
+
+
+def merge(runs: Sequence[Run]) -> list[Run]:
+    groups: dict[object, list[Run]] = {}
+    for run in runs:
+        header, setup = run.header, run.setup
+        key = (run.batch, setup.mode, run.size, setup.release, header.compared, header.verifies)
+        # A replay of one shard was never meant to be the whole.
+        groups.setdefault(id(run) if header.replays else key, []).append(run)
+    return [
+        first
+        if not others and (first.header.shard.count == 1 or first.header.replays)
+        else _join([first, *others])
+        for first, *others in groups.values()
+    ]
+
+
+def _join(shards: list[Run]) -> Run:
+    shards.sort(key=lambda run: run.header.shard.number)
+    first = shards[0]
+    whole = Run(first.header, first.setup, manifest=first.manifest, shards=shards)
+    whole.finish = first.finish if all(shard.finish for shard in shards) else None
+    whole.peak_bytes = max(shard.peak_bytes for shard in shards)
+    whole.wall_seconds = max(shard.wall_seconds for shard in shards)
+    whole.cpu_seconds = sum(shard.cpu_seconds for shard in shards)
+    for shard in shards:
+        name = f"shard {shard.shard_label}"
+        whole.problems += [Problem(p.status, f"{name}: {p.text}", p.detail) for p in shard.problems]
+        whole.notes += [f"{name}: {note}" for note in shard.notes]
+        whole.halted = whole.halted or shard.halted
+        whole.judges = whole.judges or shard.judges
+        whole.deselected |= shard.deselected
+        whole.warnings |= shard.warnings
+        whole.counters += shard.counters
+        for kind in _JOINED:
+            if kind in shard.others:
+                whole.others.setdefault(kind, []).extend(shard.others[kind])
+        for case in shard.cases.values():
+            if case.id not in whole.cases or case.is_bad:
+                whole.cases[case.id] = case
+    faults = next(filter(None, (list(check(shards)) for check in (_unlike, _gaps))), [])
+    whole.problems += [Problem(Exit.INCOMPLETE, text) for text in faults]
+    return whole
+
+
+def _unlike(shards: Sequence[Run]) -> Iterator[str]:
+    """The first way in which the shards are not parts of one run."""
+    headers = [run.header for run in shards]
+    for what, values in {
+        "were made from different plans": [header.plan.digest for header in headers],
+        "split the plan differently (check N and --durations)": [
+            f"{header.shard.count}-way {header.shard.split}" for header in headers
+        ],
+        "measured different metrics": [header.metric for header in headers],
+        "are not all of the whole suite": [header.part or "all its cases" for header in headers],
+    }.items():
+        if len(set(values)) > 1:
+            pairs = zip(shards, values, strict=True)
+            listed = ", ".join(f"shard {run.shard_label} has {value}" for run, value in pairs)
+            yield f"the shards {what}: {listed}"
+            return
+    for run in shards[1:]:
+        if names := code_differences(shards[0], run):
+            labels = " and ".join(
+                each.shard_label
+                + (f" (commit {each.header.commit[:10]})" if each.header.commit else "")
+                for each in (shards[0], run)
+            )
+            yield f"shards {labels} ran different code: they differ in {some_of(names)}"
+            return
+
+
+def code_differences(one: Run, other: Run) -> list[str]:
+    ours, theirs = one.last(events.Sources), other.last(events.Sources)
+    if not ours or not theirs:
+        return []
+    packages = changed(one.header.machine.packages, other.header.machine.packages)
+    variables = changed(one.header.batch.env, other.header.batch.env)
+    return [
+        *changed(ours.code, theirs.code),
+        *(f"the package {name}" for name in packages),
+        *(f"the variable {name}" for name in variables),
+    ]
+
+
+def _gaps(shards: Sequence[Run]) -> Iterator[str]:
+    first = shards[0]
+    count = first.header.shard.count
+    seen = Counter(run.header.shard.number for run in shards)
+    if wrong := [number for number in range(1, count + 1) if seen[number] != 1]:
+        for number in wrong:
+            how = f"duplicated ({seen[number]} copies)" if seen[number] else "missing"
+            yield f"shard {number}/{count} is {how}"
+        return
+    entries = [entry[:2] for run in shards for entry in run.header.entries]
+    planned = first.header.plan.entries
+    if not len(entries) == len(set(entries)) == planned:
+        yield f"the shards hold {len(set(entries))} of the {planned} planned entries"
+        return
+    ceding = [run.shard_label for run in shards if run.manifest and run.manifest.ceded]
+    if ceding and not (first.manifest and first.manifest.judged):
+        yield f"shard {ceding[0]} left its cases to the first shard, which did not take them"
+    owners = Counter(case for run in shards for case in run.cases)
+    yield from [f"{case} is in {times} shards" for case, times in owners.items() if times > 1][:20]

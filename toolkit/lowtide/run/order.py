@@ -1,0 +1,44 @@
+"""What one run is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lowtide.config.setup import Setup
+from lowtide.plan.census import Plan
+from lowtide.plan.shards import Shard
+from lowtide.plan.sources import Sources
+from lowtide.results.model import Run
+from lowtide.results.past import Cost
+
+
+@dataclass(frozen=True)
+class Order:
+    """One batch, or one shard of it, under one setup."""
+
+    plan: Plan
+    shard: Shard
+    setup: Setup
+    sources: Sources
+    costs: Mapping[str, Cost] = field(default_factory=dict)
+    replayed: Sequence[Sequence[str]] | None = None
+    """The cases that each worker ran, in order, in the run that is being replayed."""
+    verifies: bool = False
+    rerun: Mapping[str, Sequence[str]] | None = None
+    """Set if only earlier failures are run: those among the Python tests, by file."""
+    resumed: Run | None = None
+    """What this run's own journal holds already."""
+    words: Sequence[str] | None = None
+
+    @property
+    def part(self) -> str | None:
+        """Why this is not the whole batch, if it is not."""
+        batch, reasons = self.plan.batch, []
+        if self.rerun is not None:
+            reasons.append("--last-failed")
+        if self.setup.keyword:
+            reasons.append(f"-k {self.setup.keyword}")
+        if batch.options.name_filter is not None:
+            reasons.append(f"-n {batch.options.name_filter}")
+        if batch.narrowed or any(target.selector for target in self.plan.targets):
+            reasons.append(f"only {', '.join(self.plan.target_names)}")
+        return ", ".join(reasons) or None

@@ -1,0 +1,488 @@
+"""Which worker runs what, and which is started, retired or killed. News in, decisions out."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lowtide.config.errors import Exit
+from lowtide.config.quantities import show_seconds, show_size
+from lowtide.config.setup import DEFAULT_CASE_TIMEOUT, Setup
+from lowtide.results.events import Breach
+from lowtide.run import signals as s
+from lowtide.run.budget import Budget
+from lowtide.run.lanes import Lane, Task, Waiting
+
+State = Literal["loading", "forking", "waiting", "collecting", "busy", "stopping", "killed"]
+
+_MAX_FALSE_STARTS = 3
+_MAX_FRUITLESS_KILLS = 20
+_SHORT_LIVES_TO_WARN = 3
+# Work that took longer than this is not thrown away lightly.
+_COSTLY_SECONDS = 5.0
+# A case that adds less than this part of the budget never waits for room.
+_HEAVY = 1 / 20
+_FAREWELL_SECONDS = 10.0
+
+
+@dataclass(eq=False)
+class _Worker:
+    number: int
+    is_fork: bool
+    state: State
+    since: float
+    lane: Lane | None = None
+    task: Task | None = None
+    task_lane: Lane | None = None
+    """Where `task` came from. `lane` may have moved on, so that the next case is known."""
+    done: list[Task] = field(default_factory=list)
+    """What it ran for a verdict."""
+    tasks_begun: int = 0
+    python_file: str | None = None
+    """The last Python module that it imported."""
+    setup_seconds: float = 0.0
+    """What importing that module and running its first test took."""
+    tests_in_file: int = 0
+    size: int = 0
+    size_at_start: int = 0
+    size_at_task: int = 0
+    has_signed_off: bool = False
+    was_stopping: bool = False
+    killed_for: Breach | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        return not self.tasks_begun and not self.python_file
+
+
+class Scheduler:
+    """Does no I/O and has no clock: it learns the time from `Tick`.
+
+    Unless it is halted or gives a fatal `Fault`, each task of a verdict lane is dropped, or gets
+    exactly one `Answered` or `Settle`. If every worker answers or dies in the end, `is_done` comes.
+    No YAML case follows a Python module in one worker, except where the user chose the order.
+    """
+
+    def __init__(
+        self, setup: Setup, budget: Budget, numbers: Iterator[int], now: float, *, warm: bool
+    ) -> None:
+        self._setup = setup
+        self._budget = budget
+        self._numbers = numbers
+        self._now = now
+        self._is_warm = warm
+        self._may_fork = setup.fork
+        self._has_served = False
+        self._workers: dict[int, _Worker] = {}
+        self._waiting: Waiting | None = None
+        """None until the batch's work is known."""
+        self._unopened: set[str] = set()
+        self._dropped: set[str] = set()
+        self._one_session = False
+        self._total = 0
+        self._false_starts = self._fruitless_kills = 0
+        self._is_over = self._is_halted = self._has_warned = False
+        self._decisions: list[s.Decision] = []
+
+    @property
+    def is_done(self) -> bool:
+        return self._is_over or (self._waiting is not None and not (self._waiting or self._workers))
+
+    @property
+    def cap(self) -> int | None:
+        return self._budget.cap(len(self._workers)) if self._setup.memory else None
+
+    def tell(self, news: s.News) -> list[s.Decision]:
+        if not self._is_over:
+            self._take(news)
+        if not self._is_over:
+            self._adjust()
+        decisions, self._decisions = self._decisions, []
+        return decisions
+
+    def _take(self, news: s.News) -> None:
+        match news:
+            case s.Answered():
+                self._answered(self._workers[news.worker], news)
+            case s.Tick():
+                self._now = news.now
+                self._watch_time()
+            case s.Reading():
+                self._read(news)
+            case s.Opened():
+                self._opened(self._workers[news.worker], news)
+            case s.Work():
+                apart = self._setup.order == "reform" and not news.one_session
+                self._waiting = Waiting(() if self._is_halted else news.lanes, python_apart=apart)
+                self._unopened, self._one_session = set(news.unopened), news.one_session
+                self._has_served = not self._workers
+            case s.Loaded():
+                self._loaded(self._workers[news.worker], can_fork=news.can_fork)
+            case s.Free():
+                if (worker := self._workers[news.worker]).state != "killed":
+                    worker.size_at_start = 0 if worker.is_fork else worker.size
+                    self._assign(worker)
+            case s.Breathing():
+                self._workers[news.worker].since = self._now
+            case s.SignedOff():
+                self._workers[news.worker].has_signed_off = True
+            case s.Died():
+                self._died(self._workers.pop(news.worker), news.how)
+            case s.ParentLost():
+                self._is_warm = False
+            case s.Halt():
+                self._halt()
+            case s.Close():
+                self._waiting = Waiting()
+                self._workers[news.worker] = _Worker(news.worker, False, "stopping", self._now)
+                self._decide(s.Dismiss(news.worker))
+
+    def _decide(self, decision: s.Decision) -> None:
+        self._decisions.append(decision)
+
+    def _enter(self, worker: _Worker, state: State) -> None:
+        worker.state, worker.since = state, self._now
+
+    def _abort(self, text: str, worker: _Worker | None = None, *, hangs: bool = False) -> None:
+        self._decide(
+            s.Fault(Exit.INCOMPLETE, text, worker.number if worker else None, hangs, is_fatal=True)
+        )
+        self._is_over = True
+
+    def _halt(self) -> None:
+        self._is_halted = True
+        if self._waiting is not None:
+            self._waiting.clear()
+        for worker in self._workers.values():
+            worker.lane = None
+
+    # Starting and stopping workers.
+
+    def _adjust(self) -> None:
+        workers = list(self._workers.values())
+        if self._waiting is None:
+            if not workers:
+                self._start()
+            return
+        for worker in workers:
+            if worker.state == "waiting":
+                self._assign(worker)
+        starting = [worker for worker in workers if worker.state in ("loading", "forking")]
+        if not self._waiting and not any(w.task or w.state == "waiting" for w in workers):
+            for worker in starting:
+                if worker.state == "loading" and self._has_served:
+                    # The others finished the work while this one was still loading the country.
+                    worker.has_signed_off = True
+                    self._kill(worker)
+        if workers and not self._has_room_beside(workers):
+            return
+        if not starting:
+            self._waiting.share(worker.lane for worker in workers if worker.lane)
+        if self._waiting.shared_lanes > len(starting) or (self._waiting and not workers):
+            self._start()
+
+    def _has_room_beside(self, workers: list[_Worker]) -> bool:
+        budget = self._budget
+        return not (
+            len(workers) >= (1 if self._one_session else budget.workers)
+            # If a load turns out to fork, it is the only one needed.
+            or (self._may_fork and any(worker.state == "loading" for worker in workers))
+            or any(worker.task_lane and worker.task_lane.is_solo for worker in workers)
+            or self._total + budget.smallest_worker // 2 > budget.usable
+        )
+
+    def _start(self) -> None:
+        number = next(self._numbers)
+        state: State = "forking" if self._is_warm else "loading"
+        self._workers[number] = _Worker(number, self._is_warm, state, self._now)
+        self._decide(s.Start(number))
+
+    def _loaded(self, worker: _Worker, *, can_fork: bool) -> None:
+        self._may_fork = can_fork
+        if worker.state == "killed":
+            return
+        # A fork costs memory of its own, which one worker that is never replaced can do without.
+        if can_fork and not self._is_warm and (self._budget.most_workers > 1 or self._has_served):
+            del self._workers[worker.number]
+            self._is_warm = True
+            self._decide(s.KeepWarm(worker.number))
+        else:
+            self._enter(worker, "forking")
+            self._decide(s.Serve(worker.number))
+        self._has_served = True
+
+    def _dismiss(self, worker: _Worker, *, is_retired: bool = False) -> None:
+        self._hand_back(worker)
+        self._enter(worker, "stopping")
+        self._decide(s.Dismiss(worker.number, is_retired))
+
+    def _kill(self, worker: _Worker) -> None:
+        worker.was_stopping = worker.state == "stopping"
+        self._enter(worker, "killed")
+        self._decide(s.Kill(worker.number))
+
+    def _hand_back(self, worker: _Worker) -> None:
+        # The rest of a replay means nothing without its beginning.
+        if worker.lane and worker.lane.purpose != "replay" and self._waiting is not None:
+            self._waiting.add(worker.lane, first=True)
+        worker.lane = None
+
+    def _died(self, worker: _Worker, how: str) -> None:
+        self._hand_back(worker)
+        self._total -= min(worker.size, self._total)
+        if self._setup.is_unaided:
+            # The engine's own command has no second process.
+            self._is_over = True
+        if worker.has_signed_off and not worker.task:
+            return
+        self._decide(s.Lost(worker.number))
+        if self._setup.coverage is not None:
+            # Its measurements died with it, so the cases that it had finished run again.
+            self._queue(Lane(deque(worker.done), "coverage", own_worker=True))
+        if worker.killed_for:
+            self._after_breach(worker, worker.killed_for)
+        elif worker.task:
+            self._settle(worker, "crashed", f"the worker {how} during this case")
+        elif worker.state == "stopping":
+            self._decide(s.Fault(Exit.INCOMPLETE, f"a worker {how} as it finished", worker.number))
+        elif worker.state != "killed":
+            self._false_start(f"a process {how} before it could run a case", worker)
+
+    def _false_start(self, text: str, worker: _Worker) -> None:
+        self._false_starts += 1
+        if self._waiting is None or self._false_starts >= _MAX_FALSE_STARTS:
+            self._abort(text, worker)
+
+    def _queue(self, lane: Lane) -> None:
+        if self._waiting is not None and not self._is_halted:
+            self._waiting.add(lane)
+
+    def _settle(self, worker: _Worker, outcome: str, text: str, peak_bytes: int = 0) -> None:
+        self._decide(s.Settle(worker.number, outcome, text, peak_bytes))
+        worker.task, self._false_starts = None, 0
+
+    # Handing out cases.
+
+    def _assign(self, worker: _Worker) -> None:
+        lane = self._next_lane(worker)
+        if lane and self._is_crowded(worker, lane.tasks[0]) and self._waiting is not None:
+            if not (lane.own_worker or lane.tasks[0].is_python):
+                worker.lane = self._waiting.swap(lane, lambda t: not self._is_crowded(worker, t))
+            if worker.lane is lane:
+                worker.state = "waiting"
+                return
+            lane = self._next_lane(worker)
+        if lane is None:
+            self._dismiss(worker)
+            return
+        task = lane.tasks[0]
+        is_new_module = task.is_python and task.path != worker.python_file
+        if is_new_module and self._holds_an_old_module(worker):
+            self._dismiss(worker, is_retired=True)
+            return
+        if is_new_module:
+            worker.python_file, worker.setup_seconds, worker.tests_in_file = task.path, 0.0, 0
+        worker.task, worker.task_lane, worker.size_at_task = lane.tasks.popleft(), lane, worker.size
+        if task.path in self._unopened:
+            self._enter(worker, "collecting")
+            self._decide(s.Assign(worker.number, task, lane, None, only_open=True))
+            return
+        worker.tasks_begun += 1
+        self._enter(worker, "busy")
+        following = self._next_lane(worker)
+        self._decide(s.Assign(worker.number, task, lane, following.tasks[0] if following else None))
+
+    def _next_lane(self, worker: _Worker) -> Lane | None:
+        """The lane whose first task is the worker's next, which it holds from now on."""
+        assert self._waiting is not None
+        while True:
+            lane = worker.lane
+            while lane and lane.tasks and lane.tasks[0].id in self._dropped:
+                lane.tasks.popleft()
+            if lane and (lane.tasks or lane.own_worker):
+                return lane if lane.tasks else None
+            others = [other for other in self._workers.values() if other is not worker]
+            # A Python test may have changed the country's own system, and so our template.
+            python_only = self._waiting.python_apart and worker.python_file is not None
+            if worker.task is None and not python_only:
+                self._waiting.share(other.lane for other in others if other.lane)
+            # Python tests tend to be the heavy ones, so they run beside cases, one file at a time.
+            is_spare = worker.is_fork and self._budget.workers > 1 and worker.is_fresh
+            worker.lane = self._waiting.take(
+                fresh=worker.is_fresh,
+                alone=not others,
+                python_only=python_only,
+                python_first=is_spare and not any(map(_is_on_python, others)),
+            )
+            if worker.lane is None:
+                return None
+
+    def _is_crowded(self, worker: _Worker, task: Task) -> bool:
+        """Whether earlier results say that it would not fit beside a heavy case that is running."""
+        heavy = self._budget.size * _HEAVY
+        if not self._setup.elastic or task.bytes <= heavy:
+            return False
+        busy = [
+            w for w in self._workers.values() if w is not worker and w.task and w.task.bytes > heavy
+        ]
+        to_come = sum(max(w.task.bytes - (w.size - w.size_at_task), 0) for w in busy if w.task)
+        return bool(busy) and self._total + to_come + task.bytes > self._budget.usable
+
+    def _holds_an_old_module(self, worker: _Worker) -> bool:
+        """What a module builds stays until its process ends, and a fork is cheap to replace."""
+        return (
+            worker.is_fork
+            and worker.python_file is not None
+            and not (worker.lane and worker.lane.own_worker)
+            and worker.size
+            > 2 * self._budget.worth_a_restart(forked=True) + self._budget.smallest_worker // 4
+        )
+
+    def _opened(self, worker: _Worker, news: s.Opened) -> None:
+        self._unopened.discard(news.path)
+        self._dropped.update(news.dropped)
+        task, lane, worker.task = worker.task, worker.task_lane, None
+        assert lane is not None
+        if not self._is_halted:
+            kept = [task] if task and task.id != task.path else []
+            lane.tasks.extendleft(reversed([*kept, *news.added]))
+        self._false_starts = 0
+        if worker.state != "killed":
+            worker.setup_seconds += self._now - worker.since
+            self._assign(worker)
+
+    def _answered(self, worker: _Worker, news: s.Answered) -> None:
+        task, lane, worker.task = worker.task, worker.task_lane, None
+        self._false_starts = self._fruitless_kills = 0
+        if task and lane and lane.purpose == "verdict" and not news.quits:
+            worker.done.append(task)
+        if not worker.tests_in_file:
+            worker.setup_seconds += self._now - worker.since
+        worker.tests_in_file += 1
+        if news.quits:
+            self._hand_back(worker)
+            worker.has_signed_off = True
+            self._enter(worker, "stopping")
+        elif worker.state != "killed":
+            if self._must_retire(worker, news.jump):
+                self._dismiss(worker, is_retired=True)
+            else:
+                self._assign(worker)
+
+    # Memory and time.
+
+    def _must_retire(self, worker: _Worker, jump: int) -> bool:
+        budget, lane = self._budget, worker.lane
+        if not self._setup.elastic or self._one_session or (lane and lane.own_worker):
+            return False
+        active = [w for w in self._workers.values() if w.state in ("busy", "collecting", "waiting")]
+        grown = [self._freed_by_retiring(other) for other in active]
+        own = self._freed_by_retiring(worker)
+        too_large = budget.should_retire(
+            self._total, grown, own, jump, worker.tasks_begun, forked=worker.is_fork, now=self._now
+        )
+        if budget.short_lives >= _SHORT_LIVES_TO_WARN and not worker.python_file:
+            self._warn(own)
+        return too_large or (len(active) > budget.workers and not _is_in_a_costly_module(worker))
+
+    def _freed_by_retiring(self, worker: _Worker) -> int:
+        if _is_in_a_costly_module(worker):
+            return 0  # Its replacement would only build the same again.
+        return max(worker.size - worker.size_at_start, 0)
+
+    def _warn(self, growth: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._decide(s.Cramped(growth))
+
+    def _read(self, reading: s.Reading) -> None:
+        self._total = reading.total
+        workers = list(self._workers.values())
+        for worker in workers:
+            worker.size = reading.sizes.get(worker.number, 0)
+        breach = reading.breach
+        # A killed worker's memory takes a moment to go, and must not cost a second worker's life.
+        if breach is None or any(worker.state == "killed" for worker in workers):
+            return
+        victim = max(workers, key=self._expendability, default=None)
+        self._decide(s.Crossed(breach, victim.task if victim else None))
+        if victim is None or (victim.state == "loading" and len(workers) == 1):
+            self._abort(f"the country alone does not fit: loading it {self._describe(breach)}")
+        elif self._setup.elastic:
+            if len(workers) > 1:
+                self._budget.tighten(self._now)
+            victim.killed_for = breach
+            self._kill(victim)
+        else:
+            if victim.task:
+                text = f"during this case, the run {self._describe(breach)}"
+                self._settle(victim, "out_of_memory", text, breach.bytes)
+            self._abort(f"stopped: the run {self._describe(breach)}")
+
+    def _expendability(self, worker: _Worker) -> tuple[bool, bool, bool, int]:
+        is_cheap = self._now - worker.since < _COSTLY_SECONDS and not _is_in_a_costly_module(worker)
+        frees_enough = worker.size > self._budget.size * _HEAVY
+        is_working = worker.state != "stopping"
+        return worker.state == "loading", is_working, is_cheap and frees_enough, worker.size
+
+    def _after_breach(self, worker: _Worker, breach: Breach) -> None:
+        reached, lane = self._describe(breach), worker.task_lane
+        if worker.task and lane:
+            was_alone = lane.is_solo and worker.tasks_begun <= 1
+            if lane.purpose in ("verdict", "retry") and not was_alone:
+                self._queue(Lane(deque([worker.task]), "retry", own_worker=True))
+            else:
+                needs = f": it needs a budget of more than {show_size(breach.bytes)}"
+                text = f"alone in a fresh worker, this case {reached}{needs}"
+                self._settle(worker, "out_of_memory", text, breach.bytes)
+            if not lane.is_solo:
+                self._count_fruitless_kill(worker)
+        elif worker.was_stopping:
+            self._decide(s.Fault(Exit.INCOMPLETE, f"a worker's last teardown {reached}"))
+        elif not worker.tasks_begun:
+            self._false_start(f"the country leaves no room for a worker: the run {reached}", worker)
+
+    def _count_fruitless_kill(self, worker: _Worker) -> None:
+        self._fruitless_kills += 1
+        if self._fruitless_kills >= _SHORT_LIVES_TO_WARN:
+            self._warn(worker.size - worker.size_at_start)
+        if self._fruitless_kills >= _MAX_FRUITLESS_KILLS:
+            self._abort(f"gave up: {self._fruitless_kills} cases in a row ran out of memory")
+
+    def _describe(self, breach: Breach) -> str:
+        reached = f"reached {show_size(breach.bytes)}"
+        if breach.limit == "machine":
+            return f"{reached}, and this machine was about to run out of memory"
+        return f"{reached}, and the limit is {show_size(self._budget.size)}"
+
+    def _watch_time(self) -> None:
+        for worker in [] if self._setup.pdb else list(self._workers.values()):
+            limit = self._setup.case_timeout
+            if worker.state == "stopping" and worker.tasks_begun and not self._setup.isolated:
+                limit += _FAREWELL_SECONDS
+            elif worker.state != "busy":
+                # A timeout that suits a case may be far too short to load a country or a module.
+                limit = max(limit, DEFAULT_CASE_TIMEOUT)
+            if worker.state in ("waiting", "killed") or self._now - worker.since <= limit:
+                continue
+            text = f"no end after {show_seconds(limit)}"
+            if worker.task:
+                self._settle(worker, "timed_out", text)
+            elif worker.state == "stopping":
+                text = f"a worker hung as it finished: {text}"
+                self._decide(s.Fault(Exit.INCOMPLETE, text, worker.number, hangs=True))
+            else:
+                self._abort(f"loading and collecting hung: {text}", worker, hangs=True)
+            self._kill(worker)
+
+
+def _is_on_python(worker: _Worker) -> bool:
+    return worker.python_file is not None and worker.state != "stopping"
+
+
+def _is_in_a_costly_module(worker: _Worker) -> bool:
+    """Whether more tests follow of a module that took long to import and set up."""
+    if not worker.python_file or worker.setup_seconds <= _COSTLY_SECONDS:
+        return False
+    task = worker.task or (worker.lane.tasks[0] if worker.lane and worker.lane.tasks else None)
+    return task is not None and task.path == worker.python_file

@@ -1,0 +1,57 @@
+"""Say in a line or two what went wrong, and where in the project's own files."""
+
+import linecache
+import os
+import traceback
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lowtide.config.text import shortened
+from lowtide.plan.batch import installed_package
+from lowtide.protocol.messages import Cause, Job
+
+_LIMIT = 2000
+_OURS = (os.path.dirname(os.__file__), str(Path(__file__).parents[1]))
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """The engines and pytest wrap the real cause in an error whose text is a whole traceback."""
+    while error.__context__ and (
+        isinstance(error, pytest.Collector.CollectError)
+        or "Traceback (most recent call last)" in "".join(traceback.format_exception_only(error))
+    ):
+        error = error.__context__
+    return error
+
+
+def cause_of(raised: BaseException, job: Job) -> Cause:
+    error = unwrapped(raised)
+    if isinstance(error, yaml.MarkedYAMLError) and (
+        mark := error.problem_mark or error.context_mark
+    ):
+        return _at(error.problem or "not valid YAML", mark.name, mark.line + 1, job)
+    text = "".join(traceback.format_exception_only(error)).strip()
+    # The module of an error's class tells an analyst nothing.
+    text = shortened(text.removeprefix(f"{type(error).__module__}."), _LIMIT)
+    steps = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    # A conftest's hook wrapper is on the way out of every failure, and the cause of few.
+    steps = [step for step in steps if not step[0].endswith("conftest.py") or step is steps[-1]]
+    for file, line in reversed(steps):
+        if _is_the_projects(Path(file), job):
+            return _at(text, file, line, job)
+    return Cause(text.removeprefix("AssertionError: "))
+
+
+def _at(text: str, file: str, line: int, job: Job) -> Cause:
+    return Cause(
+        text, f"{job.layout.name(Path(file))}:{line}", linecache.getline(file, line).strip()
+    )
+
+
+def _is_the_projects(file: Path, job: Job) -> bool:
+    if package := installed_package(file):
+        loaded = (job.batch.country, *job.batch.options.extensions)
+        return any(file.is_relative_to(package.parent / name.replace(".", "/")) for name in loaded)
+    return file.is_absolute() and not any(map(file.is_relative_to, _OURS))

@@ -1,0 +1,122 @@
+"""Every use of pytest's private names, so that a new release can break only this module."""
+
+import contextlib
+import functools
+import gc
+import os
+from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+import pytest
+from _pytest import unraisableexception
+from _pytest.mark import KeywordMatcher
+from _pytest.mark.expression import Expression
+from _pytest.warnings import catch_warnings_for_item
+
+from lowtide.config.errors import InputError
+
+_set_aside: list[object] = []
+
+
+def reporter(config: pytest.Config) -> Any:
+    return config.pluginmanager.get_plugin("terminalreporter")
+
+
+def max_warnings(config: pytest.Config) -> int | None:
+    limit = getattr(reporter(config), "_get_max_warnings", None)
+    return limit() if limit else None
+
+
+def keyword_test(expression: str) -> Callable[[pytest.Item], bool]:
+    try:
+        compiled = Expression.compile(expression)
+    except Exception as error:
+        raise InputError(f"-k {expression!r} is not an expression: {error}") from None
+    return lambda item: compiled.evaluate(KeywordMatcher.from_item(item))
+
+
+@contextlib.contextmanager
+def collecting(session: pytest.Session) -> Iterator[None]:
+    """What surrounds pytest's own collection, for a file that is collected after it."""
+    config = session.config
+    with catch_warnings_for_item(config=config, ihook=config.hook, when="collect", item=None):
+        yield
+    session._collection_cache.clear()
+
+
+def withdraw_objection(session: pytest.Session) -> str:
+    """Why a plugin wants the session stopped, if one does. pytest's setters cannot unset it."""
+    reason = session.shouldfail or session.shouldstop
+    session._shouldfail = session._shouldstop = False
+    return str(reason) if reason else ""
+
+
+def tear_down(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
+
+
+def forget_output(item: pytest.Item) -> None:
+    item._report_sections.clear()
+
+
+def replace_exception(failure: pytest.ExceptionInfo[BaseException], error: BaseException) -> None:
+    failure._excinfo = (type(error), error, None)  # type: ignore[assignment]
+    failure._traceback = None
+
+
+def unknown_ini_keys(config: pytest.Config) -> Sequence[str]:
+    return list(config._get_unknown_ini_keys())
+
+
+def cleanups(config: Any) -> list[Any]:
+    """What `config.add_cleanup` was given."""
+    if stack := getattr(config, "_cleanup_stack", None):
+        found = [getattr(each, "__wrapped__", each) for _, each in stack._exit_callbacks]
+    else:
+        found = config._cleanup
+    found = [each.func if isinstance(each, functools.partial) else each for each in found]
+    return [each for each in found if isinstance(each, FunctionType | MethodType)]
+
+
+def before_forking(config: pytest.Config) -> None:
+    if factory := getattr(config, "_tmp_path_factory", None):
+        # Settled once, or each worker would clear the folder that the others are using.
+        factory.getbasetemp()
+
+
+def after_forking(config: pytest.Config, log: int) -> None:
+    """Give a fork its own output and temporary folder."""
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    # The parent's capture files are shared by every fork, offsets and all. Stopping that capture
+    # would read them, so it is only set aside.
+    if capture:
+        capture.suspend_global_capture(in_=True)
+        _set_aside.append(capture._global_capturing)
+        capture._global_capturing = None
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    if capture:
+        capture.start_global_capturing()
+        capture.suspend_global_capture()
+    if factory := getattr(config, "_tmp_path_factory", None):
+        factory._basetemp = factory.getbasetemp() / f"worker-{os.getpid()}"
+        factory._basetemp.mkdir(exist_ok=True)
+        if lock := getattr(factory, "_exit_stack", None):
+            _set_aside.append(lock.pop_all())
+
+
+def finish_forked_session(session: pytest.Session) -> int:
+    """As pytest ends a session, without the cleanups, which belong to the parent."""
+    config = session.config
+    session.exitstatus = pytest.ExitCode(bool(session.testsfailed))
+    try:
+        config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
+    except pytest.exit.Exception as error:
+        session.exitstatus = session.exitstatus if error.returncode is None else error.returncode
+    if config.pluginmanager.has_plugin("unraisableexception") and (
+        collect := getattr(unraisableexception, "collect_unraisable", None)
+    ):
+        gc.collect()
+        collect(config)
+    return int(session.exitstatus)

@@ -1,0 +1,142 @@
+"""What the loaded pytest plugins need of a run, if it is to end as one ordinary session would.
+
+The rules go by what a plugin is able to do, so they hold for a plugin that nobody has heard of.
+Only plugins that are known to treat each test alone are let off.
+"""
+
+import dis
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import pytest
+
+from lowtide.plan.keys import ENGINES
+from lowtide.protocol.messages import Job
+from lowtide.worker import internals
+
+_KNOWN = {
+    *("_pytest", "lowtide", *ENGINES),
+    *("_hypothesis_pytestplugin", "anyio", "flaky", "pytest_rerunfailures", "xdist"),
+}
+_AROUND_THE_SESSION = ("pytest_runtestloop", "pytest_cmdline_main")
+_AFTER_THE_TESTS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")
+# The hooks that pytest calls for the whole collection, or that can count its files and items.
+_OF_THE_COLLECTION = (
+    *("pytest_collection", "pytest_collection_modifyitems", "pytest_collection_finish"),
+    *("pytest_collectstart", "pytest_make_collect_report", "pytest_collectreport"),
+    *("pytest_itemcollected", "pytest_deselected"),
+)
+_DECIDING_NAMES = {"exitstatus", "testsfailed", "shouldfail", "exit", "_exit", "fail", "setattr"}
+
+
+class Plugins:
+    """Looks afresh each time, because a plugin can be registered at any moment."""
+
+    def __init__(self, config: pytest.Config, job: Job) -> None:
+        self._config = config
+        self._layout = job.layout
+        self._independent = job.setup.independent_plugins
+
+    def judges(self) -> list[str]:
+        """Those that could fail the session for what they saw of all its tests together."""
+        found = [name for name, _ in self._foreign(*_AROUND_THE_SESSION)]
+        ending = [*self._foreign(*_AFTER_THE_TESTS), *self._named(internals.cleanups(self._config))]
+        found += [name for name, function in ending if _can_fail(function, set())]
+        if getattr(self._config.option, "fail_on_flaky", False):
+            found.append("pytest_rerunfailures")
+        return sorted(set(found))
+
+    @cached_property
+    def reads_reports(self) -> bool:
+        return any(self._foreign(*_AROUND_THE_SESSION, *_AFTER_THE_TESTS[:2]))
+
+    def why_whole(self) -> str | None:
+        """Why the batch must be collected at once, if it must."""
+        if judges := self.judges():
+            return f"{judges[0]} must see every test"
+        for hook in _OF_THE_COLLECTION:
+            for name, _ in self._foreign(hook):
+                return f"{name} defines {hook}, which may look at all the tests together"
+        return None
+
+    def why_fresh(self) -> str | None:
+        """Why forked workers might give another verdict than fresh ones, if they might."""
+        if judges := self.judges():
+            return f"{judges[0]} must see the tests that ran"
+        for name, _ in self._foreign("pytest_sessionfinish"):
+            return f"{name} defines pytest_sessionfinish, which may undo what other workers need"
+        for thread in threading.enumerate():
+            target = getattr(getattr(thread, "_target", None), "__module__", "")
+            # That plugin's thread only waits for xdist workers, of which there are none.
+            if thread is not threading.main_thread() and target != "pytest_rerunfailures":
+                return f"the thread {thread.name!r} is running, and a fork would not have it"
+        return None
+
+    def _foreign(self, *hooks: str) -> Iterator[tuple[str, Any]]:
+        callers = (getattr(self._config.hook, hook) for hook in hooks)
+        return self._named([each.function for caller in callers for each in caller.get_hookimpls()])
+
+    def _named(self, functions: list[Any]) -> Iterator[tuple[str, Any]]:
+        for function in functions:
+            module = getattr(function, "__module__", None) or "a plugin"
+            top = module.partition(".")[0]
+            if top in _KNOWN or top in sys.stdlib_module_names:
+                continue
+            file = Path(getattr(function, "__globals__", {}).get("__file__") or "")
+            name = self._layout.name(file) if file.name == "conftest.py" else module
+            if not any(
+                name.endswith(f"/{let_off}") or let_off in (name, top)
+                for let_off in self._independent
+            ):
+                yield name, function
+
+
+def _can_fail(function: Any, seen: set[object]) -> bool:
+    """Whether it, or code that it names, raises, exits, sets a status or hands the session on."""
+    plain = inspect.unwrap(getattr(function, "__func__", function))
+    if not isinstance(plain, FunctionType):
+        return True
+    if plain in seen or (plain.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
+        return False
+    seen.add(plain)
+    codes = list(_codes(plain.__code__))
+    names = {name for code in codes for name in code.co_names}
+    if names & _DECIDING_NAMES or any(map(_raises_or_lends, codes)):
+        return True
+    named = [plain.__globals__.get(name) for name in names]
+    named += inspect.getclosurevars(plain).nonlocals.values()
+    owners = [getattr(function, "__self__", None), *named]
+    owners = [each for each in owners if each is not None and not isinstance(each, FunctionType)]
+    reached: list[Any] = [each for each in named if isinstance(each, FunctionType)]
+    for owner in owners:
+        members = (inspect.getattr_static(owner, name, None) for name in names)
+        for member in (each for each in members if isinstance(each, FunctionType)):
+            reached.append(member if isinstance(owner, ModuleType) else member.__get__(owner))
+    return any(_can_fail(each, seen) for each in reached)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _raises_or_lends(code: CodeType) -> bool:
+    for step, following in pairwise(dis.get_instructions(code)):
+        loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        is_lent = (
+            step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
+            and "session" in loaded
+            and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
+        )
+        if is_lent or following.opname == "RAISE_VARARGS":
+            return True
+    return False

@@ -1,0 +1,26 @@
+"""Measure coverage in each process. The supervisor's command combines the pieces."""
+
+import os
+
+import coverage
+
+from lowtide.protocol.messages import COVERAGE_PIECE, Job
+from lowtide.worker.probes import Probe
+
+
+class Coverage(Probe):
+    def __init__(self, job: Job) -> None:
+        data_file = os.path.join(job.scratch, COVERAGE_PIECE)
+        # With no sources given, the project's own coverage settings choose them.
+        sources = list(job.setup.coverage or ()) or None
+        self._measurement = coverage.Coverage(data_file, data_suffix=True, source=sources)
+        self._measurement.start()
+
+    def close(self) -> None:
+        # A plugin's measurement, such as pytest-cov's, may have been started inside ours.
+        while measurement := coverage.Coverage.current():
+            measurement.stop()
+            measurement.save()
+
+
+create = Coverage

@@ -1,0 +1,243 @@
+"""The memory tests of `lowtide leaks`. They run in the nested session, after its last case."""
+
+import functools
+import gc
+import tracemalloc
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any, cast
+
+import pytest
+
+from lowtide.config.quantities import counted, show_size
+from lowtide.engines.adapter import ABSENT, Engine, System
+from lowtide.engines.patching import Patches
+from lowtide.protocol.messages import Alive, Job, LeakCheck, LeakReport, Message, Survivor
+from lowtide.worker.heap import own_usage
+from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes.holders import find_chains
+
+Groups = Sequence[Sequence[pytest.Item]]
+"""Cases by reform key. None stands for a series with no reforms in it."""
+
+# Enough different reforms to force evictions from the default cache, and few enough that a
+# country whose systems take a minute to build can still be checked.
+_REFORM_KEYS = 3
+_UNKNOWN = "(unknown case)"
+
+
+class LeakChecks(Probe):
+    """Keeps every item alive to the end, as pytest's own list would, and nothing else of a case."""
+
+    def __init__(self, job: Job) -> None:
+        self._setup = job.setup
+        self._ids: dict[pytest.Item, str] = {}
+        self._keys: dict[pytest.Item, str] = {}
+        """The reform key of each case that was given a system."""
+        self._loans: list[tuple[weakref.ref[System], object]] = []
+        self._last_system: Callable[[], System | None] = lambda: None
+        self._links_checked = 0
+        self._links_changed: list[str] = []
+        self._system_counts: list[tuple[int, int]] = []
+
+    def loaded(self, scene: Scene) -> Iterable[Message]:
+        self._engine, self._session = scene.engine, scene.session
+        self._recorder, self._release = scene.recorder, scene.release
+        self._tracker = _Tracker(scene.engine)
+        scene.session.config.pluginmanager.register(self)
+        return ()
+
+    def close(self) -> None:
+        if hasattr(self, "_tracker"):
+            self._tracker.patches.undo()
+
+    @contextmanager
+    def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
+        self._tracker.case = self._ids[item] = case
+        yield
+        for reference, before in self._loans:
+            if (system := reference()) is not None:
+                self._links_checked += 1
+                if self._engine.back_link(system) is not before:
+                    self._links_changed.append(self._ids[item])
+        self._loans.clear()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        def see(key: str, proceed: Callable[[], System]) -> System:
+            system = proceed()
+            self._keys[item] = key
+            self._last_system = weakref.ref(system)
+            self._loans.append((weakref.ref(system), self._engine.back_link(system)))
+            return system
+
+        if not self._engine.is_case(item):
+            return (yield)
+        with self._engine.observing(see):
+            return (yield)
+
+    def finish(self) -> Iterable[Message]:
+        plain = [item for item in self._keys if self._engine.names_no_reform(item)]
+        reforms: dict[str, list[pytest.Item]] = {}
+        for item, key in self._keys.items():
+            if not self._engine.names_no_reform(item):
+                reforms.setdefault(key, []).append(item)
+        with self._recorder.unrecorded():
+            growth = [
+                self._growth("Growth with plain cases", plain, None),
+                self._growth("Growth with every third case a reform", plain, [*reforms.values()]),
+            ]
+            back_link = self._back_link(plain or list(self._keys))
+        simulations = self._tracker.alive(self._engine.simulation_type)
+        systems = self._systems_check()
+        survivors = simulations + (self._stray_systems() if systems.passed is False else [])
+        alive = LeakCheck(
+            "No simulation outlives the run",
+            not simulations,
+            f"{counted(len(simulations), 'simulation')} alive",
+        )
+        checks = [alive, systems, back_link, *growth]
+        return [LeakReport(checks, list(self._explain(survivors)))]
+
+    def _repeat(self, item: pytest.Item) -> pytest.Item:
+        """A new item. Running the old one again would overwrite, and so hide, what it holds."""
+        twin = self._engine.copy_case(item)
+        # The first run has rendered its failure, and doing so under tracing takes seconds.
+        twin.repr_failure = lambda failure: failure.typename
+        self._ids[twin] = self._ids[item]
+        return cast(pytest.Item, twin)
+
+    def _run(self, item: pytest.Item) -> None:
+        self._recorder.channel.send(Alive(own_usage().peak))
+        with self.watching(self._ids[item], item):
+            self._recorder.run(item, None)
+
+    def _series(self, plain: Sequence[pytest.Item], reforms: Groups | None) -> list[pytest.Item]:
+        third = self._setup.leak_cases // 3
+        groups = [cycle(group) for group in (reforms or ())[:_REFORM_KEYS]]
+        plains, series = cycle(plain), []
+        for position in range(self._setup.leak_cases):
+            wants_reform = reforms is not None and (position % 3 == 2 or not plain)
+            if wants_reform and groups:
+                series.append(self._repeat(next(groups[position % third * len(groups) // third])))
+                continue
+            series.append(self._repeat(next(plains)))
+            if wants_reform:
+                self._engine.give_idle_reform(series[-1])
+        return series
+
+    def _growth(self, name: str, plain: Sequence[pytest.Item], reforms: Groups | None) -> LeakCheck:
+        if not plain and not reforms:
+            return LeakCheck(name, None, "the batch has no such case that runs")
+        series = self._series(plain, reforms)
+        # Reserved now, so that our own notes do not count as growth.
+        self._keys |= dict.fromkeys(series, "")
+        third = len(series) // 3
+        readings = []
+        tracemalloc.start()
+        for stretch in (series[:third], series[third:]):
+            for item in stretch:
+                self._run(item)
+            if self._release:
+                # Which reform systems happen to be cached at this moment says nothing of a leak.
+                self._release.cache.reforms.shrink_to(0)
+            strays = len(self._stray_systems())
+            gc.collect()
+            readings.append((tracemalloc.get_traced_memory()[0], strays))
+        tracemalloc.stop()
+        (before, strays_before), (after, strays_after) = readings
+        self._system_counts.append((strays_before, strays_after))
+        growth, threshold = after - before, self._setup.leak_threshold
+        slope = growth / (len(series) - third)
+        detail = (
+            f"{show_size(growth, signed=True)} from case {third} to case {len(series)}, "
+            f"{show_size(slope, signed=True)} per case (limit {show_size(threshold)})"
+        )
+        return LeakCheck(
+            name, growth <= threshold, detail, bytes=growth, bytes_per_case=round(slope)
+        )
+
+    def _stray_systems(self) -> list[System]:
+        cached = set(map(id, self._release.cache.systems())) if self._release else set()
+        alive = self._tracker.alive(self._engine.system_type)
+        return [system for system in alive if id(system) not in cached]
+
+    def _systems_check(self) -> LeakCheck:
+        name = "Live systems do not grow"
+        if not self._system_counts:
+            return LeakCheck(name, None, "the batch has no YAML case that runs")
+        before, after = max(self._system_counts, key=lambda pair: (pair[1] - pair[0], pair[1]))
+        cases = self._setup.leak_cases
+        detail = f"{before} outside lowtide's cache after {cases // 3} cases, {after} after {cases}"
+        return LeakCheck(name, after <= before, detail)
+
+    def _back_link(self, cases: Sequence[pytest.Item]) -> LeakCheck:
+        name = "The system's back-link is restored"
+        if not self._engine.has_back_link:
+            return LeakCheck(name, None, "this engine has no back-link")
+        for item in cases[:1]:
+            self._run(self._repeat(item))
+            if (system := self._last_system()) is not None:
+                original = self._engine.back_link(system)
+                for link in (ABSENT, object()):
+                    self._engine.set_back_link(system, link)
+                    self._run(self._repeat(item))
+                self._engine.set_back_link(system, original)
+        if not self._links_checked:
+            return LeakCheck(name, None, "no system outlived its case")
+        changed = self._links_changed
+        detail = f"changed after {len(changed):,} of {counted(self._links_checked, 'case')}"
+        return LeakCheck(name, not changed, detail + (f", first {changed[0]}" if changed else ""))
+
+    def _explain(self, survivors: list[Any]) -> Iterator[Survivor]:
+        chains = find_chains(survivors, self._session, list(self._ids), (self._engine.node_type,))
+        for survivor, chain in zip(survivors, chains, strict=True):
+            if chain:
+                is_system = isinstance(survivor, self._engine.system_type)
+                kind = "system" if is_system else "simulation"
+                maker = self._tracker.maker(survivor)
+                yield Survivor(maker, kind, chain.text, chain.pattern, chain.holder)
+
+
+class _Tracker:
+    """Knows which simulations and systems are alive, and which case made each."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.case = _UNKNOWN
+        self._kinds = (engine.simulation_type, engine.system_type)
+        self._makers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        self._older = weakref.WeakSet(self._scan())
+        self.patches = Patches()
+        for kind in self._kinds:
+            self.patches.set(kind, "__init__", self._noting(kind.__init__, makes_result=False))
+            self.patches.set(kind, "clone", self._noting(kind.clone, makes_result=True))
+
+    def alive(self, kind: type) -> list[Any]:
+        """Those that the run made. The scan finds what was copied without a constructor."""
+        gc.collect()
+        found = {id(each): each for each in (*self._makers, *self._scan())}
+        return [x for x in found.values() if isinstance(x, kind) and x not in self._older]
+
+    def maker(self, made: object) -> str:
+        return self._makers.get(made, _UNKNOWN)
+
+    def _scan(self) -> list[Any]:
+        return [each for each in gc.get_objects() if issubclass(type(each), self._kinds)]
+
+    def _noting(self, method: Any, *, makes_result: bool) -> Any:
+        @functools.wraps(method)
+        def noting(owner: Any, *arguments: Any, **named: Any) -> Any:
+            if not makes_result:
+                # First, because a constructor that fails can already have been stored somewhere.
+                self._makers[owner] = self.case
+            result = method(owner, *arguments, **named)
+            if makes_result:
+                self._makers[result] = self.case
+            return result
+
+        return noting
+
+
+create = LeakChecks

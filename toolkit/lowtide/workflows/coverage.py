@@ -1,0 +1,48 @@
+"""Combine the coverage that workers, or shards, measured."""
+
+import importlib.util
+import io
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lowtide.config.errors import InputError
+from lowtide.protocol.messages import COVERAGE_PIECE
+from lowtide.results.events import CoverageTotal
+from lowtide.results.folder import OutFolder
+
+FILES = DATA, XML = ("coverage.data", "coverage.xml")
+
+
+def require_coverage() -> None:
+    if not importlib.util.find_spec("coverage"):
+        raise InputError("coverage needs coverage.py in this environment: pip install coverage")
+
+
+def pieces_in(scratch: Path) -> list[Path]:
+    return sorted(scratch.glob(f"{COVERAGE_PIECE}.*"))
+
+
+def combine(pieces: Sequence[Path], out: OutFolder, *, is_whole: bool) -> CoverageTotal:
+    """`fail_under` is a limit on the whole suite, and says nothing of a part."""
+    import coverage
+    from coverage.results import should_fail_under
+
+    with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
+        combined, xml = Path(scratch, DATA), Path(scratch, XML)
+        measurement = coverage.Coverage(str(combined))
+        least, precision = measurement.config.fail_under, measurement.config.precision
+        try:
+            measurement.combine(list(map(str, pieces)), strict=True, keep=True)
+            measurement.save()
+            # The name of a data file changes when the project's settings ask for parallel ones.
+            shutil.copyfile(measurement.get_data().data_filename(), out.claim(DATA))
+            total = measurement.report(file=io.StringIO(), ignore_errors=True)
+            measurement.xml_report(outfile=str(xml), ignore_errors=True)
+        except coverage.CoverageException as error:
+            return CoverageTotal(None, least if is_whole and least else None, str(error))
+        shutil.copyfile(xml, out.claim(XML))
+    return CoverageTotal(
+        total, least if is_whole and should_fail_under(total, least, precision) else None
+    )
