@@ -22,6 +22,7 @@ OPENFISCA_TEMPLATE = "openfisca-country-template==8.2.3"
 ENGINES = {
     "policyengine-3.49": [CORE],
     "policyengine-3.32": ["policyengine-core==3.32.12"],
+    "openfisca-41": ["openfisca-core==41.5.7", "openfisca-country-template==7.1.4"],
     "openfisca-44": ["openfisca-core==44.7.1", OPENFISCA_TEMPLATE],
     "openfisca-46": ["openfisca-core==46.1.1", OPENFISCA_TEMPLATE],
 }
@@ -158,6 +159,13 @@ def types(session):
 def workflows(session):
     """Check the workflows with actionlint, which must be on PATH."""
     session.run("actionlint", *map(str, Path(".github/workflows").glob("*.yml")))
+
+
+@nox.session
+def downstream(session):
+    """Adopt lowtide in copies of real repositories, and check it against their engines."""
+    install(session, "uv")
+    session.run("python", "benchmarks/downstream.py", *session.posargs, env={"PYTHONPATH": "tests"})
 
 
 @nox.session

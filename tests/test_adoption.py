@@ -9,7 +9,8 @@ import tomllib
 import pytest
 import yaml
 
-from support import BIN, COUNTRIES, ENGINE, REPOSITORY, case, failing, reformed
+from local_runner import LocalRunner
+from support import BIN, COUNTRIES, ENGINE, REPOSITORY, case, fault, reformed
 
 WORKFLOWS = sorted((REPOSITORY / ".github/workflows").glob("*.yml"))
 PYPROJECT = f"""\
@@ -75,104 +76,49 @@ def test_one_call_registers_the_sessions(country):
     assert (result.run["reform_cache_size"], result.outcomes) == (1, ["passed"] * 6)
 
 
-class LocalRunner:
-    """Runs a job's `run:` steps as Actions would. Artifacts and the cache become folders."""
-
-    def __init__(self, project, inputs):
-        self.project = project
-        self.workflow = yaml.safe_load((WORKFLOWS[0].parent / "suite.yml").read_text())
-        declared = self.workflow[True]["workflow_call"]["inputs"]
-        given = {name: spec.get("default") for name, spec in declared.items()} | inputs
-        self.context = {f"inputs.{name}": value for name, value in given.items()}
-        self.context |= {
-            "github.run_id": 1,
-            "github.run_attempt": 1,
-            "inputs.python-version": sys.executable,
-        }
-        self.store = project.root / ".store"
-        self.temp = self.store / "temp"
-        self.context["runner.temp"] = self.temp
-
-    def expand(self, value):
-        return re.sub(r"\$\{\{ (.+?) \}\}", lambda match: str(self.context[match[1]]), str(value))
-
-    def job(self, name):
-        """Return the exit status of each `run:` step, the outputs and the step summary."""
-        files = {
-            n: self.project.write(self.store / n, "") for n in ("OUTPUT", "STEP_SUMMARY", "PATH")
-        }
-        for folder in self.project.root.glob("lowtide-*"):
-            shutil.rmtree(folder)
-        codes = []
-        for step in self.workflow["jobs"][name]["steps"]:
-            if "uses" in step:
-                self.act(step["uses"], {k: self.expand(v) for k, v in step.get("with", {}).items()})
-                continue
-            if step["name"] == "Install" and (self.temp / "venv").exists():
-                # Every job installs the same way, and once is enough to show that it works.
-                files["PATH"].write_text(f"{self.temp}/venv/bin\n")
-                continue
-            env = {
-                k: self.expand(v) for k, v in (self.workflow["env"] | step.get("env", {})).items()
-            }
-            env |= {f"GITHUB_{n}": str(file) for n, file in files.items()}
-            path = ":".join([*files["PATH"].read_text().split(), self.project.env["PATH"]])
-            env |= {"GITHUB_ACTIONS": "true", "RUNNER_TEMP": str(self.temp), "PATH": path}
-            result = self.project.shell(["bash", "-eo", "pipefail", "-c", step["run"]], **env)
-            print(result.text)
-            codes.append(result.code)
-        outputs = dict(line.split("=", 1) for line in files["OUTPUT"].read_text().splitlines())
-        return max(codes), outputs, files["STEP_SUMMARY"].read_text()
-
-    def act(self, action, given):
-        here = self.project.root / given.get("path", "")
-        if "upload-artifact" in action or "cache/save" in action:
-            pairs = [(here, self.store / given.get("name", "cache"))]
-        elif "cache/restore" in action:
-            pairs = [(self.store / "cache", here)]
-        elif "download-artifact" in action and "pattern" in given:
-            pairs = [(found, here / found.name) for found in self.store.glob(given["pattern"])]
-        elif "download-artifact" in action:
-            pairs = [(self.store / given["name"], here)]
-        else:
-            pairs = []
-        for source, target in pairs:
-            if source.exists():
-                shutil.rmtree(target, ignore_errors=True)
-                shutil.copytree(source, target)
-
-    def run(self):
-        code, outputs, _ = self.job("plan")
-        codes = [code]
-        for index, shard in enumerate(json.loads(outputs["matrix"])["shard"]):
-            self.context |= {"matrix.shard": shard, "strategy.job-index": index}
-            codes.append(self.job("shard")[0])
-        code, _, summary = self.job("report")
-        return [*codes, code], summary
-
-
-def test_the_reusable_workflow_from_a_built_wheel(country):
-    country.shell([BIN / "uv", "build", "--wheel", "-o", ".dist", REPOSITORY]).exited(0)
-    (wheel,) = country.root.glob(".dist/*.whl")
-    country.lowtide("init").exited(0)
-    runner = LocalRunner(country, {"lowtide": f"lowtide @ {wheel.as_uri()}", "shards": 2})
-    codes, summary = runner.run()
+def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    country.shell([BIN / "uv", "build", "--wheel", "-o", store, REPOSITORY]).exited(0)
+    (wheel,) = store.glob("*.whl")
+    country.lowtide(f"init --source 'lowtide @ {wheel.as_uri()}'").exited(0)
+    inputs = {
+        "python-version": sys.executable,
+        "install": "-e .\niniconfig 'tomli-w >= 1'\n",
+        "prepare": "python -c 'import tomli_w'\ntouch prepared",
+        "arguments": "--workers 1\n--coverage tideland\n",
+    }
+    runner = LocalRunner(country.root, store, country.env, **inputs)
+    codes, report = runner.run()
     assert codes == [0, 0, 0, 0]
-    assert "6 passed" in summary
-    assert (runner.store / "cache/results.json").exists()
+    assert "6 passed" in report.summary
+    assert (store / "cache/results.json").exists()
+    assert all(
+        (country.root / name).exists() for name in ("prepared", "lowtide-results/coverage.xml")
+    )
 
     # The second time there are durations, one case that they do not know, and a failure.
-    country.write("tests/b.yaml", [failing()])
-    codes, summary = runner.run()
+    number = {"TIDELAND_NUMBER": "1"}
+    country.write("tests/b.yaml", [fault("reads_environment")])
+    codes, report = runner.run()
     assert (codes[0], sorted(codes[1:3]), codes[3]) == (0, [0, 1], 1)
-    assert "6 passed, 1 failed" in summary
-    assert "Change from the baseline" in summary
-    assert (runner.store / "lowtide-plan/results.json").exists()
+    assert "6 passed, 1 failed" in report.summary
+    assert "Change from the baseline" in report.summary
+    assert (store / "run-3/lowtide-plan-1/results.json").exists()
 
-    shutil.rmtree(runner.store / "lowtide-shard-1")
-    code, _, summary = runner.job("report")
-    assert code == 3
-    assert "shard 2/2 is missing" in summary
+    runner.env, runner.context["github.run_attempt"] = runner.env | number, 2
+    assert runner.shard(codes[1:3].index(1)) == 0
+    report = runner.job("report")
+    assert (report.code, "7 passed" in report.summary) == (0, True)
+    runner.context["needs.shard.result"] = "failure"
+    assert runner.job("report").code == 1
+
+    for artifact in store.glob("run-3/lowtide-shard-1-*"):
+        shutil.rmtree(artifact)
+    report = runner.job("report")
+    assert (report.code, "shard 2/2 is missing" in report.summary) == (3, True)
+
+    shutil.rmtree(country.root / "tests")
+    assert runner.run()[0] == [1, 1]
 
 
 @pytest.mark.parametrize("file", WORKFLOWS, ids=lambda file: file.name)

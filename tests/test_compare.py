@@ -1,6 +1,8 @@
 """`lowtide compare`, with real releases of openfisca-core, the quicker engine to install."""
 
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from lowtide.config.errors import InputError
 from lowtide.workflows.compare.bisection import between, bisect
 from lowtide.workflows.compare.environments import parse_engine
-from support import case, openfisca_only, outcomes
+from support import COUNTRIES, case, openfisca_only, outcomes
 
 RELEASES = [f"1.{minor}" for minor in range(20)]
 
@@ -29,9 +31,8 @@ def pytest_runtest_call(item):
 def test_two_releases_and_one_that_does_not_install(project, tmp_path_factory):
     project.write("t/a.yaml", [case(), case("regressed")])
     project.write("t/conftest.py", REGRESSION)
-    cache = tmp_path_factory.mktemp("cache")
-    uv_cache = subprocess.check_output(["uv", "cache", "dir"], env=project.env, text=True).strip()
-    env = {"XDG_CACHE_HOME": str(cache), "UV_CACHE_DIR": uv_cache}
+    env = own_cache(project, tmp_path_factory)
+    cache = Path(env["XDG_CACHE_HOME"])
     engines = "--engine 44.7.1 --engine 46.1.1"
     result = project.lowtide(f"compare t {engines} --engine 0.0.0.1", **env).exited(2)
     runs = result.data["runs"]
@@ -56,6 +57,36 @@ def test_two_releases_and_one_that_does_not_install(project, tmp_path_factory):
     assert len(repeated.data["runs"]) == 4
     assert len(ready) == 2
     assert ready == {file: file.stat().st_mtime for file in cache.rglob("ready")}
+
+    project.write("t/conftest.py", "import no_such_module\n")
+    broken = project.lowtide("compare t --engine 46.1.1 --only unaided --out broken", **env).exited(
+        2
+    )
+    log = broken.data["problems"][0].split("(details: ")[1].rstrip(")")
+    assert "no_such_module" in Path(log).read_text()
+
+
+@openfisca_only
+def test_a_checkout_with_its_tests_inside_keeps_its_own_and_its_engines_extras(
+    project, tmp_path_factory
+):
+    shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")
+    project.settings(
+        '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+        '[project]\nname = "tideland"\nversion = "1"\ndependencies = ["openfisca-core[web-api]"]\n'
+        'optional-dependencies = {dev = ["tomli-w"]}\n'
+    )
+    project.write("tideland/conftest.py", "")
+    project.write("tideland/tests/test_a.py", "def test_a(): import flask, tomli_w\n")
+    del project.env["PYTHONPATH"]
+    command = "compare tideland/tests --engine 46.1.1 --only lowtide"
+    env = own_cache(project, tmp_path_factory)
+    assert project.lowtide(command, **env).exited(0).outcomes == ["passed"]
+
+
+def own_cache(project, tmp_path_factory):
+    uv_cache = subprocess.check_output(["uv", "cache", "dir"], env=project.env, text=True).strip()
+    return {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")), "UV_CACHE_DIR": uv_cache}
 
 
 def test_the_three_kinds_of_engine(tmp_path):

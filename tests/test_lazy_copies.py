@@ -25,7 +25,7 @@ def leaves(values):
 numbers = st.integers(0, 9)
 brackets = st.fixed_dictionaries({"threshold": leaves(numbers), "rate": leaves(numbers)})
 scales = st.lists(brackets, min_size=1, max_size=2).map(lambda each: {"brackets": each})
-names = st.sampled_from(["a", "b", "c", "d"])
+names = st.sampled_from(["a", "b", "c", "value"])
 subtrees = st.recursive(
     leaves(st.lists(st.just("x"), max_size=2) | numbers | st.just([["x"]])) | scales,
     lambda inner: st.dictionaries(names, inner, min_size=1, max_size=3),

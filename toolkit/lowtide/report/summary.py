@@ -164,11 +164,8 @@ def _notes(run: Run) -> Iterator[str]:
     if manifest and manifest.judged and run.setup.elastic:
         shards = ", the first shard's" if run.header.shard.count > 1 else ""
         yield f"ran every case in one process{shards}: {manifest.why_whole}. {let_off}"
-    elif manifest:
-        if manifest.why_whole:
-            yield f"collected every file before the first case: {manifest.why_whole}."
-        if manifest.why_fresh:
-            yield f"started fresh workers rather than forks: {manifest.why_fresh}."
+    elif manifest and manifest.why_fresh:
+        yield f"started fresh workers rather than forks: {manifest.why_fresh}."
     if run.setup.elastic and manifest and run.setup.memory:
         changes = Counter(change.change for change in run.all(events.WorkerChange))
         yield (

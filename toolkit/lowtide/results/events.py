@@ -95,6 +95,8 @@ class Header(Event, tag="run"):
     words: list[str] | None = None
     """The arguments that chose the cases, for `--resume` and `--last-failed` to use again."""
     commit: str | None = None
+    attempt: tuple[str, int] | None = None
+    """On GitHub Actions: the workflow's run, and which attempt at it this was."""
     rerun: dict[str, list[str]] | None = None
     """For `--last-failed`: the Python tests that did not pass, by file."""
 

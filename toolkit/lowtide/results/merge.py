@@ -1,7 +1,7 @@
 """Read result folders, join shards, and prove that every planned case has one outcome."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class Loaded:
 
 def load(folders: Sequence[Path]) -> Loaded:
     """Each folder is a result folder, or holds some one level down, as downloaded artifacts do."""
-    loaded = Loaded()
+    loaded, read = Loaded(), {}
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"no such result folder: {folder}")
@@ -38,11 +38,25 @@ def load(folders: Sequence[Path]) -> Loaded:
         for journal in journals:
             loaded.journals.append(journal)
             try:
-                loaded.runs.append(read_run(journal))
+                read[journal] = read_run(journal)
             except DamagedError as error:
                 loaded.problems.append(Problem(Exit.INCOMPLETE, str(error)))
+    outdated = _superseded(read)
+    loaded.journals = [journal for journal in loaded.journals if journal not in outdated]
+    loaded.runs = [run for journal, run in read.items() if journal not in outdated]
     loaded.problems += missing_runs(loaded.runs)
     return loaded
+
+
+def _superseded(runs: Mapping[Path, Run]) -> set[Path]:
+    """After "re-run failed jobs", the earlier attempts at those shards."""
+    attempts = {
+        journal: ((run.header.attempt[0], run.title, run.setup.mode), run.header.attempt[1])
+        for journal, run in runs.items()
+        if run.header.attempt
+    }
+    newest = dict(sorted(attempts.values()))
+    return {journal for journal, (job, attempt) in attempts.items() if attempt < newest[job]}
 
 
 def by_command(runs: Sequence[Run]) -> list[list[Run]]:

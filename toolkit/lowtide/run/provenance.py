@@ -33,3 +33,8 @@ def choose_hash_seed() -> int:
     """Python's own random seed cannot be read back, so one is chosen here and handed on."""
     given = os.environ.get("PYTHONHASHSEED", "")
     return int(given) if given.isdecimal() else 1 + secrets.randbelow(2**32 - 1)
+
+
+def workflow_attempt() -> tuple[str, int] | None:
+    run, attempt = os.environ.get("GITHUB_RUN_ID"), os.environ.get("GITHUB_RUN_ATTEMPT", "")
+    return (run, int(attempt)) if run and attempt.isdecimal() else None

@@ -40,8 +40,10 @@ class _Worker:
     tasks_begun: int = 0
     python_file: str | None = None
     """The last Python module that it imported."""
+    file: str = ""
     setup_seconds: float = 0.0
-    """What importing that module and running its first test took."""
+    """What it took to build what the rest of this file probably uses: the import of a module and
+    its first test, or a case that left much behind."""
     tests_in_file: int = 0
     size: int = 0
     size_at_start: int = 0
@@ -280,8 +282,9 @@ class Scheduler:
         if is_new_module and self._holds_an_old_module(worker):
             self._dismiss(worker, is_retired=True)
             return
-        if is_new_module:
-            worker.python_file, worker.setup_seconds, worker.tests_in_file = task.path, 0.0, 0
+        if task.path != worker.file:
+            worker.file, worker.setup_seconds, worker.tests_in_file = task.path, 0.0, 0
+            worker.python_file = task.path if task.is_python else worker.python_file
         worker.task, worker.task_lane, worker.size_at_task = lane.tasks.popleft(), lane, worker.size
         if task.path in self._unopened:
             self._enter(worker, "collecting")
@@ -356,7 +359,8 @@ class Scheduler:
         self._false_starts = self._fruitless_kills = 0
         if task and lane and lane.purpose == "verdict" and not news.quits:
             worker.done.append(task)
-        if not worker.tests_in_file:
+        is_first_test = worker.python_file == worker.file and not worker.tests_in_file
+        if is_first_test or news.jump > self._budget.size * _HEAVY:
             worker.setup_seconds += self._now - worker.since
         worker.tests_in_file += 1
         if news.quits:
@@ -383,10 +387,10 @@ class Scheduler:
         )
         if budget.short_lives >= _SHORT_LIVES_TO_WARN and not worker.python_file:
             self._warn(own)
-        return too_large or (len(active) > budget.workers and not _is_in_a_costly_module(worker))
+        return too_large or (len(active) > budget.workers and not _is_in_a_costly_file(worker))
 
     def _freed_by_retiring(self, worker: _Worker) -> int:
-        if _is_in_a_costly_module(worker):
+        if _is_in_a_costly_file(worker):
             return 0  # Its replacement would only build the same again.
         return max(worker.size - worker.size_at_start, 0)
 
@@ -420,7 +424,7 @@ class Scheduler:
             self._abort(f"stopped: the run {self._describe(breach)}")
 
     def _expendability(self, worker: _Worker) -> tuple[bool, bool, bool, int]:
-        is_cheap = self._now - worker.since < _COSTLY_SECONDS and not _is_in_a_costly_module(worker)
+        is_cheap = self._now - worker.since < _COSTLY_SECONDS and not _is_in_a_costly_file(worker)
         frees_enough = worker.size > self._budget.size * _HEAVY
         is_working = worker.state != "stopping"
         return worker.state == "loading", is_working, is_cheap and frees_enough, worker.size
@@ -480,9 +484,9 @@ def _is_on_python(worker: _Worker) -> bool:
     return worker.python_file is not None and worker.state != "stopping"
 
 
-def _is_in_a_costly_module(worker: _Worker) -> bool:
-    """Whether more tests follow of a module that took long to import and set up."""
-    if not worker.python_file or worker.setup_seconds <= _COSTLY_SECONDS:
+def _is_in_a_costly_file(worker: _Worker) -> bool:
+    """Whether more tests follow of a file for which the worker took long to set itself up."""
+    if worker.setup_seconds <= _COSTLY_SECONDS:
         return False
     task = worker.task or (worker.lane.tasks[0] if worker.lane and worker.lane.tasks else None)
-    return task is not None and task.path == worker.python_file
+    return task is not None and task.path == worker.file

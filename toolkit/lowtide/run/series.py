@@ -108,6 +108,7 @@ class Series:
             setup,
             system_meter().metric(),
             self._machine,
+            attempt=provenance.workflow_attempt(),
             **more,
         )
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -117,6 +118,8 @@ def finish_forked_session(session: pytest.Session) -> int:
     if config.pluginmanager.has_plugin("unraisableexception") and (
         collect := getattr(unraisableexception, "collect_unraisable", None)
     ):
-        gc.collect()
+        # A finalizer that raises can fail the session only where warnings are errors.
+        if any(action == "error" for action, *_ in warnings.filters):
+            gc.collect()
         collect(config)
     return int(session.exitstatus)

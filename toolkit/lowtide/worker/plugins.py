@@ -24,6 +24,7 @@ from lowtide.worker import internals
 _KNOWN = {
     *("_pytest", "lowtide", *ENGINES),
     *("_hypothesis_pytestplugin", "anyio", "flaky", "pytest_rerunfailures", "xdist"),
+    "huggingface_hub",
 }
 _AROUND_THE_SESSION = ("pytest_runtestloop", "pytest_cmdline_main")
 _AFTER_THE_TESTS = ("pytest_sessionfinish", "pytest_terminal_summary", "pytest_unconfigure")

@@ -27,6 +27,8 @@ from lowtide.worker.release import Release
 from lowtide.worker.serving import Server, dump_stacks_to, flush_output
 from lowtide.worker.unaided import Observer
 
+_OWN_FRAMES = 12
+
 
 class Session:
     """The plugin that takes pytest's loop over. Every process that runs a case ends its session."""
@@ -96,10 +98,9 @@ class Session:
     def pytest_collection(self, session: pytest.Session) -> None:
         # To find FILE::NAME pytest must open the file.
         names_a_test = any("::" in argument for argument in self._job.arguments)
-        if self._setup.elastic and not self._setup.exact and not names_a_test:
-            self._why_whole = self._plugins.why_whole()
-            if not self._why_whole:
-                self._collection.defer(session)
+        may_defer = self._setup.elastic and not self._setup.exact and not names_a_test
+        if may_defer and not self._needs_whole(self._plugins.why_whole()):
+            self._collection.defer(session)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -113,14 +114,21 @@ class Session:
                 self._refusal = error
         return (yield)
 
+    def _needs_whole(self, reason: str | None) -> bool:
+        self._why_whole = reason
+        if reason and not self._plugins.judges():
+            # At once, because this may be what the budget cannot hold.
+            text = f"collected every file before the first case: {reason}."
+            self._channel.send(messages.Notice(text))
+        return bool(reason)
+
     def _settle(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         """Every conftest has loaded, and no plugin has yet been shown an item."""
         collection, config = self._collection, session.config
         collection.stop_deferring()
         modules = collection.python_files
         if not collection.is_whole:
-            self._why_whole = self._plugins.why_whole() or why_imports_interfere(modules)
-            if self._why_whole:
+            if self._needs_whole(self._plugins.why_whole() or why_imports_interfere(modules)):
                 items += collection.catch_up(session)
             elif config.getoption("importmode") != "importlib":
                 # A reform, or another test, may count on what importing them would have done.
@@ -200,6 +208,8 @@ class Session:
 
     def _work(self, channel: Channel, log: int) -> None:
         dump_stacks_to(log)
+        # Our frames lie under every case, and must not bring a deep one to Python's limit.
+        sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
         self._recorder.channel, self._recorder.log = channel, log
         server = Server(self._scene, self._collection, self._probes, self._systems.counts)
         if self._setup.is_unaided:

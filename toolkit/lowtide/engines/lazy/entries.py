@@ -64,6 +64,7 @@ class LazyEntries:
             template = templates[state["position"]]
             entry = template.clone()
             values.fill(vars(entry), template, set())
+            values.value(template.value)  # From here on it can be edited.
             _put(shell, "__dict__", vars(entry))
             kind = type(entry)
         _put(shell, "__class__", kind)

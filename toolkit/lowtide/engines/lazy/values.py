@@ -40,7 +40,6 @@ class Values:
         """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
         if self._memo is None:
             # Saving every node's metadata would cost as much as the copies that this avoids.
-            self.value(state.get("value"))
             return
         shared = vars(template)
         for name, held in state.items():
@@ -54,8 +53,8 @@ class Values:
     def deep_copy(self, memo: dict[int, Any]) -> "Values":
         if id(self) not in memo:
             twin = memo[id(self)] = Values()
-            # A memo of its own: two trees in one deep copy may both come from one template.
-            twin._memo, twin._unedited = {}, self._unedited
+            # To `memo`, a template's value stands for that of its clones and of no deep copy.
+            twin._memo, twin._unedited = memo if self._memo is None else {}, self._unedited
             for key, (original, own) in list(self._handed_out.items()):
                 twin._handed_out[key] = (original, copy.deepcopy(own, memo))
         found: Values = memo[id(self)]

@@ -14,11 +14,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from lowtide.config.errors import InputError
-from lowtide.config.origin import requirement_of
+from lowtide.config.origin import editable_checkout, requirement_of
 from lowtide.config.secrets import scrub
 from lowtide.config.text import one_line
 from lowtide.plan.keys import ENGINES
+from lowtide.workflows.project import Project
 
 # lowtide itself is lent to each environment, and these are what it imports there.
 _DEPENDENCIES = ("msgspec", "psutil", "pytest", "pyyaml", "rich")
@@ -55,14 +59,42 @@ def country_requirements(country: str, folder: Path) -> list[str]:
         return []
     for name in (*importlib.metadata.packages_distributions().get(package, ()), package):
         try:
-            return [requirement_of(name)]
+            checkout = editable_checkout(name)
         except importlib.metadata.PackageNotFoundError:
             continue
+        return _as_it_is_tested(checkout) if checkout else [requirement_of(name)]
     if importlib.util.find_spec(package):
         return []  # It is on PYTHONPATH, which the environments inherit.
     if any((home / package).is_dir() for home in (folder, folder / "src")):
-        return [str(folder)]
+        return _as_it_is_tested(folder)
     raise InputError(f"{country} is not installed here: say what to install with --install")
+
+
+def _as_it_is_tested(checkout: Path) -> list[str]:
+    project = Project(checkout)
+    extras = f"[{','.join(project.extras())}]" if project.extras() else ""
+    groups = [f"--group={checkout}/pyproject.toml:{name}" for name in project.groups()]
+    return [f"{checkout}{extras}", *groups]
+
+
+def _for_uv(requirement: str) -> str:
+    # Tests that lie inside a package must find that very package, and not a copy of it.
+    is_folder = os.path.isdir(requirement.partition("[")[0])
+    is_path = is_folder and (requirement.startswith(".") or "/" in requirement)
+    return f"--editable={requirement}" if is_path else requirement
+
+
+def _extras_wanted(home: Path, engine: str) -> list[str]:
+    """Of the engine, by what is installed there. An override would drop them."""
+    sites = [str(site) for site in home.glob("venv/lib/*/site-packages")]
+    lines = (
+        line for d in importlib.metadata.distributions(path=sites) for line in d.requires or ()
+    )
+    asked = (Requirement(line) for line in lines if canonicalize_name(line).startswith(engine))
+    needed = (each for each in asked if not each.marker or each.marker.evaluate({"extra": ""}))
+    return sorted(
+        {x for each in needed if canonicalize_name(each.name) == engine for x in each.extras}
+    )
 
 
 def uv(*arguments: str) -> str:
@@ -85,7 +117,7 @@ def prepare(engine: EngineChoice, requirements: Sequence[str]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lowtide", "engines")
     home = cache / hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
     home.mkdir(parents=True, exist_ok=True)
-    python, ready, override = home / "venv/bin/python", home / "ready", home / "override.txt"
+    python, ready = home / "venv/bin/python", home / "ready"
     with (home / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # A branch, a folder or an open range may have moved since the last time.
@@ -94,19 +126,35 @@ def prepare(engine: EngineChoice, requirements: Sequence[str]) -> Path:
         ready.unlink(missing_ok=True)
         shutil.rmtree(home / "venv", ignore_errors=True)
         uv("venv", "--no-project", "--python", sys.executable, str(home / "venv"))
-        # An override, because the country's own pin on its engine must not decide.
-        override.write_text(engine.requirement + "\n")
-        local = [r.partition(" @ ")[0] for r in wanted if " @ file:" in r]
-        try:
-            uv(
-                *("pip", "install", "--quiet", "--compile-bytecode", f"--python={python}"),
-                *(f"--override={override}", *(f"--reinstall-package={name}" for name in local)),
-                *("--", *wanted, *_DEPENDENCIES),
+        _install(home, engine.requirement, requirements)
+        if extras := _extras_wanted(home, engine.name):
+            with_extras = engine.requirement.replace(
+                engine.name, f"{engine.name}[{','.join(extras)}]", 1
             )
-        finally:
-            override.unlink()
+            _install(home, with_extras, requirements)
         ready.touch()
     return python
+
+
+def _install(home: Path, engine: str, requirements: Sequence[str]) -> None:
+    # An override, because the country's own pin on its engine must not decide.
+    override = home / "override.txt"
+    override.write_text(engine + "\n")
+    local = [re.split(r"[ \[]", r)[0] for r in (engine, *requirements) if " @ file:" in r]
+    try:
+        uv(
+            *(
+                "pip",
+                "install",
+                "--quiet",
+                "--compile-bytecode",
+                f"--python={home}/venv/bin/python",
+            ),
+            *(f"--override={override}", *(f"--reinstall-package={name}" for name in local)),
+            *(engine, *map(_for_uv, requirements), *_DEPENDENCIES),
+        )
+    finally:
+        override.unlink()
 
 
 def releases(name: str) -> list[str]:
