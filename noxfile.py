@@ -68,6 +68,16 @@ def yaml_suite(session):
 
 
 @lowtide_session
+def profile(session):
+    on_a_real_country(session, "profile")
+
+
+@lowtide_session
+def yaml_lint(session):
+    on_a_real_country(session, "yaml_lint")
+
+
+@lowtide_session
 def memory_tests(session):
     if {"--uk", "--us"} & set(session.posargs):
         on_a_real_country(session, "memory_tests")

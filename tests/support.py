@@ -1,5 +1,6 @@
 """A scratch project, and builders for Tideland's cases."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -26,6 +27,9 @@ TEMPLATE = "policyengine_core.country_template" if IS_POLICYENGINE else "openfis
 
 policyengine_only = pytest.mark.skipif(not IS_POLICYENGINE, reason="needs policyengine-core")
 openfisca_only = pytest.mark.skipif(IS_POLICYENGINE, reason="needs openfisca-core")
+_MAJOR = int(importlib.metadata.version(ENGINE).partition(".")[0])
+HAS_INLINE_PARAMETERS = not IS_POLICYENGINE and _MAJOR >= 44
+prints_its_log = pytest.mark.skipif(_MAJOR == 41, reason="openfisca-core 41 prints no log")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 

@@ -95,3 +95,23 @@ def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep,
     assert page.locator("#cases tbody tr").count() == 100
     page.fill("#filter", "49999")
     assert page.inner_text("#count") == "1 to 2 of 2"
+
+
+def test_a_profiles_table_sorts_and_its_flame_graph_zooms(visit, project):
+    project.write("a.yaml", [fault("needs_sleep", 0.3), fault("spikes", 80), fault("sleeps", 0.1)])
+    page = visit(project.lowtide("profile a.yaml").exited(0))
+    first = ".variables tbody tr td >> nth=0"
+    assert page.inner_text(first) == "sleeps"
+    page.click(".variables th:has-text('Added') button")
+    assert page.inner_text(first) == "spikes"
+    page.fill("#profiles input", "NEEDS")
+    assert page.locator(".variables tbody tr").count() == 1
+
+    whole, bar = (
+        page.locator(".flames").bounding_box()["width"],
+        ".flames button:text-is('needs_sleep')",
+    )
+    assert page.locator(bar).bounding_box()["width"] < whole * 0.8
+    page.click(bar)
+    assert page.locator(bar).bounding_box()["width"] == pytest.approx(whole, abs=1)
+    assert page.locator(".flames button:text-is('spikes')").count() == 0

@@ -57,8 +57,11 @@ def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
             (task for tasks in supervisor.sequences.values() for task in tasks), key=lambda t: t.id
         )
         victim, polluter, _ = ran
-        assert supervisor.replay([[polluter, victim], [victim]]) == ["failed", "passed"]
-        assert supervisor.replay([[victim, polluter]]) == ["passed"]
+        assert supervisor.replay([[polluter, victim], [victim]]) == [
+            ["passed", "failed"],
+            ["passed"],
+        ]
+        assert supervisor.replay([[victim, polluter]]) == [["passed"] * 2]
         supervisor.close()
         assert not pool.alive
     assert log.read_text().count("constructed") == 1

@@ -22,6 +22,7 @@ from support import (
     fault,
     linux_only,
     openfisca_only,
+    prints_its_log,
 )
 
 COUNTRY = "from model.system import (\n    CountryTaxBenefitSystem,\n)\n"
@@ -163,9 +164,10 @@ def test_every_flag_of_the_engine_means_the_same_here():
 
 
 @pytest.mark.engine
+@prints_its_log
 def test_those_flags_reach_the_engine(project):
     project.write("a.yaml", [failing()])
-    flags = ["-v", "-a", "-d", "1", "--performance", "--performance-tables"]
+    flags = ["-v", "-a", "-d", "2", "--performance", "--performance-tables"]
 
     def effects(command):
         text = project.shell([*command, "a.yaml", "-c", "tideland", *flags]).exited(1).text

@@ -9,6 +9,7 @@ import pytest
 
 from support import (
     ENGINE_COMMAND,
+    HAS_INLINE_PARAMETERS,
     REPOSITORY,
     TEMPLATE,
     case,
@@ -17,6 +18,7 @@ from support import (
     openfisca_only,
     outcomes,
     policyengine_only,
+    prints_its_log,
     reformed,
 )
 
@@ -88,6 +90,7 @@ def test_the_engines_options(project, options, expected):
     assert result.outcomes == list(theirs.values()) == expected.split()
 
 
+@prints_its_log
 def test_verbose_prints_the_computation_log(project):
     project.write("a.yaml", [case()])
     assert "tax<2020-01" in project.lowtide("run a.yaml -v").exited(0).text
@@ -117,7 +120,7 @@ def test_dotted_inputs_are_keys_as_text(project):
     assert project.lowtide("run a.yaml --workers 1").exited(0).run["reform_builds"] == 3
 
 
-@openfisca_only
+@pytest.mark.skipif(not HAS_INLINE_PARAMETERS, reason="needs openfisca-core 44")
 def test_inline_parameters_build_for_every_case(project):
     inline = case(tax=500, parameters={"tax": {"rate": {"values": {"2000-01-01": {"value": 0.5}}}}})
     project.write("a.yaml", [inline, inline])

@@ -3,7 +3,14 @@
 import random
 from dataclasses import dataclass, field
 
-from support import IS_POLICYENGINE, case, every_kind_of_failure, fault, reformed
+from support import (
+    HAS_INLINE_PARAMETERS,
+    IS_POLICYENGINE,
+    case,
+    every_kind_of_failure,
+    fault,
+    reformed,
+)
 
 PYTHON_TESTS = {
     "passes": "def test_passes(): pass",
@@ -89,6 +96,7 @@ SETTINGS = [
     "addopts = --deselect t/test_0.py",
     "addopts = -x",
     "filterwarnings = error::UserWarning",
+    "filterwarnings = error:number\n    error:as it is",
     "python_files = test_0.py check_*.py",
     "norecursedirs = deep",
     "xfail_strict = true",
@@ -146,7 +154,7 @@ def _draw_case(draw, suite, has_failures):
         meddler = case("meddles", reforms="tideland.reforms.edits_the_imported_system")
         after = case("after meddling", tax=900 if leaks else 100, reforms="tideland.reforms.idle")
         kinds += [[kept], [meddler, after]]
-    else:
+    elif HAS_INLINE_PARAMETERS:
         rate = {"tax": {"rate": {"values": {"2000-01-01": {"value": 0.5}}}}}
         kinds.append([case("inline", tax=500, parameters=rate)])
     if has_failures:

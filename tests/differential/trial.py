@@ -58,7 +58,8 @@ def under_lowtide(project, suite, way):
     # that skips itself or holds no test. lowtide lists them as skipped.
     left_out = [c for c in cases if c["outcome"] == "skipped" and not c["attempts"]]
     outcomes = {_stable(each["id"]): each["outcome"] for each in cases if each not in left_out}
-    return Verdict(result.code == 0, outcomes, set(outcomes), "\n".join([*texts, result.text]))
+    ran = {name for name, outcome in outcomes.items() if outcome != "not_run"}
+    return Verdict(result.code == 0, outcomes, ran, "\n".join([*texts, result.text]))
 
 
 def differences(theirs, ours):

@@ -10,7 +10,7 @@ __all__ = ["register_sessions"]
 
 
 def register_sessions(*, install: Sequence[str] = ("-e", ".")) -> None:
-    """Add yaml_batches, yaml_suite, memory_tests, reproduce_oom, compare_engines and report.
+    """Add a session for each of lowtide's commands, from yaml_batches to report.
 
     `install` holds the pip arguments that install the country and whatever its tests need.
     Arguments after `--` on nox's command line go to lowtide.

@@ -1,5 +1,6 @@
 """Formulas that misbehave. Each is a variable worth 1, and reads its size from `amount`."""
 
+import copy
 import ctypes
 import os
 import subprocess
@@ -149,5 +150,47 @@ def prints(simulation, amount):
 
 
 @fault
-def fails_at_random(simulation, amount):
-    return float(os.urandom(1)[0] < 128)
+def spikes(simulation, amount):
+    ballast(amount)
+
+
+@fault
+def needs_sleep(simulation, amount):
+    return simulation.calculate("sleeps", "2020-01")
+
+
+@fault
+def copies_the_system(simulation, amount):
+    simulation.tax_benefit_system.clone()
+
+
+@fault
+def copies_the_tree(simulation, amount):
+    copy.deepcopy(simulation.tax_benefit_system.parameters)
+
+
+@fault
+def needs_some_air(simulation, amount):
+    return float(CACHE.count("pollution") < 2)
+
+
+@fault
+def edits(simulation, amount):
+    EDITS[int(amount)](simulation.tax_benefit_system)
+
+
+def _set_rate(system, rate):
+    system.parameters.tax.rate.update(period="year:2000:50", value=rate)
+
+
+EDITS = [
+    lambda system: _set_rate(system.clone(), 0.5),
+    lambda system: (_set_rate(system, 0.5), _set_rate(system, 0.1)),
+    lambda system: _set_rate(system, 0.5),
+    lambda system: setattr(system.parameters.tax.rate.values_list[0], "value", 0.6),
+    lambda system: setattr(system.get_parameters_at_instant("2020-01-01").tax, "rate", 0.7),
+    lambda system: system.parameters.tax.sources("2020-01-01").append("rent"),
+    lambda system: system.parameters.tax.add_child("new", system.parameters.tax.rate.clone()),
+    lambda system: setattr(system.variables["salary"], "default_value", 5),
+    lambda system: system.neutralize_variable("tax"),
+]

@@ -14,6 +14,8 @@ COMMANDS = {
     "run": "run a suite inside a memory budget",
     "sweep": "run each batch at each reform cache size, and compare peaks",
     "plan": "count cases and predict reform builds, without running anything",
+    "profile": "give the time and the memory of each variable",
+    "lint": "find cases that check less than they seem to, without running anything",
     "leaks": "prove in a nested session that nothing is retained",
     "reproduce": "run the engine's unaided runner, or any command, under a memory cap",
     "compare": "run the same batches under several engine versions",

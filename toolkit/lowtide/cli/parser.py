@@ -228,6 +228,7 @@ def _leaks(parser: Parser) -> None:
     parser.value("--leak-threshold", "SIZE", quantities.parse_size, text)
     text = f"how many cases each growth check runs (default: {DEFAULT_LEAK_CASES})"
     parser.value("--leak-cases", "N", quantities.parse_count, text)
+    parser.switch("--exact", "load and copy the engine's own way")
     parser.switch("--control", "also measure the engine's unaided runner, for comparison")
     parser.switch("--no-audit", "do not probe the installed pytest plugins")
 
@@ -277,6 +278,8 @@ _OPTIONS: dict[str, Callable[[Parser], None]] = {
     "run": _run,
     "sweep": _sweep,
     "plan": _plan,
+    "profile": _budgeted,
+    "lint": _files,
     "leaks": _leaks,
     "reproduce": _reproduce,
     "compare": _compare,

@@ -11,6 +11,11 @@ from lowtide.config import quantities
 from lowtide.config.errors import InputError
 from lowtide.config.runners import parse_runner
 
+LINT_RULES = (
+    *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
+    *("refused", "uncollected", "unbatched"),
+)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -52,6 +57,13 @@ def _order(value: object) -> str:
     return str(value)
 
 
+def _rules(value: object) -> tuple[str, ...]:
+    for name in _texts(value):
+        if name not in LINT_RULES:
+            raise InputError(f"{name!r} is not a rule: the rules are {', '.join(LINT_RULES)}")
+    return _texts(value)
+
+
 def _flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"expected true or false, not {value!r}")
@@ -69,6 +81,7 @@ _KEYS: _Parsers = {
     "fail-on-changed-shared": _flag,
     "independent-plugins": _texts,
     "leak-threshold": quantities.parse_size,
+    "lint-ignore": _rules,
     "max-cpu-growth": quantities.parse_percent,
     "max-peak-growth": quantities.parse_percent,
     "memory": quantities.parse_size,

@@ -202,11 +202,15 @@ class Engine(ABC):
         """Watch the reforms that the runner builds for one case, outside its cache."""
         return nullcontext()
 
+    def copies_whole_instants(self) -> bool:
+        """Whether reading parameters at an instant resolves all of them, and not each when read."""
+        probe = self.node_type("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
+        return "leaf" in vars(probe.get_at_instant("2001-01-01"))
+
     def watching_instant_copies(self, watch: Watcher) -> Patches:
         """Watch each copy of a whole parameter tree that is made for one instant."""
-        probe = self.node_type("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
-        if "leaf" not in vars(probe.get_at_instant("2001-01-01")):
-            return Patches()  # This engine resolves parameters on first read, and copies nothing.
+        if not self.copies_whole_instants():
+            return Patches()
         original = self.node_type.get_at_instant
         to_instant = self.find("periods", "instant")
 

@@ -12,6 +12,7 @@ from typing import Any
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.lazy.copies import CheapCopies
 from lowtide.engines.patching import Patches
+from lowtide.engines.trees import is_leaf, nodes_of
 
 _value = operator.attrgetter("value")
 _CLASS_NAME = "CountryTaxBenefitSystem"
@@ -119,17 +120,13 @@ def _fingerprint(system: System) -> int:
     marks = [_mark(vars(system))]
     for variable in system.variables.values():
         marks += [_mark(vars(variable)), _mark(variable.formulas)]
-    pending = [system.parameters] if system.parameters is not None else []
-    while pending:
-        state = vars(pending.pop())
-        marks.append(_mark(state))
-        entries = () if "children" in state else state.get("values_list", ())
+    for node in nodes_of(system.parameters):
+        marks.append(_mark(vars(node)))
+        entries = node.values_list if is_leaf(node) else ()
         values = list(map(_value, entries))
         marks.append(hash((*map(id, entries), *map(id, values))))
         if list in map(type, values):
             marks.append(hash(repr(values)))
-        # A node may have a child that is named "brackets".
-        pending += state["children"].values() if "children" in state else state.get("brackets", ())
     return hash(tuple(marks))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,13 @@ class UnreadableError(Exception):
 
 def read_cases(path: Path) -> list[tuple[int, Outline]]:
     """Each case's line and outline, in the file's order."""
+    with composed(path) as (_, loader, nodes):
+        return [(_line(node), _outline(loader, node)) for node in nodes]
+
+
+@contextmanager
+def composed(path: Path) -> Iterator[tuple[str, Any, list[Node]]]:
+    """A file's text, its loader and its cases' nodes, once it is known to be within the limits."""
     text = _read_text(path)
     loader = _Loader(text)
     try:
@@ -40,8 +48,7 @@ def read_cases(path: Path) -> list[tuple[int, Outline]]:
         if root is None:
             raise UnreadableError(1, "the file is empty: expected a case or a list of cases")
         _Inspection(loader).size_of(root, 0)
-        nodes = root.value if isinstance(root, SequenceNode) else [root]
-        return [(_line(node), _outline(loader, node)) for node in nodes]
+        yield text, loader, root.value if isinstance(root, SequenceNode) else [root]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         reason = " ".join(filter(None, [error.context, error.problem]))

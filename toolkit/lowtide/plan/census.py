@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,10 +68,7 @@ def make_plan(batch: Batch) -> Plan:
     files = _files(targets, layout)
     entries: list[Entry] = []
     contents: dict[str, str] = {}
-    # Parsing makes millions of nodes and no cycles, so collections would only cost time.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_off():
         for path, selectors in files.items():
             # Read first, so that an edit at any later moment shows as a difference.
             name, content = layout.name(path), _content(path)
@@ -80,15 +78,24 @@ def make_plan(batch: Batch) -> Plan:
             digest.update(json.dumps([entry.id for entry in found]).encode())
             if found and not found[0].error:
                 digest.update(content)
-    finally:
-        if was_collecting:
-            gc.enable()
     idle = [] if batch.narrowed else _idle(targets, layout)
     warnings = [f"exclude has {p!r}, which matches nothing." for p in idle]
     names = {layout.name(path): path for path in files}
     return Plan(
         batch, engine, targets, layout, names, contents, entries, digest.hexdigest()[:16], warnings
     )
+
+
+@contextmanager
+def collector_off() -> Iterator[None]:
+    """For work that makes millions of objects and next to no garbage, as parsing does."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def predicted_builds(cases: Sequence[Entry], size: CacheSize) -> int:

@@ -267,6 +267,34 @@ class LeakReport(Message):
     survivors: list[Survivor]
 
 
+class VariableCost(NamedTuple):
+    name: str
+    path: str
+    line: int
+    calls: int
+    self_seconds: float
+    total_seconds: float
+    added_bytes: int
+    heaviest_case: str
+    slowest_seconds: float
+    slowest_case: str
+    habits: list[str]
+
+
+class Stack(NamedTuple):
+    parent: int
+    """The position of an earlier stack in the same report, or -1."""
+    name: str
+    microseconds: int
+
+
+class ProfileReport(Message):
+    """Of the cases since the last one."""
+
+    costs: list[VariableCost]
+    stacks: list[Stack]
+
+
 # From whatever watches a process.
 
 

@@ -10,6 +10,7 @@ from lowtide.plan.census import Entry
 from lowtide.report.document import Block
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
+from lowtide.results.events import Lint
 from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
 
@@ -31,6 +32,11 @@ def append_summary(blocks: Iterable[Block]) -> None:
 def annotate(findings: Findings) -> None:
     if findings.status:
         _issue(_errors(findings))
+    changers = ((run, c) for run in findings.runs for c in run.cases.values() if c.changed_shared)
+    _issue(
+        _at(run, case, "changed a shared system", ", ".join(case.changed_shared or ()), "warning")
+        for run, case in changers
+    )
 
 
 def annotate_unreadable(entries: Iterable[Entry]) -> None:
@@ -50,6 +56,12 @@ def _issue(errors: Iterable[str]) -> None:
 
 
 def _errors(findings: Findings) -> Iterator[str]:
+    for run in findings.runs:
+        for found in (found for lint in run.all(Lint) for found in lint.findings):
+            file = _from_the_root(run.header.batch.folder, found.path)
+            yield _command(
+                "error", found.message, file=file, line=str(found.line), title=found.rule
+            )
     for problem in findings.problems:
         yield _command("error", problem.text, title="lowtide")
     for each in findings.disagreements:
@@ -63,10 +75,10 @@ def _errors(findings: Findings) -> Iterator[str]:
         yield _at(runs[0], case, case.outcome, cause or case.message)
 
 
-def _at(run: Run, case: Case, what: str, message: str) -> str:
+def _at(run: Run, case: Case, what: str, message: str, level: str = "error") -> str:
     file = _from_the_root(run.header.batch.folder, case.path)
     title = f"{what}: {case.name or case.place}"[:200]
-    return _command("error", message or what, file=file, line=str(case.line), title=title)
+    return _command(level, message or what, file=file, line=str(case.line), title=title)
 
 
 def _from_the_root(folder: str, name: str) -> str:

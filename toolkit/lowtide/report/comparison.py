@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from lowtide.config.quantities import show_change, show_seconds, show_size
 from lowtide.config.text import one_line
 from lowtide.report.document import Block, Heading, Table, Text
+from lowtide.report.variables import mover_blocks
 from lowtide.results import events, gate
 from lowtide.results.model import Case, Run
 
@@ -95,6 +96,7 @@ def baseline_blocks(limits: events.Gate, runs: Sequence[Run]) -> Iterator[Block]
         if id(run) not in compared:
             yield Text(f"{run.title} was not compared: it {gate.why_not_compared(limits, run)}.")
     for old, new in pairs:
+        yield from mover_blocks(old, new)
         yield from _moved(old.cases, new)
 
 

@@ -8,7 +8,7 @@ from lowtide.config.quantities import MIB
 from lowtide.report.diagnosis import Diagnosis
 from lowtide.report.failures import warning_groups
 from lowtide.report.rerun import pollution_command, rerun_command
-from lowtide.results import events, sweeps
+from lowtide.results import events, profile, sweeps
 from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
 
@@ -23,7 +23,7 @@ def results(findings: Findings) -> dict[str, Any]:
     data = {
         "format": events.FORMAT,
         "exit_code": int(findings.status),
-        "runs": [_run(run) for run in findings.runs],
+        "runs": [_run(run) for run in findings.runs if not run.last(events.Lint)],
         "problems": [problem.text for problem in findings.problems],
         "recommendations": [
             {"batch": each.batch, "reform_cache_size": each.size, "reason": each.reason}
@@ -46,6 +46,8 @@ def results(findings: Findings) -> dict[str, Any]:
         data["plugins"] = to_builtins(audit.plugins) if audit else []
     if conclusion := findings.last(events.Conclusion):
         data["first_release"] = conclusion.first_release
+    if lint := findings.last(events.Lint):
+        data["findings"] = to_builtins(lint.findings)
     if findings.coverage:
         data["coverage"] = findings.coverage.percent
     return data
@@ -56,7 +58,7 @@ def benchmark_entries(findings: Findings) -> list[dict[str, Any]]:
     return [
         {"name": f"{run.title} {name}", "unit": unit, "value": round(value, 2)}
         for run in findings.runs
-        if run.is_complete and run.is_repeatable
+        if run.is_complete and run.is_repeatable and run.peak_bytes
         for name, unit, value in (
             (f"peak {run.header.metric}", "MiB", run.peak_bytes / MIB),
             ("CPU", "s", run.cpu_seconds),
@@ -108,6 +110,10 @@ def _run(run: Run) -> dict[str, Any]:
         ]
     if run.setup.is_unaided:
         data["diagnosis"] = Diagnosis(run).to_json()
+    if "profile" in run.setup.probes:
+        costs = to_builtins(profile.costs_of(run))
+        data["variables"] = [cost for cost in costs if cost["path"]]
+        data["outside_variables"] = {c["name"]: c["self_seconds"] for c in costs if not c["path"]}
     if leaks := run.last(events.Leaks):
         data["checks"] = to_builtins(leaks.checks)
     return {**data, "cases": [_case(run, case) for case in run.cases.values()]}

@@ -9,8 +9,11 @@ from lowtide.report.document import Block
 from lowtide.results import events
 from lowtide.results.findings import Findings
 from lowtide.results.model import OUTCOMES, Run
+from lowtide.results.profile import Flame, flame_of, variables_of
 
 _MAX_POINTS = 2000
+# A thinner bar would be invisible even after zooming in a hundredfold.
+_THINNEST_FLAME = 1 / 50_000
 
 
 def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Block]) -> str:
@@ -23,8 +26,18 @@ def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Blo
     templates.filters["kind"] = lambda block: type(block).__name__
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     paths: dict[str, int] = {}
-    curves = [_curve(run, paths) for whole in findings.runs for run in whole.shards or [whole]]
-    data = {"runs": curves, "paths": list(map(printable, paths)), "outcomes": OUTCOMES}
+    curves = [
+        _curve(run, paths)
+        for whole in findings.runs
+        for run in whole.shards or [whole]
+        if not run.last(events.Lint)
+    ]
+    data: dict[str, Any] = {
+        "runs": curves,
+        "paths": list(map(printable, paths)),
+        "outcomes": OUTCOMES,
+    }
+    data["profiles"] = [_profile(run) for run in findings.runs if run.all(events.Profile)]
     return templates.get_template("page.html").render(summary=summary, failures=failures, data=data)
 
 
@@ -55,6 +68,31 @@ def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
             for case in run.cases.values()
         ],
     }
+
+
+def _profile(run: Run) -> dict[str, Any]:
+    root = flame_of(run)
+
+    def bar(flame: Flame) -> list[Any]:
+        wide = [
+            each for each in flame.children.values() if each.total > root.total * _THINNEST_FLAME
+        ]
+        return [
+            one_line(flame.name),
+            flame.total,
+            [*map(bar, sorted(wide, key=lambda f: -f.total))],
+        ]
+
+    variables = [
+        [
+            *(one_line(cost.name), cost.calls, round(cost.self_seconds, 3)),
+            *(round(cost.total_seconds, 3), round(cost.added_bytes / MIB, 1)),
+            printable(f"{cost.path}:{cost.line}"),
+            one_line(f"Slowest case: {run.label_of(cost.slowest_case)}"),
+        ]
+        for cost in variables_of(run)
+    ]
+    return {"title": one_line(run.title), "variables": variables, "flames": bar(root)}
 
 
 def _thinned(samples: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:

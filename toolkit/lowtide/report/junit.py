@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 from lowtide.config.errors import Exit
 from lowtide.config.text import one_line, printable
 from lowtide.report.failures import headline
+from lowtide.results.events import Lint
 from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
 
@@ -40,6 +41,8 @@ def _faults_beyond_cases(findings: Findings) -> Iterator[str]:
     for each in findings.disagreements:
         yield f"{each.case.label} has different outcomes at different cache sizes"
     for run in findings.runs:
+        for found in (found for lint in run.all(Lint) for found in lint.findings):
+            yield f"{found.path}:{found.line}: {found.rule}: {found.message}"
         for check in run.failed_checks:
             yield f"{run.title}: {check.name}: {check.detail}"
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from lowtide.report import actions, data, failures, summary, terminal
+from lowtide.report import actions, data, failures, summary, terminal, variables
 from lowtide.report.document import Text
 from lowtide.report.html import to_html
 from lowtide.report.junit import to_junit
@@ -33,6 +33,8 @@ def publish(findings: Findings, out: OutFolder | None, *, in_a_hurry: bool = Fal
         out.write(
             "report.html", to_html(findings, [verdict, *problems, *measurements], [*causes, *lines])
         )
+        if profiled := [run for run in findings.runs if "profile" in run.setup.probes]:
+            out.write(variables.SPEEDSCOPE, json.dumps(variables.to_speedscope(profiled)))
     actions.annotate(findings)
     if findings.refusals:
         for text in findings.refusals:

@@ -13,6 +13,7 @@ from lowtide.report.diagnosis import Diagnosis
 from lowtide.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.report.failures import warning_blocks
 from lowtide.report.retention import audit_blocks, leak_blocks
+from lowtide.report.variables import profile_blocks
 from lowtide.results import events, sweeps
 from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
@@ -42,7 +43,9 @@ def verdict(findings: Findings) -> Text:
 
 def measurement_blocks(findings: Findings) -> Iterator[Block]:
     runs = findings.runs
-    if not runs:
+    if lint := findings.last(events.Lint):
+        yield from _lint_blocks(lint)
+    if not runs or lint:
         return
     yield from warning_blocks(runs)
     yield Heading("Peak memory")
@@ -62,6 +65,7 @@ def measurement_blocks(findings: Findings) -> Iterator[Block]:
             if run.setup.is_unaided:
                 yield from Diagnosis(run).blocks()
             yield from leak_blocks(run)
+            yield from profile_blocks(run)
     if audit := findings.last(events.Audit):
         yield from audit_blocks(audit.plugins)
     yield from baseline_blocks(findings.gate, runs)
@@ -106,6 +110,15 @@ def difference_blocks(differences: events.Differences) -> Iterator[Block]:
         yield Text(
             "Nothing: the versions, the machine, the code and the test files are as recorded."
         )
+
+
+def _lint_blocks(lint: events.Lint) -> Iterator[Block]:
+    for each in lint.findings:
+        yield Text(one_line(f"{each.path}:{each.line}: {each.rule}: {each.message}", 1000))
+    rules = Counter(each.rule for each in lint.findings).most_common()
+    tally = ": " + ", ".join(f"{count:,} {rule}" for rule, count in rules) if rules else ""
+    read = f"{counted(lint.cases, 'case')} of {counted(lint.files, 'file')}"
+    yield Text(f"{counted(len(lint.findings), 'finding')} in {read}{tally}.")
 
 
 def _runs_table(runs: Sequence[Run]) -> Table:

@@ -282,6 +282,41 @@ class Leaks(Event):
     leaks: list[Leak]
 
 
+class Variable(Struct):
+    name: str
+    path: str = ""
+    line: int = 1
+    calls: int = 0
+    self_seconds: float = 0.0
+    total_seconds: float = 0.0
+    added_bytes: int = 0
+    """The most that it added in one case, which was `heaviest_case`."""
+    heaviest_case: str = ""
+    slowest_seconds: float = 0.0
+    slowest_case: str = ""
+    habits: list[str] = []
+
+
+class Profile(Event):
+    """Of some of the run's cases. A stack is its parent's position, a name and microseconds."""
+
+    variables: list[Variable]
+    stacks: list[tuple[int, str, int]]
+
+
+class Finding(Struct):
+    rule: str
+    path: str
+    line: int
+    message: str
+
+
+class Lint(Event):
+    findings: list[Finding]
+    files: int
+    cases: int
+
+
 # These concern a whole command, and follow the `finish` of its last journal.
 
 
@@ -341,6 +376,7 @@ class PastRun(Struct):
     cpu_seconds: float
     cases: list[PastCase]
     part: str | None = None
+    variables: list[Variable] = []
 
     @property
     def title(self) -> str:

@@ -101,6 +101,10 @@ class Findings:
             # A filter may well empty one batch of several.
             statuses = [status for status in statuses if status != Exit.NO_CASES]
         statuses += [problem.status for problem in self.problems]
+        if lint := self.last(events.Lint):
+            statuses.append(
+                Exit.FAILED if lint.findings else Exit.OK if lint.files else Exit.NO_CASES
+            )
         if self.disagreements:
             statuses.append(Exit.FAILED)
         return gravest(statuses)

@@ -14,7 +14,7 @@ from lowtide.results.model import Run
 from lowtide.results.reader import DamagedError, read_run
 
 # The other events of a shard concern only the command that ran it.
-_JOINED = (events.Build, events.Breach, events.WorkerChange, events.Sources)
+_JOINED = (events.Build, events.Breach, events.WorkerChange, events.Sources, events.Profile)
 
 
 @dataclass

@@ -7,13 +7,13 @@ from lowtide.results.events import Blame
 from lowtide.run.lanes import Task
 
 MAX_REPLAYS = 60
-# A case that fails half the time at random gets through each replay with a chance of one in two.
-# So the replays that a search leaves unused, up to this many in all, go to confirming its answer.
-_REPLAYS_WITH_CONFIRMATION = 20
-_FEWEST_CONFIRMATIONS = 4
+# A case that fails half the time at random gets through one try with a chance of one in two. So an
+# answer is confirmed by replays that each try it several times, and that must all agree.
+_CONFIRMATIONS = 3
+_TRIES = 7
 
-Replay = Callable[[Sequence[Task]], bool | None]
-"""Runs the cases in order in a fresh worker. Did the last one fail? None if it never ended."""
+Replay = Callable[[Sequence[Task]], Sequence[bool] | None]
+"""Runs the cases in order in a fresh worker, and says which failed. None if it did not finish."""
 
 
 class _FlakyError(Exception):
@@ -50,7 +50,9 @@ class Search:
         return Blame(victim.id, self._replays, polluted_by=[task.id for task in culprits])
 
     def _fails_after(self, cases: Sequence[Task]) -> bool:
-        sequence = [*cases, self._victim]
+        return self._run([*cases, self._victim])[-1]
+
+    def _run(self, sequence: Sequence[Task]) -> Sequence[bool]:
         seconds = sum(task.seconds for task in sequence)
         if self._replays >= MAX_REPLAYS:
             raise _BoundError(f"{MAX_REPLAYS} replays")
@@ -87,8 +89,11 @@ class Search:
         raise _FlakyError
 
     def _confirm(self, culprits: list[Task]) -> None:
-        spare = _REPLAYS_WITH_CONFIRMATION - self._replays
-        for turn in range(max(spare, _FEWEST_CONFIRMATIONS)):
-            cases = culprits if turn % 2 else []
-            if self._fails_after(cases) != bool(cases):
+        for cases in ([], culprits):
+            turn = [*cases, self._victim]
+            # Only the first try is known: a case may clean up after its polluter, or spoil itself.
+            seen = {
+                (*self._run(turn * _TRIES)[len(cases) :: len(turn)],) for _ in range(_CONFIRMATIONS)
+            }
+            if len(seen) > 1 or seen.pop()[0] != bool(cases):
                 raise _FlakyError

@@ -42,4 +42,7 @@ def event_for(worker: int, message: messages.Message) -> Event:
         case messages.LeakReport():
             checks = [events.Check(*check) for check in message.checks]
             return events.Leaks(checks, [events.Leak(*each) for each in message.survivors])
+        case messages.ProfileReport():
+            variables = [events.Variable(**cost._asdict()) for cost in message.costs]
+            return events.Profile(variables, [(*stack,) for stack in message.stacks])
     raise TypeError(f"no event stands for {type(message).__name__}")

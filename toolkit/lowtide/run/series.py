@@ -113,8 +113,9 @@ class Series:
         )
 
     @contextmanager
-    def journal(self, header: Header) -> Iterator[Journal]:
-        with closing(Journal(self.next_journal(header), self._listener, self._watch)) as journal:
+    def journal(self, header: Header, *, quiet: bool = False) -> Iterator[Journal]:
+        listeners = [self._watch] if quiet else [self._listener, self._watch]
+        with closing(Journal(self.next_journal(header), *listeners)) as journal:
             self._batch = header.batch.name
             journal.write(header)
             yield journal
@@ -229,14 +230,15 @@ def _explain_failures(supervisor: Supervisor, journal: Journal) -> None:
         journal.write(events.Note(f"only the first {most_rerun} failures were rerun alone."))
     outcomes = supervisor.replay([[sequence[at]] for sequence, at in failures[:most_rerun]])
     victims = []
-    for (sequence, at), outcome in zip(failures, outcomes, strict=False):
-        if outcome:
+    for (sequence, at), alone in zip(failures, outcomes, strict=False):
+        for outcome in alone:
             journal.write(events.Recheck(sequence[at].id, outcome, counts=True))
             victims += [(sequence, at)] if outcome == "passed" else []
 
-    def fails(tasks: Sequence[Task]) -> bool | None:
-        (outcome,) = supervisor.replay([tasks])
-        return outcome in RED if outcome in (*RED, *FINE) else None
+    def fails(tasks: Sequence[Task]) -> list[bool] | None:
+        (outcomes,) = supervisor.replay([tasks])
+        failed = [outcome in RED for outcome in outcomes if outcome in (*RED, *FINE)]
+        return failed if len(failed) == len(tasks) else None
 
     seconds = sum(task.seconds for sequence in supervisor.sequences.values() for task in sequence)
     suspects = [[task] for task in supervisor.polluters]

@@ -57,7 +57,7 @@ class Supervisor:
         self._assigned: dict[int, tuple[s.Assign, float]] = {}
         self._last_case: dict[int, str] = {}
         self._changed: dict[int, list[str]] = {}
-        self._replayed: dict[Lane, str] = {}
+        self._replayed: dict[Lane, list[str]] = {}
         self._has_loaded = self._is_halted = self._is_replaying = False
         self._known: set[int] = set()
         """The processes that the scheduler is in charge of."""
@@ -67,13 +67,13 @@ class Supervisor:
     def run_the_batch(self) -> None:
         self._drive(None)
 
-    def replay(self, sequences: Sequence[Sequence[Task]]) -> list[str | None]:
-        """Run each in order in a fresh worker, and give the outcome of its last case."""
+    def replay(self, sequences: Sequence[Sequence[Task]]) -> list[list[str]]:
+        """Run each in order in a fresh worker, and give the outcomes of as many as ended."""
         lanes = [Lane(deque(tasks), "replay", own_worker=True) for tasks in sequences]
         self._is_replaying = True
         if self.is_sound:
             self._drive(s.Work(lanes))
-        return [self._replayed.pop(lane, None) for lane in lanes]
+        return [self._replayed.pop(lane, []) for lane in lanes]
 
     def close(self) -> None:
         """Let the warm parent end its session."""
@@ -200,8 +200,8 @@ class Supervisor:
     def _record(self, worker: int, result: m.Result) -> None:
         assigned, _ = self._assigned.pop(worker)
         task, lane, changed = assigned.task, assigned.lane, self._changed.pop(worker, [])
-        if lane.purpose == "replay" and not lane.tasks:
-            self._replayed[lane] = result.outcome
+        if lane.purpose == "replay":
+            self._replayed.setdefault(lane, []).append(result.outcome)
         if lane.purpose not in ("verdict", "retry"):
             return
         self._last_case[worker] = task.id

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from lowtide.config.quantities import CacheSize
 from lowtide.engines.adapter import Engine, Request, System, Watcher
+from lowtide.plan.census import collector_off
 from lowtide.plan.lru import Lru
-from lowtide.worker.heap import Heap, collector_paused
+from lowtide.worker.heap import Heap
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class SystemCache:
 
     def _build(self, request: Request, kind: str) -> _Built:
         modules = len(sys.modules)
-        with self.watch(kind), collector_paused():
+        with self.watch(kind), collector_off():
             system = request.build()
         return _Built(system, request.baseline, len(sys.modules) != modules)
 

@@ -4,6 +4,7 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from lowtide.config.errors import InputError
 from lowtide.config.text import some_of
@@ -43,6 +44,11 @@ class Country:
     def is_shared(self) -> bool:
         """Whether the baseline's parameters come from the exposed system."""
         return self._imported is not None
+
+    @property
+    def tree(self) -> Any:
+        """The baseline's parameters, to be read and never written. Walking it copies nothing."""
+        return self.copies.template if self.copies else self.baseline.parameters
 
     def settle(self, *, python_comes_first: bool) -> None:
         """The conftests have loaded: take the shortcuts that are still safe."""

@@ -3,9 +3,12 @@
 import ctypes
 import gc
 import os
+import re
+import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import tracemalloc
+from collections.abc import Callable
 
 from lowtide.config.quantities import MIB
 from lowtide.process.meters import Usage, system_meter
@@ -17,7 +20,8 @@ _DUTY = 1 / 100
 # A case allocates many objects that all live until it ends, so early collections find nothing.
 _YOUNG_THRESHOLD = 50_000
 _STACK_SLOTS = 2**17
-_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if os.name == "posix" else None
+_LIBC = ctypes.CDLL(None) if os.name == "posix" else None
+_trim, _mallinfo = getattr(_LIBC, "malloc_trim", None), getattr(_LIBC, "mallinfo2", None)
 
 
 def own_usage() -> Usage:
@@ -73,13 +77,51 @@ def on_roomy_stack(work: Callable[[], None]) -> None:
     call()
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For building a system, which allocates millions of objects and frees almost none."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+class Allocations:
+    """Counts the bytes that are allocated and not yet freed, while it is open.
+
+    Tracing takes time in proportion to the stack's depth for every allocation, and formulas recurse
+    deeply. So where the C library keeps a count of its own, that is read instead.
+    """
+
+    def __enter__(self) -> "Allocations":
+        if not _mallinfo:
+            tracemalloc.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not _mallinfo:
+            tracemalloc.stop()
+
+    def now(self) -> int:
+        if not _mallinfo:
+            return tracemalloc.get_traced_memory()[0]
+        small = _small_objects()
+        _mallinfo.restype = _Mallinfo
+        info = _mallinfo()
+        return int(small + info.uordblks + info.hblkhd)
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    )
+
+
+def _small_objects() -> int:
+    """Python's own allocator has their total, and will only print it."""
+    with tempfile.TemporaryFile() as file:
+        errors = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            sys._debugmallocstats()
+        finally:
+            os.dup2(errors, 2)
+            os.close(errors)
+        file.seek(0)
+        found = re.search(rb"# bytes in allocated blocks *= *([\d,]+)", file.read())
+    return int(found[1].replace(b",", b"")) if found else 0

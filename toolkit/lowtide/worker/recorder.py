@@ -35,7 +35,7 @@ class Recorder:
         self._causes: dict[str, Cause] = {}
         self._warnings: Counter[str] = Counter()
         self._setups = 0
-        self._log_start = 0
+        self._log_start = self._earlier_peak = 0
         self._is_recording = True
         self.log = -1
         """A descriptor from which this process's output can be read back."""
@@ -43,6 +43,7 @@ class Recorder:
     def run(self, item: pytest.Item, following: Any) -> Result:
         self._reports, self._causes, self._setups = [], {}, 0
         self._log_start = os.fstat(self.log).st_size
+        self._earlier_peak = 0
         was_reset = _METER.reset_peak()
         before, started, cpu = own_usage(), time.perf_counter(), time.process_time()
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -50,6 +51,7 @@ class Recorder:
         # A peak that cannot be reset describes this case only if this case raised it.
         is_own_peak = was_reset or after.peak > before.peak
         peak = after.peak if is_own_peak else max(before.resident, after.resident)
+        peak = max(peak, self._earlier_peak)
         internals.forget_output(item)
         return self.verdict(
             seconds=round(time.perf_counter() - started, 4),
@@ -58,6 +60,11 @@ class Recorder:
             added_bytes=max(peak - before.resident, 0),
             growth_bytes=after.resident - before.resident,
         )
+
+    def restart_peak(self, so_far: int) -> bool:
+        """For a probe that measures the parts of a case. The case keeps its own peak."""
+        self._earlier_peak = max(self._earlier_peak, so_far)
+        return _METER.reset_peak()
 
     @property
     def has_failed(self) -> bool:

@@ -5,16 +5,25 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
 from lowtide.config.quantities import CacheSize
 from lowtide.engines.adapter import Engine, Request, System, Watcher
+from lowtide.plan.census import collector_off
 from lowtide.protocol.messages import CacheCounts
 from lowtide.worker import internals
 from lowtide.worker.cache import SystemCache
-from lowtide.worker.heap import Heap, collector_paused
+from lowtide.worker.heap import Heap
+
+
+class Borrower(Protocol):
+    """Is told of each case's system once it has been built, and before it can be evicted."""
+
+    def lent(self, system: System) -> None: ...
+
+    def returned(self, system: System) -> None: ...
 
 
 class Release:
@@ -31,6 +40,7 @@ class Release:
         self.heap = Heap()
         self.cache = SystemCache(engine, size, self.heap, watch)
         self._use_shortcuts = use_shortcuts
+        self.borrowers: list[Borrower] = []
         self.uncached_builds = 0
         self._uncached_on_loan = False
         self._exposed: tuple[System, object] | None = None
@@ -45,7 +55,7 @@ class Release:
         """
         if exposed is not None:
             self._exposed = (exposed, self._engine.back_link(exposed))
-        with collector_paused():
+        with collector_off():
             if baseline is not None:
                 self._build_plain(baseline)
             self.heap.freeze()
@@ -101,12 +111,14 @@ class Release:
     def _watch_uncached(self, kind: str) -> Iterator[None]:
         self.uncached_builds += 1
         self._uncached_on_loan = True
-        with self.cache.watch(kind), collector_paused():
+        with self.cache.watch(kind), collector_off():
             yield
 
     def _lend(self, request: Request) -> System:
         system = self.cache.get(request)
         self._links.append((system, self._engine.back_link(system)))
+        for borrower in self.borrowers:
+            borrower.lent(system)
         return system
 
     def _take_back(self, item: pytest.Item) -> None:
@@ -121,6 +133,8 @@ class Release:
     def _return_systems(self, item: pytest.Item) -> None:
         self._engine.release(item)
         while self._links:
+            for borrower in self.borrowers:
+                borrower.returned(self._links[-1][0])
             self._engine.set_back_link(*self._links.pop())
         if self._uncached_on_loan:
             self._uncached_on_loan = False

@@ -15,6 +15,7 @@ from lowtide.protocol import messages
 from lowtide.protocol.channel import Channel
 from lowtide.protocol.messages import Finished, Job
 from lowtide.worker import embedded, forking, internals
+from lowtide.worker.causes import cause_of
 from lowtide.worker.collection import Collection, import_roots, why_imports_interfere
 from lowtide.worker.country import Country
 from lowtide.worker.heap import on_roomy_stack, own_usage, tune_collector
@@ -72,7 +73,13 @@ class Session:
         ]
         plugins = [self._engine.pytest_plugin(self._country.baseline, options), self]
         main = self._isolation.main if self._isolation else pytest.main
-        status = main(arguments, [*plugins, self._collection, self._recorder])
+        try:
+            status = main(arguments, [*plugins, self._collection, self._recorder])
+        except Exception as error:
+            if self._is_settled:
+                raise
+            traceback.print_exc()
+            raise InputError(f"pytest could not start: {cause_of(error, self._job).text}") from None
         if self._refusal:
             raise self._refusal
         return self._finished(int(status))
@@ -83,7 +90,7 @@ class Session:
         if option.maxfail and self._setup.elastic:
             text = "pytest's own --exitfirst or --maxfail is ignored: give lowtide -x or --maxfail."
             self._channel.send(messages.Notice(text))
-        option.maxfail, option.usepdb = 0, self._setup.pdb
+        option.maxfail, option.verbose, option.usepdb = 0, 0, self._setup.pdb
         option.stepwise = option.stepwise_skip = option.stepwise_reset = False
         if hasattr(option, "numprocesses"):
             # xdist's workers never get the engine's plugin, and would run no YAML case.

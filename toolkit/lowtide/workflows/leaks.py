@@ -37,6 +37,7 @@ def _setup(request: Request) -> Setup:
     return replace(
         request.measuring("leaks"),
         isolated=True,
+        exact=request.exact,
         probes=["leaks"],
         reform_cache_size=request.cache_size(),
         allow_plugins=[entry.name for entry in allowed],

@@ -150,6 +150,8 @@ class Request:
             order=self.chosen("order", "reform"),
             workers=self.workers or self.num_workers or self.chosen("workers"),
             exact=self.exact,
+            keyword=self.keyword or None,
+            probes=["shared"],
             fork=sys.platform == "linux" and not self.no_fork,
             fail_on_changed_shared=self.chosen("fail-on-changed-shared", False),
         )

@@ -38,7 +38,7 @@ def _setup(request: Request) -> Setup:
         request.refuse("with --last-failed, which takes its cases from --out", "shard")
     if request.pdb and (request.workers or 1) > 1:
         raise InputError("--pdb needs the terminal for one worker: leave out --workers")
-    setup = replace(request.budgeted(), keyword=request.keyword or None, pdb=request.pdb)
+    setup = replace(request.budgeted(), pdb=request.pdb)
     if request.coverage is not None:
         coverage.require_coverage()
         setup = replace(setup, coverage=request.coverage, probes=[*setup.probes, "coverage"])

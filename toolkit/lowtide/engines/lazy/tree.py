@@ -35,6 +35,8 @@ class LazyTrees:
         self._scale = parameters.ParameterScale
         self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shared = Values()
+        self.fills = 0
+        self.is_filling = False
         self._shell_types: dict[type, type | None] = {}
         self._real_types: dict[type, type] = {}
         # Engine releases differ on whether a node that is cloned alone keeps its parent.
@@ -83,7 +85,7 @@ class LazyTrees:
     def _copies_plainly(self, kind: Any) -> bool:
         clones = (self._leaf.clone, self._node.clone, self._scale.clone)
         return kind.clone in clones and not any(
-            vars(base).get("__slots__") or any(hook in vars(base) for hook in _COPY_HOOKS)
+            vars(base).get("__slots__") or any(_is_their_own(base, hook) for hook in _COPY_HOOKS)
             for base in kind.__mro__[:-1]
         )
 
@@ -107,7 +109,9 @@ class LazyTrees:
         def put(shell: Node, name: str, value: Any) -> None:
             if name != "parent":
                 self._fill(shell)
-            object.__setattr__(shell, name, value)
+                setattr(shell, name, value)
+            else:
+                object.__setattr__(shell, name, value)
 
         def remove(shell: Node, name: str) -> None:
             self._fill(shell)
@@ -163,7 +167,12 @@ class LazyTrees:
         else:
             links = "values_list"
             stand_in.values_list = []
-        state: dict[str, Any] = vars(kind.clone(stand_in))
+        self.fills += 1
+        self.is_filling = True
+        try:
+            state: dict[str, Any] = vars(kind.clone(stand_in))
+        finally:
+            self.is_filling = False
         if links == "values_list":
             state[links], children = self._entries.copies_of(template.values_list, values), []
         else:
@@ -184,6 +193,12 @@ class _Ready:
 
     def clone(self) -> Node:
         return self._node
+
+
+def _is_their_own(kind: type, hook: str) -> bool:
+    """A probe's hook only watches, and so changes nothing about a copy."""
+    module = getattr(vars(kind).get(hook), "__module__", None) or ""
+    return hook in vars(kind) and not module.startswith("lowtide.")
 
 
 def _has_origin(shell: Node) -> bool:

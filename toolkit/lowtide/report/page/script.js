@@ -153,7 +153,7 @@ function showPage() {
   for (const row of shown) {
     const line = add(table.tBodies[0], "tr");
     for (const { key, show } of COLUMNS) {
-      const isBad = key === "outcome" && !["passed", "skipped"].includes(row.outcome);
+      const isBad = key === "outcome" && !["passed", "skipped", "unaffected"].includes(row.outcome);
       add(line, "td", { class: show ? "number" : isBad ? "bad" : "" }, show ? show(row[key]) : row[key]);
     }
   }
@@ -176,16 +176,22 @@ function applyFilters() {
   showPage();
 }
 
-for (const { key, title, show } of COLUMNS) {
-  const cell = add(table.tHead.rows[0], "th", { class: show ? "number" : "" });
+function sortingHeading(head, { title, show }, sorted, valueOf, redraw) {
+  const cell = add(head, "th", { class: show ? "number" : "" });
   add(cell, "button", { type: "button" }, title).addEventListener("click", () => {
     const current = cell.getAttribute("aria-sort");
     const descending = current ? current === "ascending" : Boolean(show);
-    for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
+    for (const other of head.cells) other.removeAttribute("aria-sort");
     cell.setAttribute("aria-sort", descending ? "descending" : "ascending");
-    rows.sort((a, b) => (a[key] < b[key] ? -1 : a[key] > b[key] ? 1 : 0) * (descending ? -1 : 1));
-    applyFilters();
+    const order = (a, b) => (a < b ? -1 : a > b ? 1 : 0) * (descending ? -1 : 1);
+    sorted.sort((a, b) => order(valueOf(a), valueOf(b)));
+    redraw();
   });
+  return cell;
+}
+
+for (const column of COLUMNS) {
+  sortingHeading(table.tHead.rows[0], column, rows, (row) => row[column.key], applyFilters);
 }
 for (const outcome of new Set(rows.map((row) => row.outcome))) {
   add(byId("outcome"), "option", { value: outcome }, outcome);

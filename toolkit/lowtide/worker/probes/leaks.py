@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import tracemalloc
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +10,11 @@ from typing import Any, cast
 
 import pytest
 
-from lowtide.config.quantities import counted, show_size
+from lowtide.config.quantities import MIB, counted, show_size
 from lowtide.engines.adapter import ABSENT, Engine, System
 from lowtide.engines.patching import Patches
 from lowtide.protocol.messages import Alive, Job, LeakCheck, LeakReport, Message, Survivor
-from lowtide.worker.heap import own_usage
+from lowtide.worker.heap import Allocations, own_usage
 from lowtide.worker.probes import Probe, Scene
 from lowtide.worker.probes.holders import find_chains
 
@@ -25,6 +24,7 @@ Groups = Sequence[Sequence[pytest.Item]]
 # Enough different reforms to force evictions from the default cache, and few enough that a
 # country whose systems take a minute to build can still be checked.
 _REFORM_KEYS = 3
+_ENOUGH_GROWTH = 100 * MIB
 _UNKNOWN = "(unknown case)"
 
 
@@ -40,7 +40,7 @@ class LeakChecks(Probe):
         self._last_system: Callable[[], System | None] = lambda: None
         self._links_checked = 0
         self._links_changed: list[str] = []
-        self._system_counts: list[tuple[int, int]] = []
+        self._system_counts: list[tuple[int, int, int, int]] = []
 
     def loaded(self, scene: Scene) -> Iterable[Message]:
         self._engine, self._session = scene.engine, scene.session
@@ -104,7 +104,7 @@ class LeakChecks(Probe):
     def _repeat(self, item: pytest.Item) -> pytest.Item:
         """A new item. Running the old one again would overwrite, and so hide, what it holds."""
         twin = self._engine.copy_case(item)
-        # The first run has rendered its failure, and doing so under tracing takes seconds.
+        # The first run has rendered its failure.
         twin.repr_failure = lambda failure: failure.typename
         self._ids[twin] = self._ids[item]
         return cast(pytest.Item, twin)
@@ -135,29 +135,38 @@ class LeakChecks(Probe):
         # Reserved now, so that our own notes do not count as growth.
         self._keys |= dict.fromkeys(series, "")
         third = len(series) // 3
-        readings = []
-        tracemalloc.start()
-        for stretch in (series[:third], series[third:]):
-            for item in stretch:
-                self._run(item)
-            if self._release:
-                # Which reform systems happen to be cached at this moment says nothing of a leak.
-                self._release.cache.reforms.shrink_to(0)
-            strays = len(self._stray_systems())
-            gc.collect()
-            readings.append((tracemalloc.get_traced_memory()[0], strays))
-        tracemalloc.stop()
-        (before, strays_before), (after, strays_after) = readings
-        self._system_counts.append((strays_before, strays_after))
+        with Allocations() as allocations:
+            first, before, strays_before = self._stretch(series[:third], allocations)
+            more, after, strays_after = self._stretch(series[third:], allocations)
+        self._system_counts.append((strays_before, strays_after, first, first + more))
         growth, threshold = after - before, self._setup.leak_threshold
-        slope = growth / (len(series) - third)
+        slope = growth / more
         detail = (
-            f"{show_size(growth, signed=True)} from case {third} to case {len(series)}, "
+            f"{show_size(growth, signed=True)} from case {first} to case {first + more}, "
             f"{show_size(slope, signed=True)} per case (limit {show_size(threshold)})"
         )
-        return LeakCheck(
-            name, growth <= threshold, detail, bytes=growth, bytes_per_case=round(slope)
-        )
+        return LeakCheck(name, growth <= threshold, detail, growth, round(slope))
+
+    def _stretch(self, items: list[pytest.Item], allocations: Allocations) -> tuple[int, int, int]:
+        """How many ran, and the bytes and the stray systems that were alive after them."""
+        start, resident = self._settled(allocations), own_usage().resident
+        enough, ran = max(_ENOUGH_GROWTH, 2 * self._setup.leak_threshold), 0
+        for ran, item in enumerate(items, 1):  # noqa: B007
+            self._run(item)
+            if own_usage().resident - resident > enough:
+                # A large leak has shown itself, and more of it would only fill the machine.
+                if self._settled(allocations) - start > enough:
+                    break
+                resident = own_usage().resident
+        size = self._settled(allocations)
+        return ran, size, len(self._stray_systems())
+
+    def _settled(self, allocations: Allocations) -> int:
+        if self._release:
+            # Which reform systems happen to be cached at this moment says nothing of a leak.
+            self._release.cache.reforms.shrink_to(0)
+        gc.collect()
+        return allocations.now()
 
     def _stray_systems(self) -> list[System]:
         cached = set(map(id, self._release.cache.systems())) if self._release else set()
@@ -168,9 +177,10 @@ class LeakChecks(Probe):
         name = "Live systems do not grow"
         if not self._system_counts:
             return LeakCheck(name, None, "the batch has no YAML case that runs")
-        before, after = max(self._system_counts, key=lambda pair: (pair[1] - pair[0], pair[1]))
-        cases = self._setup.leak_cases
-        detail = f"{before} outside lowtide's cache after {cases // 3} cases, {after} after {cases}"
+        before, after, first, cases = max(
+            self._system_counts, key=lambda pair: (pair[1] - pair[0], pair[1])
+        )
+        detail = f"{before} outside lowtide's cache after {first} cases, {after} after {cases}"
         return LeakCheck(name, after <= before, detail)
 
     def _back_link(self, cases: Sequence[pytest.Item]) -> LeakCheck:

@@ -1,0 +1,107 @@
+"""`lowtide lint`, with each rule held against what the engine really does."""
+
+import json
+import sys
+
+import pytest
+
+from support import ENGINE, IS_POLICYENGINE, case, fault
+
+
+def findings(result):
+    return [(each["rule"], each["path"], each["line"]) for each in result.data["findings"]]
+
+
+def truth(name, expected, **margins):
+    """Its formula gives 0, which is false."""
+    return fault("reads_environment", len(name), expect=expected, **margins) | {"name": name}
+
+
+# Each case expects a wrong value. It passes under the engine exactly if a rule objects to it.
+WRONG = {
+    "either-answer": [
+        truth("a", True, absolute_error_margin=1),
+        truth("bb", [True], absolute_error_margin=5),
+        truth("ccc", True, relative_error_margin=1),
+    ],
+    "accepts-zero": [truth("dddd", 700, relative_error_margin=1.5)],
+    None: [
+        truth("e" * 5, True, absolute_error_margin=0.99),
+        truth("f" * 6, True, absolute_error_margin=1, relative_error_margin=0.5),
+        truth("g" * 7, 700, relative_error_margin=0.99),
+        truth("h" * 8, 700, relative_error_margin=2, absolute_error_margin=1),
+    ],
+    "no-output": [case(output={"tax": {}}), case(output={"persons": {}})],
+}
+
+
+@pytest.mark.engine
+def test_a_rule_objects_exactly_where_the_engine_accepts_a_wrong_value(project):
+    rules = [rule for rule, cases in WRONG.items() for _ in cases]
+    for number, each in enumerate(each for cases in WRONG.values() for each in cases):
+        project.write(f"t/{number:02}.yaml", [each])
+    found = {path: rule for rule, path, _ in findings(project.lowtide("lint t").exited(1))}
+    assert [found.get(f"t/{number:02}.yaml") for number in range(len(rules))] == rules
+    assert project.lowtide("run t").outcomes == ["passed" if rule else "failed" for rule in rules]
+
+
+@pytest.mark.engine
+def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
+    plain = "period: 2020-01\ninput: {salary: 1000}\n"
+    project.write("t/a.yaml", plain + "output:\n  tax: 100\n  tax: 100\n")
+    project.write("t/b.yaml", [case(colour="red")])
+    project.write("t/c.yaml", [case(reforms=None)])
+    project.write("t/d.yaml", [case(output={"tax": 1, "salary": 1000}, ignore_variables=["tax"])])
+    project.write("t/e.yaml", [case(tax=101, absolute_error_margin={"default": 0, "taxx": 5})])
+    project.write(
+        "t/f.yaml", f"- &a {json.dumps(case(tax=7))}\n- <<: *a\n  output: {{tax: 100.0}}\n"
+    )
+    found = findings(project.lowtide("lint t").exited(1))
+    assert [path for _, path, _ in found] == [f"t/{name}.yaml" for name in "abcde"]
+    assert found[0] == ("refused", "t/a.yaml", 5)
+    assert found[4][0] == ("refused" if IS_POLICYENGINE else "ignored-key")
+    assert "passed" not in project.lowtide("run t").outcomes[:5]
+
+
+def test_twins_and_files_that_never_run(project):
+    project.settings('[tool.lowtide.batches.b]\npaths = ["t"]')
+    project.write("t/a.yaml", [case("one"), case("other", tax=1)])
+    project.write("t/b.yaml", [dict(reversed(case("same").items()))])
+    for name in ("t/c.YAML", "t/d.yaml.txt", "t/build/e.yaml", "forgotten/f.yaml"):
+        project.write(name, [case(tax=2)])
+    project.write("parameters/rate.yaml", "values: {2000-01-01: 1}\n")
+    result = project.lowtide("lint", GITHUB_ACTIONS="true").exited(1)
+    assert findings(result) == [
+        ("unbatched", "forgotten/f.yaml", 1),
+        ("duplicate-case", "t/b.yaml", 1),
+        *(("uncollected", f"t/{name}", 1) for name in ("build/e.yaml", "c.YAML", "d.yaml.txt")),
+    ]
+    assert "::error file=t/b.yaml,line=1,title=duplicate-case::" in result.text
+    assert project.lowtide("report").exited(1).data["findings"] == result.data["findings"]
+    assert {each["path"] for each in project.lowtide("run").run["cases"]} == {
+        "t/a.yaml",
+        "t/b.yaml",
+    }
+
+
+def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project):
+    project.write(
+        "a.yaml",
+        "# lowtide: ignore[no-output]\n- name: above\n- name: beside  # lowtide: ignore\n"
+        "- name: another rule  # lowtide: ignore[refused]\n# lowtide: ignore\n- name: last\n",
+    )
+    assert findings(project.lowtide("lint a.yaml").exited(1)) == [("no-output", "a.yaml", 4)]
+    project.settings('lint-ignore = ["no-output"]')
+    project.lowtide("lint a.yaml").exited(0)
+    project.settings('lint-ignore = ["no-outputs"]')
+    project.lowtide("lint a.yaml").refused("'no-outputs' is not a rule")
+
+
+def test_it_imports_neither_country_nor_engine(project):
+    project.write("a.yaml", [case()])
+    script = (
+        "import sys; from lowtide.cli import main; main(['lint', 'a.yaml']); print(*sys.modules)"
+    )
+    modules = project.shell([sys.executable, "-c", script]).text.splitlines()[-1].split()
+    assert "lowtide.plan.lint" in modules
+    assert not {"tideland", ENGINE} & set(modules)

@@ -1,0 +1,54 @@
+"""Name the case that changes a parameter or a variable of a system which later cases share."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+
+import pytest
+
+from lowtide.engines.adapter import System
+from lowtide.engines.edits import EditWatch
+from lowtide.protocol.messages import ChangedShared, Job, Message
+from lowtide.worker.probes import Probe, Scene
+
+_MOST_NAMES = 20
+
+
+class SharedEdits(Probe):
+    """On for YAML cases only. What a reform does as its system is built is no edit."""
+
+    def __init__(self, job: Job) -> None:
+        self._patched: ExitStack | None = None
+        self._found: list[str] = []
+
+    def loaded(self, scene: Scene) -> Iterable[Message]:
+        self._engine = scene.engine
+        self._watch = EditWatch(scene.engine, scene.country.tree)
+        if scene.release:
+            scene.release.borrowers.append(self)
+        return ()
+
+    def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
+        if not self._engine.is_case(item):
+            self.close()
+        elif not self._patched:
+            self._patched = ExitStack()
+            self._patched.enter_context(self._watch.on())
+        return nullcontext()
+
+    def lent(self, system: System) -> None:
+        self._watch.begin(system)
+
+    def returned(self, system: System) -> None:
+        self._found += self._watch.end(system)
+
+    def seen(self) -> Iterable[Message]:
+        found, self._found = self._found, []
+        return [ChangedShared(found[:_MOST_NAMES])] if found else ()
+
+    def close(self) -> None:
+        if self._patched:
+            self._patched.close()
+            self._patched = None
+
+
+create = SharedEdits
