@@ -87,9 +87,11 @@ VICTIM = Task("victim", "a")
 
 
 def search(fails, seconds=1e9):
-    return Search(lambda tasks: fails({task.id for task in tasks}), seconds).explain(
-        VICTIM, EARLIER
-    )
+    def replay(tasks):
+        ran = set()
+        return [ran.add(task.id) or (task is VICTIM and fails(ran)) for task in tasks]
+
+    return Search(replay, seconds).explain(VICTIM, EARLIER)
 
 
 def test_one_polluter_among_five_hundred_takes_at_most_twenty_replays():
