@@ -29,11 +29,12 @@ def through_the_workflow(root, store, wheel, shard):
     subprocess.run(
         [sys.executable, "-m", "lowtide", "init", "--source", source], cwd=root, check=True
     )
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     if not shard:
-        LocalRunner(root, store, dict(os.environ)).run()
+        LocalRunner(root, store, env).run()
     else:
         number, count = map(int, shard.split("/"))
-        runner = LocalRunner(root, store, dict(os.environ), shards=count)
+        runner = LocalRunner(root, store, env, shards=count)
         runner.job("plan")
         runner.shard(number - 1)
     (run,) = json.loads((root / "lowtide-results/results.json").read_text())["runs"]

@@ -28,6 +28,10 @@ on:
         description: More arguments for `lowtide run`.
         type: string
         default: ""
+      affected:
+        description: Whether a pull request runs only the cases that it can affect.
+        type: boolean
+        default: false
       python-version:
         type: string
         default: "3.12"
@@ -52,6 +56,7 @@ env:
   LOCKED: ${{ inputs.locked }}
   PREPARE: ${{ inputs.prepare }}
   ARGUMENTS: ${{ inputs.arguments }}
+  AFFECTED: ${{ inputs.affected }}
   PYTHON_VERSION: ${{ inputs.python-version }}
 
 jobs:
@@ -124,10 +129,16 @@ jobs:
       - name: Run
         env:
           SHARD: ${{ matrix.shard }}
+          EVENT: ${{ github.event_name }}
         run: |
           words=$(xargs printf '%s\n' <<< "$ARGUMENTS")
           IFS=$'\n' read -rd '' -a more <<< "$words" || true
           if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
+          if [ "$AFFECTED" = true ] && [ "$EVENT" = pull_request ]; then
+            more+=(--affected-since lowtide-durations)
+          elif [ "$AFFECTED" = true ]; then
+            more+=(--record)
+          fi
           # exec, because a cancellation signals only the step's first process.
           exec lowtide run "${more[@]}" --shard "$SHARD" --out lowtide-results
       # Each attempt keeps its own artifact, and the merge takes the newest of each shard.
@@ -179,12 +190,13 @@ jobs:
         run: |
           echo "The shard jobs' result is $RESULT."
           [ "$RESULT" = success ]
-      - name: Keep the durations
+      - name: Keep the durations and the record
         run: |
-          mkdir -p lowtide-durations
-          # Part of a suite is no baseline.
+          # Part of a suite is no baseline. With no such folder, nothing is cached.
           if [ "$(cat lowtide-results/benchmark.json)" != "[]" ]; then
+            mkdir lowtide-durations
             cp lowtide-results/results.json lowtide-durations/
+            if [ -d lowtide-results/records ]; then cp -r lowtide-results/records lowtide-durations/; fi
           fi
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:

@@ -14,6 +14,7 @@ COMMANDS = {
     "run": "run a suite inside a memory budget",
     "sweep": "run each batch at each reform cache size, and compare peaks",
     "plan": "count cases and predict reform builds, without running anything",
+    "affected": "say which cases a change since a record can affect, and why",
     "profile": "give the time and the memory of each variable",
     "lint": "find cases that check less than they seem to, without running anything",
     "leaks": "prove in a nested session that nothing is retained",

@@ -26,7 +26,7 @@ _ENGINE_FLAGS = (
 _REMEMBERED = (
     *("batch", "config", "rootdir", "country_package", "extensions", "reforms", "only_variables"),
     *("ignore_variables", "name_filter", "keyword", "shard", "order", "exact", "no_fork"),
-    *("memory", "workers", "case_timeout"),
+    *("memory", "workers", "case_timeout", "record"),
 )
 
 
@@ -183,6 +183,10 @@ def _budgeted(parser: Parser) -> None:
 
 def _run(parser: Parser) -> None:
     _budgeted(parser)
+    parser.switch("--record", "also store what each case depends on")
+    parser.value(
+        "--affected-since", "DIR", Path, "only cases that a change since this record affects"
+    )
     parser.switch("--resume", "go on with the unfinished run in --out")
     parser.switch("--last-failed --lf", "only the cases that did not pass in --out")
     text = "start no case after the first failure"
@@ -199,6 +203,12 @@ def _run(parser: Parser) -> None:
     parser.switch("--visualize", "draw the graph of each case's variables (PolicyEngine)")
     parser.switch("--in-parallel", "as in OpenFisca's command; this is always so")
     parser.value("--num-workers", "N", quantities.parse_whole, "the same as --workers")
+
+
+def _affected(parser: Parser) -> None:
+    parser.add("affected_since", "a result folder with a record", type=Path, metavar="DIR")
+    _cases(parser)
+    _limits(parser, "the budget for loading the country (default: from what is available)")
 
 
 def _sweep(parser: Parser) -> None:
@@ -278,6 +288,7 @@ _OPTIONS: dict[str, Callable[[Parser], None]] = {
     "run": _run,
     "sweep": _sweep,
     "plan": _plan,
+    "affected": _affected,
     "profile": _budgeted,
     "lint": _files,
     "leaks": _leaks,

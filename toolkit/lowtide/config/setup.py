@@ -43,6 +43,8 @@ class Setup:
     keyword: str | None = None
     independent_plugins: Sequence[str] = ()
     fail_on_changed_shared: bool = False
+    only_selects: bool = False
+    """Whether it stops once it knows which cases are affected."""
 
     @property
     def is_unaided(self) -> bool:

@@ -1,5 +1,6 @@
 """Read as much of a YAML test file as planning needs. The engine reads the rest."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,21 @@ def read_cases(path: Path) -> list[tuple[int, Outline]]:
     """Each case's line and outline, in the file's order."""
     with composed(path) as (_, loader, nodes):
         return [(_line(node), _outline(loader, node)) for node in nodes]
+
+
+def case_digests(path: Path) -> list[str]:
+    """For each case, one that stays the same while only comments and layout change."""
+
+    def plain(node: Node) -> object:
+        if type(node) is ScalarNode:
+            return node.tag, node.value
+        return node.tag, [plain(child) for child in _children(node)]
+
+    try:
+        with composed(path) as (_, _, nodes):
+            return [hashlib.sha256(ascii(plain(node)).encode()).hexdigest()[:16] for node in nodes]
+    except UnreadableError:
+        return []
 
 
 @contextmanager

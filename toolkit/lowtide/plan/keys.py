@@ -48,6 +48,12 @@ def reform_key(reforms: Any, inline: str, extensions: Any) -> str:
     return json.dumps([names, inline, extras]) if _listed(reforms) or inline or extras else ""
 
 
+def names_in_key(key: str) -> tuple[list[str], list[str]]:
+    """Its reforms and its extensions."""
+    reforms, _, extensions = json.loads(key) if key else ([], "", [])
+    return reforms, extensions
+
+
 def systems_needed(engine: str, case: Outline) -> tuple[str, bool]:
     """The case's reform key, and whether it builds an uncached reform on top."""
     reforms, extensions = case.values.get("reforms", []), case.values.get("extensions", [])

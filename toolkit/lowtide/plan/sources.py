@@ -3,7 +3,6 @@
 import hashlib
 import importlib.machinery
 import importlib.util
-import json
 import os
 import shutil
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from lowtide.plan.batch import Layout, installed_package, walk
 from lowtide.plan.census import Plan, content_digest
-from lowtide.plan.keys import ENGINES
+from lowtide.plan.keys import ENGINES, names_in_key
 
 PYTEST_SETTINGS = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
@@ -67,8 +66,8 @@ def find_sources(plan: Plan) -> Sources:
 def package_homes(plan: Plan) -> list[Path]:
     options = plan.batch.options
     names = [plan.batch.country, *options.extensions, *options.reforms]
-    for key in {entry.key for entry in plan.entries} - {""}:
-        reforms, _, extensions = json.loads(key)
+    for key in {entry.key for entry in plan.entries}:
+        reforms, extensions = names_in_key(key)
         names += [*reforms, *extensions]
     search = plan.batch.env.get("PYTHONPATH", "").split(os.pathsep)
     beside = {

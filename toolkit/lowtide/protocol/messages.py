@@ -70,8 +70,6 @@ class Job(Message):
     """Files that planning refused, and that pytest must not open."""
     has_plain_cases: bool
     scratch: str
-    sources: str = ""
-    """A file with the batch's `Sources`, if a probe needs them."""
 
 
 class Serve(Message):
@@ -293,6 +291,39 @@ class ProfileReport(Message):
 
     costs: list[VariableCost]
     stacks: list[Stack]
+
+
+class Reads(Message):
+    reader: str
+    """A case, or a cache."""
+    things: list[str]
+    """Those that this worker has not mentioned before. It numbers them as it goes."""
+    bits: str
+    """One for each thing so far, compressed and in base 64."""
+
+
+# Too large for a socket, and wanted by every process of a job. They lie in its scratch folder.
+
+SURVEY, FINGERPRINTS = "survey", "fingerprints"
+
+
+class Survey(Message):
+    """What is to be fingerprinted."""
+
+    places: dict[str, str]
+    digests: dict[str, str]
+    packages: list[str]
+    homes: list[str]
+    """The folders whose own place makes no difference."""
+    reforms: list[str]
+    extensions: list[str]
+
+
+class Fingerprints(Message):
+    things: dict[str, int]
+    caches: dict[str, list[str]]
+    """For a formula or a reform, where it could keep something between cases."""
+    error: str = ""
 
 
 # From whatever watches a process.

@@ -110,6 +110,15 @@ def _run(run: Run) -> dict[str, Any]:
         ]
     if run.setup.is_unaided:
         data["diagnosis"] = Diagnosis(run).to_json()
+    if selection := run.last(events.Selection):
+        data["selection"] = {
+            "audit": selection.is_audit,
+            "everything": selection.everything,
+            "changes": [{"change": thing, "cases": count} for thing, count in selection.changes],
+            "unread": run.unread_changes,
+            "share": selection.share,
+            "missed": [case.id for case in run.missed_by_selection],
+        }
     if "profile" in run.setup.probes:
         costs = to_builtins(profile.costs_of(run))
         data["variables"] = [cost for cost in costs if cost["path"]]

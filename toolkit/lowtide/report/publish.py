@@ -15,7 +15,13 @@ from lowtide.results.folder import OutFolder
 _MOST_CASES_IN_A_HURRY = 5000
 
 
-def publish(findings: Findings, out: OutFolder | None, *, in_a_hurry: bool = False) -> None:
+def publish(
+    findings: Findings,
+    out: OutFolder | None,
+    *,
+    in_a_hurry: bool = False,
+    names_folder: bool = True,
+) -> None:
     """Without `out`, to the terminal and to Actions only."""
     verdict = summary.verdict(findings)
     measurements = list(summary.measurement_blocks(findings))
@@ -41,6 +47,7 @@ def publish(findings: Findings, out: OutFolder | None, *, in_a_hurry: bool = Fal
             terminal.say(f"lowtide: error: {text}", sys.stderr)
         return
     where = f"Reports are in {out.path}" if out else "The earlier results were kept."
+    where = where if names_folder else ""
     if out and is_brief:
         where = f"The summary is in {out.path}, and `lowtide report` makes the other reports."
     # A terminal shows the end of its output, so there the verdict comes last.

@@ -13,6 +13,7 @@ from lowtide.report.diagnosis import Diagnosis
 from lowtide.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.report.failures import warning_blocks
 from lowtide.report.retention import audit_blocks, leak_blocks
+from lowtide.report.selection import selection_blocks
 from lowtide.report.variables import profile_blocks
 from lowtide.results import events, sweeps
 from lowtide.results.findings import Findings
@@ -36,6 +37,8 @@ _COPIES = {
 
 def verdict(findings: Findings) -> Text:
     status = findings.status
+    if not status and findings.runs and all(run.setup.only_selects for run in findings.runs):
+        return Text("No case was run (exit 0).")
     parts = ", ".join(dict.fromkeys(run.part for run in findings.runs if run.part))
     partial = f" This is only part of the suite: {one_line(parts)}." if parts else ""
     return Text(f"{_VERDICTS[status]} (exit {int(status)}).{partial}", "bad" if status else "good")
@@ -46,6 +49,10 @@ def measurement_blocks(findings: Findings) -> Iterator[Block]:
     if lint := findings.last(events.Lint):
         yield from _lint_blocks(lint)
     if not runs or lint:
+        return
+    for run in runs:
+        yield from selection_blocks(run)
+    if all(run.setup.only_selects for run in runs):
         return
     yield from warning_blocks(runs)
     yield Heading("Peak memory")

@@ -304,6 +304,35 @@ class Profile(Event):
     stacks: list[tuple[int, str, int]]
 
 
+class Reads(Event):
+    """What a case read, or what was read where a cache may have been filled."""
+
+    worker: int
+    reader: str
+    things: list[str]
+    bits: str
+
+
+class Selection(Event):
+    is_audit: bool
+    """Whether every case is run all the same."""
+    everything: str | None = None
+    because: dict[str, dict[str, list[int]]] = {}
+    """The selected YAML cases, by reason and by file. Empty if there is a reason for everything."""
+    changes: list[tuple[str, int]] = []
+    unread: list[str] = []
+    share: float = 1.0
+    """Of the time that the recorded cases took."""
+
+    def reasons(self) -> dict[str, str]:
+        return {
+            f"{path}::{index}": reason
+            for reason, files in self.because.items()
+            for path, indexes in files.items()
+            for index in indexes
+        }
+
+
 class Finding(Struct):
     rule: str
     path: str

@@ -20,6 +20,11 @@ _INCOMING = "incoming/"
 _LEDGER_TITLE = json.dumps({"lowtide": "the files that lowtide wrote here, and may replace"})
 
 
+def record_name(batch: str) -> str:
+    mark = hashlib.sha256(batch.encode(errors="replace")).hexdigest()[:8]
+    return f"records/{OutFolder.stem(0, batch).partition('-')[2]}-{mark}.npz"
+
+
 class OutFolder:
     """A ledger lists our files. One that has changed since we finished it is no longer ours.
 
@@ -130,7 +135,7 @@ class OutFolder:
         for name in names:
             (self.path / name).unlink(missing_ok=True)
             del self._ours[name]
-        for folder in ("journals", "logs", ""):
+        for folder in ("journals", "logs", "records", ""):
             with contextlib.suppress(OSError):
                 (self.path / _INCOMING / folder).rmdir()
         self._rewrite_ledger()

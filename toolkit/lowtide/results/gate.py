@@ -20,6 +20,8 @@ def require_comparable(gate: Gate, metric: str, parts: Sequence[str | None]) -> 
                 f"the baseline measured {run.metric} and these results measure "
                 f"{metric}: peaks in different metrics cannot be compared"
             )
+        if any(case.outcome == "unaffected" for case in run.cases):
+            raise InputError(f"the baseline {run.title} ran only affected cases: use a whole run")
         if run.part and not (is_repeatable(run.part) and run.part in parts):
             raise InputError(
                 f"the baseline {run.title} is only part of its suite ({run.part}): "
@@ -56,13 +58,15 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
 def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PastRun, Run]]:
     known = {(run.title, run.mode, run.part): run for run in gate.baseline or () if run.complete}
     found = ((known.get((run.title, run.setup.mode, run.part)), run) for run in runs)
-    return [(old, run) for old, run in found if old and run.is_complete]
+    return [(old, run) for old, run in found if old and run.is_complete and run.is_repeatable]
 
 
 def why_not_compared(gate: Gate, run: Run) -> str:
     baseline = gate.baseline or []
     if not run.is_complete:
         return "did not finish"
+    if run.outcomes["unaffected"]:
+        return "ran only the affected cases"
     if not (namesakes := [old for old in baseline if old.title == run.title]):
         titles = ", ".join(old.title for old in baseline) or "no run"
         return f"has no run of that name in the baseline, which holds {titles}"

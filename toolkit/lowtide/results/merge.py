@@ -14,7 +14,14 @@ from lowtide.results.model import Run
 from lowtide.results.reader import DamagedError, read_run
 
 # The other events of a shard concern only the command that ran it.
-_JOINED = (events.Build, events.Breach, events.WorkerChange, events.Sources, events.Profile)
+_JOINED = (
+    events.Build,
+    events.Breach,
+    events.WorkerChange,
+    events.Sources,
+    events.Profile,
+    events.Selection,
+)
 
 
 @dataclass
@@ -108,6 +115,7 @@ def _join(shards: list[Run]) -> Run:
         whole.halted = whole.halted or shard.halted
         whole.judges = whole.judges or shard.judges
         whole.deselected |= shard.deselected
+        whole.things_read |= shard.things_read
         whole.warnings |= shard.warnings
         whole.counters += shard.counters
         for kind in _JOINED:
@@ -137,6 +145,18 @@ def _unlike(shards: Sequence[Run]) -> Iterator[str]:
             listed = ", ".join(f"shard {run.shard_label} has {value}" for run, value in pairs)
             yield f"the shards {what}: {listed}"
             return
+    choices = [run.last(events.Selection) for run in shards]
+    if (
+        len(
+            {
+                repr(each.because) if each and not (each.is_audit or each.everything) else ""
+                for each in choices
+            }
+        )
+        > 1
+    ):
+        yield "the shards selected different cases: give each the same --affected-since"
+        return
     for run in shards[1:]:
         if names := code_differences(shards[0], run):
             labels = " and ".join(

@@ -97,6 +97,7 @@ class Run:
     cpu_seconds: float = 0.0
     wall_seconds: float = 0.0
     loading_seconds: float = 0.0
+    things_read: set[str] = field(default_factory=set)
     workers_used: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     sequences: dict[int, list[str]] = field(default_factory=dict)
@@ -136,7 +137,25 @@ class Run:
 
     @property
     def is_repeatable(self) -> bool:
-        return is_repeatable(self.part)
+        return is_repeatable(self.part) and not self.outcomes["unaffected"]
+
+    @property
+    def unread_changes(self) -> list[str]:
+        """The changed variables and parameters that no case read, in the record or in this run."""
+        selection = self.last(events.Selection)
+        return (
+            [thing for thing in selection.unread if thing not in self.things_read]
+            if selection
+            else []
+        )
+
+    @property
+    def missed_by_selection(self) -> list[Case]:
+        selection = self.last(events.Selection)
+        if selection is None or selection.everything:
+            return []
+        reasons, cases = selection.reasons(), self.cases.values()
+        return [c for c in cases if c.is_failure and c.index is not None and c.id not in reasons]
 
     @property
     def has_sources(self) -> bool:
@@ -197,7 +216,9 @@ class Run:
     @property
     def is_complete(self) -> bool:
         """Whether its peak and CPU describe all the cases that it selected."""
-        return self.status in (Exit.OK, Exit.FAILED) and not self.halted
+        return self.status in (Exit.OK, Exit.FAILED) and not (
+            self.halted or self.setup.only_selects
+        )
 
     @property
     def selects_nothing(self) -> bool:
@@ -229,7 +250,10 @@ class Run:
     def status(self) -> Exit:
         counts = self.outcomes
         statuses = [problem.status for problem in self.all_problems()]
-        if any(counts[name] for name in (STOPPED if self.halted else UNFINISHED)):
+        if any(
+            counts[name]
+            for name in (STOPPED if self.halted or self.setup.only_selects else UNFINISHED)
+        ):
             statuses.append(Exit.INCOMPLETE)
         if any(counts[name] for name in RED) or self.failed_checks or self.halted:
             statuses.append(Exit.FAILED)

@@ -76,6 +76,8 @@ class _Reader:
                 case.blame, case.ran_after = event, None if event.flaky else case.ran_after
             case events.Warned():
                 run.warnings[event.where] = event.counts
+            case events.Reads():
+                run.things_read.update(event.things)
             case events.Judges():
                 run.judges = sorted({*run.judges, *event.plugins})
             case events.Problem():
@@ -189,6 +191,7 @@ class _Reader:
         if "leaks" in run.setup.probes and not run.last(events.Leaks) and not run.problems:
             self._incomplete("the leak checks did not finish")
         self._check_judges()
+        self._give_reasons()
         for case in run.cases.values():
             if not case.ended and case.attempts:
                 case.message = "it had started when the run ended"
@@ -197,6 +200,14 @@ class _Reader:
                 f"{counted(survivors, 'evicted system')} stayed alive after eviction. "
                 "`lowtide leaks` names the holder."
             )
+
+    def _give_reasons(self) -> None:
+        selection = self.run.last(events.Selection)
+        if selection and not selection.is_audit:
+            reasons = selection.reasons()
+            for case in (case for case in self.run.cases.values() if case.outcome != "unaffected"):
+                python = "Python tests always run" if case.index is None else None
+                case.selected_because = selection.everything or reasons.get(case.id, python)
 
     def _check_judges(self) -> None:
         run = self.run

@@ -1,12 +1,13 @@
 """Check what pytest collects against the plan, so that no case can go missing in between."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from lowtide.config.errors import Exit
 from lowtide.plan.batch import YAML_SUFFIXES, line_of
 from lowtide.plan.census import Entry, content_digest, entries_of
+from lowtide.plan.shards import split
 from lowtide.protocol.messages import Collected, Obstacle, Ready, RunCase, Shape, Test
 from lowtide.results import events
 from lowtide.results.events import Found
@@ -15,6 +16,8 @@ from lowtide.results.past import Cost
 from lowtide.run.lanes import Lane, Task, lanes_in_order
 from lowtide.run.order import Order
 from lowtide.run.signals import Work
+
+Select = Callable[[Ready], events.Selection | None]
 
 _DESELECTED = "deselected by pytest's settings or a conftest"
 _ABSENT = "planned, but pytest did not collect it"
@@ -28,8 +31,9 @@ class Manifest:
     purpose is skipped, and a case that is merely absent has not run.
     """
 
-    def __init__(self, order: Order, journal: Journal) -> None:
+    def __init__(self, order: Order, journal: Journal, select: Select = lambda ready: None) -> None:
         self._order = order
+        self._select = select
         self._plan = order.plan
         self._journal = journal
         self._past = order.resumed.cases if order.resumed else {}
@@ -56,6 +60,7 @@ class Manifest:
         entries = order.shard.entries
         if is_judged and order.shard.count > 1:
             entries = [] if ceded else plan.entries
+        entries, unaffected, given_away = self._affected_among(entries, ready)
         for entry in entries:
             self._mine.setdefault(entry.path, []).append(entry)
         foreseen = {entry.path for entry in plan.entries}
@@ -68,7 +73,9 @@ class Manifest:
         ]
         absent = [e for e in entries if e.path not in names and e.id not in self._done]
         own = {entry.id for entry in order.shard.entries}
-        rows = [_found(e) for e in entries if e.is_case and e.id not in own and not self._past]
+        rows = [
+            _found(e) for e in entries if e.is_case and e.id not in own and e.id not in self._past
+        ]
         ends, deselected = self._explain(absent, ready, rows)
         self._journal.write(
             events.Manifest(
@@ -90,8 +97,11 @@ class Manifest:
                 ceded=ceded,
             )
         )
-        for end in ends:
-            self._journal.write(end)
+        for path, cases in given_away.items():
+            self._journal.write(events.Collected(path, unmatched=cases))
+        self._write_ends([*ends, *(events.End(case, "unaffected") for case in unaffected)])
+        if order.setup.only_selects:
+            return Work([])
         tasks = [task for name in files for task in self._first_tasks(name)]
         if ready.order is not None:
             tasks = self._open_all(ready, files, tasks)
@@ -113,6 +123,30 @@ class Manifest:
         after = (following.id, following.path) if following else None
         return RunCase(case, task.path, position, self._shapes[task.path], after)
 
+    def _affected_among(
+        self, entries: Sequence[Entry], ready: Ready
+    ) -> tuple[Sequence[Entry], list[str], dict[str, list[str]]]:
+        """What this shard runs, its cases that need not run, and those that another shard runs."""
+        if selection := self._select(ready):
+            self._journal.write(selection)
+        if not selection or selection.is_audit or selection.everything:
+            return entries, [], {}
+        reasons, shard = selection.reasons(), self._order.shard
+        selected = [entry for entry in self._plan.entries if entry.id in reasons]
+        seconds = {case: cost.seconds for case, cost in self._order.costs.items()}
+        # Only --durations is the same for every shard.
+        ours = set(
+            split(selected, shard.count, seconds if self._order.shares_costs else {})[
+                shard.number - 1
+            ].entries
+        )
+        given_away: dict[str, list[str]] = {}
+        for entry in (e for e in entries if e.id in reasons and e not in ours):
+            given_away.setdefault(entry.path, []).append(entry.id)
+        unaffected = [entry.id for entry in entries if entry.is_case and entry.id not in reasons]
+        ours.update(entry for entry in entries if not entry.is_case)
+        return [entry for entry in self._plan.entries if entry in ours], unaffected, given_away
+
     def _stands_for_itself(self, name: str) -> bool:
         """Whether only pytest can say which tests the file holds, and has yet to."""
         was_collected = name in self._past_files and name not in self._past
@@ -126,7 +160,8 @@ class Manifest:
         cases = [entry for entry in self._mine.get(name, ()) if entry.is_case]
         for entry in cases:
             # A case that an earlier `-k` left out is no longer among a resumed run's cases.
-            if entry.id not in self._done and (not self._past or entry.id in self._past):
+            is_left_out = self._past and self._order.setup.keyword and entry.id not in self._past
+            if entry.id not in self._done and not is_left_out:
                 yield self._task(entry.id, name, entry.key)
         if not cases:
             yield self._task(name, name)

@@ -12,6 +12,15 @@ from lowtide.results.past import Cost
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """A record to select against. It is read before the run, which may replace its folder."""
+
+    folder: str
+    content: bytes | None
+    is_audit: bool
+
+
+@dataclass(frozen=True)
 class Order:
     """One batch, or one shard of it, under one setup."""
 
@@ -20,6 +29,8 @@ class Order:
     setup: Setup
     sources: Sources
     costs: Mapping[str, Cost] = field(default_factory=dict)
+    shares_costs: bool = False
+    """Whether every shard was given these costs."""
     replayed: Sequence[Sequence[str]] | None = None
     """The cases that each worker ran, in order, in the run that is being replayed."""
     verifies: bool = False
@@ -28,11 +39,14 @@ class Order:
     resumed: Run | None = None
     """What this run's own journal holds already."""
     words: Sequence[str] | None = None
+    earlier: Earlier | None = None
 
     @property
     def part(self) -> str | None:
         """Why this is not the whole batch, if it is not."""
         batch, reasons = self.plan.batch, []
+        if self.setup.only_selects:
+            reasons.append("no case was run")
         if self.rerun is not None:
             reasons.append("--last-failed")
         if self.setup.keyword:

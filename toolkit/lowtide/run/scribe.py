@@ -45,4 +45,6 @@ def event_for(worker: int, message: messages.Message) -> Event:
         case messages.ProfileReport():
             variables = [events.Variable(**cost._asdict()) for cost in message.costs]
             return events.Profile(variables, [(*stack,) for stack in message.stacks])
+        case messages.Reads():
+            return events.Reads(worker, message.reader, message.things, message.bits)
     raise TypeError(f"no event stands for {type(message).__name__}")

@@ -24,7 +24,7 @@ from lowtide.process.watchdog import Watchdog
 from lowtide.protocol.messages import Job
 from lowtide.results import events
 from lowtide.results.events import Event, Header
-from lowtide.results.folder import OutFolder
+from lowtide.results.folder import OutFolder, record_name
 from lowtide.results.journal import Journal, Listener, drop_torn_line
 from lowtide.results.model import FINE, RED, Run
 from lowtide.run import provenance
@@ -90,7 +90,8 @@ class Series:
             is_empty = not order.shard.entries and (
                 order.shard.number > 1 or order.rerun is not None
             )
-            if refusal or reason or is_empty:
+            # Selected cases are divided afresh, so even an empty shard may get some.
+            if refusal or reason or (is_empty and not order.earlier):
                 self.finish(journal, None, 0.0)
                 return
             with tempfile.TemporaryDirectory(prefix="lowtide-") as own_scratch:
@@ -201,8 +202,16 @@ class Series:
         pool = Pool(
             job_for(order, scratch), _environment(order), lambda n: self.new_log(f"-{n}"), first
         )
+        selector = None
+        if "reads" in order.setup.probes:
+            # Late, because numpy would only add to the peak of a run that records nothing.
+            from lowtide.run.affected import Selector
+
+            selector = Selector(order, scratch, self._machine)
         with closing(pool):
-            manifest = Manifest(order, journal)
+            manifest = (
+                Manifest(order, journal, selector.select) if selector else Manifest(order, journal)
+            )
             supervisor = Supervisor(pool, manifest, journal, self.interrupts, self._reason_to_halt)
             supervisor.run_the_batch()
             if not order.setup.pdb:
@@ -214,6 +223,11 @@ class Series:
             journal.write(
                 events.Problem(Exit.INCOMPLETE, text) if is_part else events.Note(f"{text}.")
             )
+        is_worth_keeping = not (
+            self.interrupts.received or order.setup.only_selects or order.sources.edited()
+        )
+        if selector and is_worth_keeping and (record := selector.record(self.journals[-1])):
+            self.out.claim(record_name(order.plan.batch.name)).write_bytes(record.to_bytes())
         # As with memory, our own cost counts where we are the way that the suite is run.
         own = _own_cpu_seconds() - started if order.setup.elastic else 0.0
         self.finish(journal, supervisor.watchdog, pool.cpu_seconds + own)

@@ -21,7 +21,7 @@ from lowtide.worker.heap import Heap
 class Borrower(Protocol):
     """Is told of each case's system once it has been built, and before it can be evicted."""
 
-    def lent(self, system: System) -> None: ...
+    def lent(self, system: System, key: str) -> None: ...
 
     def returned(self, system: System) -> None: ...
 
@@ -118,7 +118,7 @@ class Release:
         system = self.cache.get(request)
         self._links.append((system, self._engine.back_link(system)))
         for borrower in self.borrowers:
-            borrower.lent(system)
+            borrower.lent(system, request.key)
         return system
 
     def _take_back(self, item: pytest.Item) -> None:

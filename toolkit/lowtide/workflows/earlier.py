@@ -15,12 +15,13 @@ from lowtide.plan.shards import Shard
 from lowtide.plan.sources import changed
 from lowtide.report.terminal import say
 from lowtide.results import events, merge
+from lowtide.results.folder import record_name
 from lowtide.results.journal import read_events
 from lowtide.results.model import Case, Run
 from lowtide.results.past import costs_in, read_past
 from lowtide.results.reader import DamagedError, read_run
 from lowtide.run import provenance
-from lowtide.run.order import Order
+from lowtide.run.order import Earlier, Order
 from lowtide.workflows.request import Request
 
 
@@ -41,6 +42,31 @@ def with_known_costs(orders: Sequence[Order], request: Request) -> list[Order]:
     except InputError:
         return list(orders)  # The folder itself will object, if the file is not ours.
     return [replace(order, costs=costs) for order in orders]
+
+
+def with_records(orders: Sequence[Order], request: Request) -> list[Order]:
+    """Record, and select against an earlier record, or audit that selection, as was asked."""
+    given = [request.baseline, *([request.durations, request.out_folder] if request.record else [])]
+    found = []
+    for order in orders:
+        earlier = None
+        if folder := request.affected_since:
+            earlier = Earlier(str(folder), _record_in(folder, order), is_audit=False)
+        elif not request.resume:
+            contents = ((folder, _record_in(folder, order)) for folder in given if folder)
+            earlier = next(
+                (Earlier(str(f), content, True) for f, content in contents if content), None
+            )
+        probes = [*order.setup.probes, *["reads"] * bool(request.record or earlier)]
+        found.append(replace(order, earlier=earlier, setup=replace(order.setup, probes=probes)))
+    return found
+
+
+def _record_in(folder: Path, order: Order) -> bytes | None:
+    file, others = folder / record_name(order.plan.batch.name), list(folder.glob("records/*.npz"))
+    # Paths name a batch, and other paths may well hold some of the same cases.
+    file = others[0] if not file.exists() and len(others) == 1 else file
+    return file.read_bytes() if file.is_file() else None
 
 
 def only_failures(orders: Sequence[Order], request: Request) -> list[Order]:
@@ -92,6 +118,8 @@ def resumed(orders: Sequence[Order], request: Request) -> list[Order]:
         raise InputError(f"{folder} holds no run to resume")
     if len(merge.by_command(runs)) > 1 or not all(r.setup.elastic and r.has_sources for r in runs):
         raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
+    if any(run.outcomes["unaffected"] for run in runs):
+        raise InputError("a run with --affected-since cannot be resumed: run it again")
     changes = [
         change for run, order in zip(runs, orders, strict=False) for change in _changes(run, order)
     ]
@@ -137,6 +165,7 @@ def _changes(run: Run, order: Order) -> Iterator[str]:
         ("--exact", run.setup.exact, order.setup.exact),
         ("--order", run.setup.order, order.setup.order),
         ("--coverage", run.setup.coverage, order.setup.coverage),
+        ("--record", "reads" in run.setup.probes, "reads" in order.setup.probes),
         ("-k", run.setup.keyword, order.setup.keyword),
         ("independent-plugins", run.setup.independent_plugins, order.setup.independent_plugins),
         (

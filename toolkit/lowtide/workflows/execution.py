@@ -39,7 +39,10 @@ def execute(
         if findings.has_substance:
             out.commit()
         publish(
-            findings, None if out.holds_earlier_results else out, in_a_hurry=interrupts.received
+            findings,
+            None if out.holds_earlier_results else out,
+            in_a_hurry=interrupts.received,
+            names_folder=not request.is_out_temporary,
         )
     return findings.status
 

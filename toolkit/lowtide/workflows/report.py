@@ -28,6 +28,7 @@ def main(request: Request) -> Exit:
         else:
             out.begin()
             _combine_coverage(findings, homes, out)
+            _join_records(homes, out)
             _gather(loaded, findings, request.runner, out)
         if findings.has_substance:
             out.commit()
@@ -86,8 +87,24 @@ def _combine_coverage(findings: Findings, homes: Sequence[Path], out: OutFolder)
             out.claim(name).write_bytes((homes[0] / name).read_bytes())
     elif pieces:
         coverage.require_coverage()
-        is_whole = not any(run.part for run in findings.runs)
+        is_whole = not any(run.part or run.outcomes["unaffected"] for run in findings.runs)
         findings.coverage = coverage.combine(pieces, out, is_whole=is_whole)
+
+
+def _join_records(homes: Sequence[Path], out: OutFolder) -> None:
+    files = [file for home in homes for file in sorted(home.glob("records/*.npz"))]
+    if not files:
+        return
+    from lowtide.results.record import Record, UnusableError, joined
+
+    for name in dict.fromkeys(file.name for file in files):
+        records = []
+        for file in (file for file in files if file.name == name):
+            # Without one shard's record, its cases are unknown, and so will all be run.
+            with contextlib.suppress(UnusableError):
+                records.append(Record.from_bytes(file.read_bytes()))
+        if records:
+            out.claim(f"records/{name}").write_bytes(joined(records).to_bytes())
 
 
 def _gather(loaded: merge.Loaded, findings: Findings, runner: str | None, out: OutFolder) -> None:

@@ -55,6 +55,7 @@ class Request:
     pdb: bool = False
 
     out: Path | None = None
+    is_out_temporary: bool = False
     memory: int | None = None
     reserve: int | None = None
     runner: str | None = None
@@ -67,6 +68,8 @@ class Request:
     coverage: list[str] | None = None
     resume: bool = False
     last_failed: bool = False
+    record: bool = False
+    affected_since: Path | None = None
     maxfail: int | None = None
 
     baseline: Path | None = None

@@ -19,6 +19,7 @@ from lowtide.workflows.selection import select_orders
 def main(request: Request) -> Exit:
     orders = select_orders(request, _setup(request))
     orders = earlier.with_known_costs(orders, request)
+    orders = earlier.with_records(orders, request)
     if request.resume:
         orders = earlier.resumed(orders, request)
     elif request.last_failed:
@@ -33,9 +34,11 @@ def main(request: Request) -> Exit:
 
 def _setup(request: Request) -> Setup:
     if request.resume:
-        request.refuse("with --resume", "last_failed", "coverage")
+        request.refuse("with --resume", "last_failed", "coverage", "affected_since")
     if request.last_failed:
-        request.refuse("with --last-failed, which takes its cases from --out", "shard")
+        request.refuse(
+            "with --last-failed, which takes its cases from --out", "shard", "affected_since"
+        )
     if request.pdb and (request.workers or 1) > 1:
         raise InputError("--pdb needs the terminal for one worker: leave out --workers")
     setup = replace(request.budgeted(), pdb=request.pdb)
@@ -59,6 +62,11 @@ def _run_with_coverage(series: Series, orders: Sequence[Order]) -> None:
     with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
         series.run_all(orders, scratch)
         if not series.interrupts.received:
-            is_whole = not any(order.part or order.shard.count > 1 for order in orders)
+            is_whole = not any(
+                order.part
+                or order.shard.count > 1
+                or (order.earlier and not order.earlier.is_audit)
+                for order in orders
+            )
             pieces = coverage.pieces_in(Path(scratch))
             series.append(coverage.combine(pieces, series.out, is_whole=is_whole))

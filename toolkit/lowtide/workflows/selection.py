@@ -68,7 +68,7 @@ def select_orders(request: Request, *setups: Setup) -> list[Order]:
     """Each batch under each setup."""
     costs = given_costs(request)
     return [
-        Order(plan, shard, setup, sources, costs)
+        Order(plan, shard, setup, sources, costs, shares_costs=bool(request.durations))
         for plan, shard in select_plans(request, costs)
         for sources in [find_sources(plan)]
         for setup in setups

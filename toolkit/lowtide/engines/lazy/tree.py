@@ -9,6 +9,7 @@ it always does. So a copy never depends on a tree that can still change.
 """
 
 import copy
+from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
@@ -35,6 +36,8 @@ class LazyTrees:
         self._scale = parameters.ParameterScale
         self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shared = Values()
+        self.on_read: Callable[[Node], None] = lambda template: None
+        """For a probe, which cannot otherwise see a value being read from a shell."""
         self.fills = 0
         self.is_filling = False
         self._shell_types: dict[type, type | None] = {}
@@ -99,12 +102,15 @@ class LazyTrees:
 
         def get(shell: Node, name: str) -> Any:
             if name in without_filling and _has_origin(shell):
+                if name == "get_at_instant":
+                    self.on_read(_own(shell, _ORIGIN)[0])
                 return MethodType(without_filling[name], shell)
             if name == "__class__":
                 return kind
-            if name != "parent":
-                self._fill(shell)
-            return _own(shell, name)
+            if name == "parent":
+                return _own(shell, name)
+            self._fill(shell)
+            return getattr(shell, name)
 
         def put(shell: Node, name: str, value: Any) -> None:
             if name != "parent":

@@ -88,7 +88,7 @@ class Profile(Probe):
             self._leave()
             self._close_case(case)
 
-    def lent(self, system: System) -> None:
+    def lent(self, system: System, key: str) -> None:
         self._leave()
         self._enter(_SIMULATION, None)
 

@@ -35,7 +35,7 @@ class SharedEdits(Probe):
             self._patched.enter_context(self._watch.on())
         return nullcontext()
 
-    def lent(self, system: System) -> None:
+    def lent(self, system: System, key: str) -> None:
         self._watch.begin(system)
 
     def returned(self, system: System) -> None:

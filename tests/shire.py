@@ -1,0 +1,215 @@
+"""Tideland with a file for each rule, as a real country has, and edits that each break a case."""
+
+from support import IS_POLICYENGINE, case
+
+ENUMS = "policyengine_core.enums" if IS_POLICYENGINE else "openfisca_core.indexed_enums"
+HEAD = "from shire.api import *\n"
+
+
+def variable(name, body="", **attributes):
+    given = {"value_type": "float", "entity": "Person", "definition_period": "MONTH"} | attributes
+    lines = [f"{key} = {value}" for key, value in (given | {"label": repr(name)}).items()]
+    if body:
+        lines += [
+            "def formula(person, period, parameters):",
+            *(f"    {x}" for x in body.split("\n")),
+        ]
+    return f"class {name}(Variable):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def value(number):
+    return {"values": {"2000-01-01": {"value": number}}}
+
+
+ONE = "person('salary', period) * 0 + "
+FORMULAS = {
+    "rent": "return person('salary', period) * parameters(period).rent.share",
+    "net": "return person('salary', period) - person('rent', period)",
+    "banded": "return parameters(period).bands.calc(person('salary', period))",
+    "helped": "return halve(person('salary', period))",
+    "constant": f"return {ONE}LIMIT",
+    "by_module": f"return {ONE}helpers.FLOOR",
+    "late": f"from shire.late import number\nreturn {ONE}number()",
+    "summed": f"node = parameters(period).grants\nreturn {ONE}sum(node[name] for name in node)",
+    "indexed": "return parameters(period).zones[person('zone', period)]",
+    "optional": f"return {ONE}getattr(parameters(period).rent, 'bonus', 0)",
+    "tabled": f"return {ONE}table()",
+    "cached": f"return {ONE}helpers.cached_fee(parameters)",
+    "fills": f"helpers.KEPT.setdefault('toll', parameters(period).toll)\nreturn {ONE}0",
+    "kept": f"return {ONE}helpers.KEPT.get('toll', 7)",
+    "stashed": "system = person.simulation.tax_benefit_system\n"
+    "if not hasattr(system, 'stash'): system.stash = parameters(period).duty\n"
+    f"return {ONE}system.stash",
+    "cloned": "return person.simulation.clone().calculate('deep', period)",
+    "deep": f"return {ONE}parameters(period).depth",
+    "raw": f"return {ONE}person.simulation.tax_benefit_system.parameters.stamp('2020-01-01')",
+    "asks": f"return {ONE}('newcomer' in person.simulation.tax_benefit_system.variables)",
+    "counts": "names = person.simulation.tax_benefit_system.variables\n"
+    f"return {ONE}sum(name.startswith('new') for name in names)",
+    "defaulted": "return person('allowance', period)",
+    "unread": f"return {ONE}1",
+}
+FILES = {
+    "shire/__init__.py": "import os\nfrom shire.api import *\n__version__ = '1'\n"
+    "HERE = os.path.dirname(__file__)\n"
+    "class CountryTaxBenefitSystem(TaxBenefitSystem):\n"
+    "    def __init__(self):\n"
+    "        super().__init__([Person, Household])\n"
+    "        self.add_variables_from_directory(HERE + '/variables')\n"
+    "        self.load_parameters(HERE + '/parameters')\n"
+    "        self.parameters.depth.update(period='year:2000:50', "
+    "value=self.parameters.price('2020') * 2)\n"
+    "    def get_package_metadata(self):\n"
+    "        return {'name': 'shire', 'version': '1', 'repository_url': '', 'location': HERE}\n"
+    + "system = CountryTaxBenefitSystem()\n"
+    * IS_POLICYENGINE,
+    "shire/api.py": "from tideland.api import *\nfrom shire import helpers\n"
+    "from shire.helpers import LIMIT, halve, table\n"
+    f"from {ENUMS} import Enum\n",
+    "shire/helpers.py": "import functools, os\nBASE = 20\nLIMIT = BASE * 2\nFLOOR = 3\n"
+    "KEPT = {}\nHELD = []\n"
+    "def halve(amount): return divide(amount, 2)\n"
+    "def divide(amount, by): return amount / by\n"
+    "@functools.cache\ndef table():\n"
+    "    return int(open(os.path.dirname(__file__) + '/table.csv').read())\n"
+    "@functools.cache\ndef fee(): return HELD[-1]('2020-01-01').fee\n"
+    "def cached_fee(parameters):\n    HELD[:] = [parameters]\n    return fee()\n",
+    "shire/late.py": "def number(): return 8\n",
+    "shire/table.csv": "9",
+    "shire/reforms.py": HEAD + "def move(p):\n"
+    "    p.rent.share.update(period='year:2000:50', value=p.model('2020') * 1)\n    return p\n"
+    "class moved(Reform):\n    def apply(self): self.modify_parameters(move)\n",
+    "shire_extra/__init__.py": "",
+    "shire_extra/levy.py": HEAD + variable("levy", "return halve(person('salary', period)) / 50"),
+    "shire/variables/salary.py": HEAD + variable("salary"),
+    "shire/variables/allowance.py": HEAD + variable("allowance", default_value=5),
+    "shire/variables/zone.py": HEAD
+    + "class Zone(Enum):\n    north = 'North'\n    south = 'South'\n"
+    + variable("zone", value_type="Enum", possible_values="Zone", default_value="Zone.north"),
+    **{
+        f"shire/variables/{name}.py": HEAD + variable(name, body) for name, body in FORMULAS.items()
+    },
+    **{
+        f"shire/parameters/{name}.yaml": value(number)
+        for name, number in {
+            "rent/share": 0.25,
+            "grants/a": 1,
+            "grants/b": 2,
+            "zones/north": 11,
+            "zones/south": 12,
+            "fee": 6,
+            "toll": 7,
+            "duty": 4,
+            "depth": 0,
+            "price": 13,
+            "stamp": 14,
+            "model": 0.5,
+            "spare": 1,
+        }.items()
+    },
+    "shire/parameters/bands.yaml": {
+        "brackets": [
+            {"threshold": value(0), "rate": value(0.1)},
+            {"threshold": value(500), "rate": value(0.2)},
+        ]
+    },
+    "t/conftest.py": "",
+    "pytest.ini": "[pytest]\n",
+}
+EXPECTED = {
+    "rent": 250,
+    "net": 750,
+    "banded": 150,
+    "helped": 500,
+    "constant": 40,
+    "by_module": 3,
+    "late": 8,
+    "summed": 3,
+    "indexed": 11,
+    "optional": 0,
+    "tabled": 9,
+    "cached": 6,
+    "fills": 0,
+    "kept": 7,
+    "stashed": 4,
+    "cloned": 26,
+    "raw": 14,
+    "asks": 0,
+    "counts": 0,
+    "defaulted": 5,
+    "salary": 1000,
+}
+if IS_POLICYENGINE:
+    EXPECTED |= {"total": 1245, "gated": 0, "branched": 26}
+    FILES |= {
+        "shire/variables/total.py": HEAD
+        + variable("total", adds=["salary", "rent"], subtracts=["allowance"]),
+        "shire/variables/gate.py": HEAD + variable("gate", value_type="bool"),
+        "shire/variables/gated.py": HEAD
+        + variable("gated", f"return {ONE}1", defined_for="'gate'"),
+        "shire/variables/branched.py": HEAD
+        + variable(
+            "branched", "return person.simulation.get_branch('b').calculate('deep', period)"
+        ),
+    }
+# Each twice, so that the second gets what the first left in any cache.
+CASES = [case(name, output={name: number}) for name, number in EXPECTED.items() for _ in range(2)]
+CASES += [case("reformed", output={"rent": 500}, reforms="shire.reforms.moved")] * 2
+FILES["t/a.yaml"] = CASES
+FILES["t/b.yaml"] = [case("extended", output={"levy": 10}, extensions="shire_extra")] * 2
+
+
+def edit(path, old, new):
+    return {path: lambda text: text.replace(old, new)}
+
+
+def parameter(name):
+    return {f"shire/parameters/{name}.yaml": lambda text: "values: {2000-01-01: {value: NUMBER}}"}
+
+
+# NUMBER is drawn. Only the edits in UNPLACED may select every case.
+EDITS = {
+    "formula": edit("shire/variables/rent.py", "share", "share * NUMBER"),
+    "default": edit("shire/variables/allowance.py", "= 5", "= NUMBER"),
+    "attribute": edit("shire/variables/allowance.py", "Person", "Household"),
+    "enum": edit("shire/variables/zone.py", "Zone.north", "Zone.south"),
+    "enum member": edit(
+        "shire/variables/zone.py", "north = 'North'", "east = 'East'\n    north = east"
+    ),
+    "added variable": {"shire/variables/newcomer.py": lambda text: HEAD + variable("newcomer")},
+    "renamed variable": edit("shire/variables/allowance.py", "class allowance", "class grant"),
+    "deleted variable": {"shire/variables/rent.py": None},
+    "helper": edit("shire/helpers.py", "amount / by", "amount / by + NUMBER"),
+    "constant": edit("shire/helpers.py", "BASE = 20", "BASE = NUMBER"),
+    "constant of a module": edit("shire/helpers.py", "FLOOR = 3", "FLOOR = NUMBER"),
+    "import in a formula": edit("shire/late.py", "8", "NUMBER"),
+    "value": parameter("rent/share"),
+    "derived value": parameter("price"),
+    "value read from the tree": parameter("stamp"),
+    "value in an lru_cache": parameter("fee"),
+    "value in a dict": parameter("toll"),
+    "value on the system": parameter("duty"),
+    "value that a reform reads": parameter("model"),
+    "value indexed by array": parameter("zones/north"),
+    "bracket": edit("shire/parameters/bands.yaml", "500", "NUMBER"),
+    "iterated child": parameter("grants/c"),
+    "indexed child": parameter("zones/west/inner"),
+    "missing child": parameter("rent/bonus"),
+    "reform": edit("shire/reforms.py", "* 1", "* NUMBER"),
+    "extension": edit("shire_extra/levy.py", "/ 50", "/ NUMBER"),
+    "case": edit("t/b.yaml", "levy: 10", "levy: NUMBER"),
+}
+if IS_POLICYENGINE:
+    EDITS |= {
+        "adds": edit("shire/variables/total.py", "'rent'", "'net'"),
+        "subtracts": edit("shire/variables/total.py", "['allowance']", "['net']"),
+        "defined_for": edit("shire/variables/gated.py", "'gate'", "'salary'"),
+    }
+UNPLACED = {
+    "data file": edit("shire/table.csv", "9", "NUMBER"),
+    "conftest": {"t/conftest.py": lambda text: "def pytest_runtest_call(item): assert 0"},
+    "pytest's settings": edit("pytest.ini", "]", "]\naddopts = --setup-only"),
+    "code that runs on import": edit(
+        "shire/helpers.py", "HELD = []", "HELD = []\nKEPT['toll'] = NUMBER"
+    ),
+}

@@ -1,0 +1,61 @@
+"""What changed since a record, which cases that selects, and whether selecting would have lied."""
+
+from collections.abc import Iterator
+
+from lowtide.config.quantities import counted
+from lowtide.config.text import one_line
+from lowtide.report.document import Block, Heading, Table, Text, Verbatim
+from lowtide.results.events import Selection
+from lowtide.results.model import Run
+
+_CHANGES, _UNREAD = 30, 100
+
+
+def selection_blocks(run: Run) -> Iterator[Block]:
+    selection = run.last(Selection)
+    if selection is None:
+        return
+    if selection.is_audit:
+        yield from _audit_blocks(run, selection)
+        return
+    cases = [case for case in run.cases.values() if case.index is not None]
+    selected = sum(case.outcome != "unaffected" for case in cases)
+    yield Heading(f"What changed in {run.batch}")
+    if selection.everything:
+        yield Text(f"Every case is selected, because {one_line(selection.everything, 2000)}.")
+    else:
+        share = f", which took {selection.share:.1%} of the time when they were recorded"
+        yield Text(
+            f"{selected:,} of {counted(len(cases), 'YAML case')} selected{share}. "
+            "Python tests always run."
+        )
+    if selection.changes:
+        rows = [[thing, f"{count:,}"] for thing, count in selection.changes[:_CHANGES]]
+        yield Table(["Change", "Cases>"], rows)
+        if len(selection.changes) > _CHANGES:
+            yield Text(f"results.json has {len(selection.changes) - _CHANGES:,} more.")
+    if unread := run.unread_changes:
+        known = " that was recorded" * run.setup.only_selects
+        yield Text(f"Changed, and read by no case{known}: {len(unread):,}", "bad")
+        more = [f"and {len(unread) - _UNREAD:,} more in results.json"] * (len(unread) > _UNREAD)
+        yield Verbatim("\n".join([*map(one_line, unread[:_UNREAD]), *more]))
+    if run.setup.only_selects and not selection.everything:
+        chosen = (case for case in run.cases.values() if case.selected_because)
+        if lines := [f"{one_line(case.label, 400)}: {case.selected_because}" for case in chosen]:
+            yield Heading("Cases that would run")
+            yield Verbatim("\n".join(lines))
+
+
+def _audit_blocks(run: Run, selection: Selection) -> Iterator[Block]:
+    yield Heading(f"Audit of selection in {run.batch}")
+    if missed := run.missed_by_selection:
+        yield Text(
+            f"--affected-since would have skipped {counted(len(missed), 'case')} that failed:",
+            "bad",
+        )
+        yield Verbatim("\n".join(one_line(case.label, 400) for case in missed))
+    elif selection.everything:
+        reason = one_line(selection.everything, 2000)
+        yield Text(f"--affected-since would have run every case, because {reason}.")
+    else:
+        yield Text("--affected-since would have skipped no case that failed.")
