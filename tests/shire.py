@@ -79,7 +79,7 @@ FILES = {
     "shire/reforms.py": HEAD + "def move(p):\n"
     "    p.rent.share.update(period='year:2000:50', value=p.model('2020') * 1)\n    return p\n"
     "class moved(Reform):\n    def apply(self): self.modify_parameters(move)\n",
-    "shire_extra/__init__.py": "",
+    "shire_extra/__init__.py": '"""An extension."""\n',
     "shire_extra/levy.py": HEAD + variable("levy", "return halve(person('salary', period)) / 50"),
     "shire/variables/salary.py": HEAD + variable("salary"),
     "shire/variables/allowance.py": HEAD + variable("allowance", default_value=5),
