@@ -183,3 +183,10 @@ def benchmark(session):
     """Run lowtide beside the engine's own command. `-- --help` lists the workloads."""
     install(session, "uv")
     session.run("python", "benchmarks/side_by_side.py", *session.posargs)
+
+
+@nox.session
+def benchmark_selection(session):
+    """Try `--affected-since` on real releases (`-- steps`) or real breaks (`-- mutations`)."""
+    install(session, "uv")
+    session.run("python", "benchmarks/selection.py", *session.posargs)

@@ -35,11 +35,13 @@ WORKLOADS = {
     "uk-small": Workload("uk", "3.4.6", ["reforms/cps", "baseline/gov/hmrc/vat"], "3GiB"),
     "uk": Workload("uk", "3.4.6", ["."], "3GiB"),
     "us-states": Workload("us", "2.145.7", STATES, "4GiB"),
+    "us-states-tight": Workload("us", "2.145.7", STATES, "2.5GiB", reference=None),
     "us-old-states": Workload("us", "2.23.4", STATES, "6GiB", core="3.32.12"),
     "us-reforms": Workload(
         "us", "2.145.7", ["contrib/states/ri", "contrib/ctc"], "2.5GiB", reference="exact"
     ),
     "us-contrib": Workload("us", "2.145.7", ["contrib/states"], "4GiB", reference=None),
+    "us": Workload("us", "2.145.7", ["."], "4GiB", reference=None),
 }
 
 
@@ -57,8 +59,8 @@ def install(workload):
     return python, home, [*paths, "-c", package]
 
 
-def lowtide(python, name, command, arguments, cwd, **env):
-    path = os.pathsep.join([str(HERE.parent / "toolkit"), str(HERE)])
+def lowtide(python, name, command, arguments, cwd, beside=(), **env):
+    path = os.pathsep.join(map(str, [HERE.parent / "toolkit", HERE, *beside]))
     words = [python, "-P", "-m", "lowtide", command, "--out", OUT / name, *arguments]
     done = subprocess.run(words, cwd=cwd, env={**os.environ, "PYTHONPATH": path, **env})
     if done.returncode not in (0, 1):

@@ -29,8 +29,10 @@ FORMULAS = {
     "helped": "return halve(person('salary', period))",
     "constant": f"return {ONE}LIMIT",
     "by_module": f"return {ONE}helpers.FLOOR",
-    "late": f"from shire.late import number\nreturn {ONE}number()",
+    "late": "from shire.late import number\nfrom shire.later import number as more\n"
+    f"import shire.late\nreturn {ONE}number() + more() + shire.late.other()",
     "summed": f"node = parameters(period).grants\nreturn {ONE}sum(node[name] for name in node)",
+    "plotted": f"return {ONE}len(list(parameters(period).plots))",
     "indexed": "return parameters(period).zones[person('zone', period)]",
     "optional": f"return {ONE}getattr(parameters(period).rent, 'bonus', 0)",
     "tabled": f"return {ONE}table()",
@@ -59,6 +61,8 @@ FILES = {
     "        self.load_parameters(HERE + '/parameters')\n"
     "        self.parameters.depth.update(period='year:2000:50', "
     "value=self.parameters.price('2020') * 2)\n"
+    "        for name in set('abcdefgh'):\n"
+    "            self.parameters.plots.add_child(name, self.parameters.plots.first.clone())\n"
     "    def get_package_metadata(self):\n"
     "        return {'name': 'shire', 'version': '1', 'repository_url': '', 'location': HERE}\n"
     + "system = CountryTaxBenefitSystem()\n"
@@ -66,15 +70,16 @@ FILES = {
     "shire/api.py": "from tideland.api import *\nfrom shire import helpers\n"
     "from shire.helpers import LIMIT, halve, table\n"
     f"from {ENUMS} import Enum\n",
-    "shire/helpers.py": "import functools, os\nBASE = 20\nLIMIT = BASE * 2\nFLOOR = 3\n"
+    "shire/helpers.py": "import functools, pathlib\nBASE = 20\nLIMIT = BASE * 2\nFLOOR = 3\n"
     "KEPT = {}\nHELD = []\n"
     "def halve(amount): return divide(amount, 2)\n"
     "def divide(amount, by): return amount / by\n"
-    "@functools.cache\ndef table():\n"
-    "    return int(open(os.path.dirname(__file__) + '/table.csv').read())\n"
+    "TABLE = pathlib.Path(__file__).with_name('table.csv')\n"
+    "@functools.cache\ndef table(): return int(TABLE.read_text())\n"
     "@functools.cache\ndef fee(): return HELD[-1]('2020-01-01').fee\n"
     "def cached_fee(parameters):\n    HELD[:] = [parameters]\n    return fee()\n",
-    "shire/late.py": "def number(): return 8\n",
+    "shire/late.py": "def number(): return 8\ndef other(): return 0\n",
+    "shire/later.py": "def number(): return 0\n",
     "shire/table.csv": "9",
     "shire/reforms.py": HEAD + "def move(p):\n"
     "    p.rent.share.update(period='year:2000:50', value=p.model('2020') * 1)\n    return p\n"
@@ -107,6 +112,7 @@ FILES = {
             "spare": 1,
         }.items()
     },
+    "shire/parameters/plots.yaml": {"first": value(1)},
     "shire/parameters/bands.yaml": {
         "brackets": [
             {"threshold": value(0), "rate": value(0.1)},
@@ -125,6 +131,7 @@ EXPECTED = {
     "by_module": 3,
     "late": 8,
     "summed": 3,
+    "plotted": 9,
     "indexed": 11,
     "optional": 0,
     "tabled": 9,
@@ -183,6 +190,8 @@ EDITS = {
     "constant": edit("shire/helpers.py", "BASE = 20", "BASE = NUMBER"),
     "constant of a module": edit("shire/helpers.py", "FLOOR = 3", "FLOOR = NUMBER"),
     "import in a formula": edit("shire/late.py", "8", "NUMBER"),
+    "second import in a formula": edit("shire/later.py", "0", "NUMBER"),
+    "module imported in a formula": edit("shire/late.py", "0", "NUMBER"),
     "value": parameter("rent/share"),
     "derived value": parameter("price"),
     "value read from the tree": parameter("stamp"),

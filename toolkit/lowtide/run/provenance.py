@@ -29,10 +29,10 @@ def describe_machine() -> Machine:
     )
 
 
-def choose_hash_seed() -> int:
+def choose_hash_seed(default: int | None = None) -> int:
     """Python's own random seed cannot be read back, so one is chosen here and handed on."""
     given = os.environ.get("PYTHONHASHSEED", "")
-    return int(given) if given.isdecimal() else 1 + secrets.randbelow(2**32 - 1)
+    return int(given) if given.isdecimal() else default or 1 + secrets.randbelow(2**32 - 1)
 
 
 def workflow_attempt() -> tuple[str, int] | None:

@@ -57,8 +57,12 @@ def with_records(orders: Sequence[Order], request: Request) -> list[Order]:
             earlier = next(
                 (Earlier(str(f), content, True) for f, content in contents if content), None
             )
-        probes = [*order.setup.probes, *["reads"] * bool(request.record or earlier)]
-        found.append(replace(order, earlier=earlier, setup=replace(order.setup, probes=probes)))
+        setup = order.setup
+        if request.record or earlier:
+            # The engine fills in a breakdown from a set, so another seed would look like a change.
+            seed = provenance.choose_hash_seed(default=1)
+            setup = replace(setup, probes=[*setup.probes, "reads"], hash_seed=seed)
+        found.append(replace(order, earlier=earlier, setup=setup))
     return found
 
 

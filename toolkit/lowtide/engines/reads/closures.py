@@ -23,6 +23,7 @@ from collections.abc import (
     MutableSet,
 )
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -109,7 +110,8 @@ class Closures:
         kind = type(value)
         if kind in _ATOMS:
             return repr(value)
-        if kind is str:
+        if kind is str or issubclass(kind, PurePath):
+            value = str(value)
             for home in self._homes if "/" in value else ():
                 value = value.replace(home, "")
             return repr(value)
@@ -166,7 +168,7 @@ class Closures:
         used |= _cells(function) | vars(function) | (function.__kwdefaults__ or {})
         used |= {f"default {n}": value for n, value in enumerate(function.__defaults__ or ())}
         if _IMPORT_NAME in operations:
-            used |= {f"import {name}": module for name, module in self._imported(names, scope)}
+            used |= {name: value for code in codes for name, value in self._imported(code, scope)}
         yield _code_text(function.__code__)
         for name, value in used.items():
             is_module = type(value) is ModuleType
@@ -190,7 +192,7 @@ class Closures:
             for module in (m for m in used.values() if type(m) is ModuleType and self.file_of(m))
             for name, value in vars(module).items()
             if name in names
-        } | used
+        } | {name.rpartition(":")[2]: value for name, value in used.items()}
         mutable = {
             name: value
             for name, value in kept.items()
@@ -233,26 +235,21 @@ class Closures:
         places = () if vars(module).get("__file__") else vars(module).get("__path__", ())
         return any(place.startswith(tuple(self._homes)) for place in places)
 
-    def _imported(self, names: set[str], scope: dict[str, Any]) -> Iterator[tuple[str, ModuleType]]:
-        """The project's modules that an import inside a function could mean."""
-        package = (scope.get("__package__") or "").split(".")
-        bases = [
-            "",
-            *(".".join(package[:end]) + "." for end in range(1, len(package) + 1) if package[0]),
-        ]
-        pending = [base + name for base in bases for name in sorted(names) if name]
-        for name in pending:
+    def _imported(self, code: CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """What the imports inside a function take from the project."""
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, wanted, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opcode != _IMPORT_NAME:
+                continue
             with contextlib.suppress(Exception):
+                relative = "." * level.argval + step.argval
+                name = importlib.util.resolve_name(relative, scope.get("__package__"))
                 top = importlib.util.find_spec(name.partition(".")[0])
                 places = [top.origin or "", *(top.submodule_search_locations or ())] if top else []
-                is_ours = any(self._name_of_file(place) for place in places if place)
-                if is_ours and importlib.util.find_spec(name):
-                    yield name, (module := importlib.import_module(name))
-                    pending += [
-                        f"{name}.{n}"
-                        for n in sorted(names)
-                        if n.isidentifier() and hasattr(module, "__path__")
-                    ]
+                if any(self._name_of_file(place) for place in places if place):
+                    module = __import__(step.argval, scope, None, wanted.argval, level.argval)
+                    for each in wanted.argval or [""]:
+                        yield f"{name}:{each}", getattr(module, each, module)
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

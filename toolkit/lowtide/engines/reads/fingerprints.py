@@ -81,7 +81,7 @@ class Fingerprinter:
     def take(self, plugins: Iterable[object]) -> Fingerprints:
         # First, before an import can change a value that the cases will meet unchanged.
         self._parameters(self._tree, "")
-        for name, variable in self._baseline.variables.items():
+        for name, variable in sorted(self._baseline.variables.items()):
             attributes, formulas = self._variable(name, variable)
             self._table[things.VARIABLE + name] = attributes
             self._add(things.EVERY_VARIABLE, attributes)
@@ -119,10 +119,13 @@ class Fingerprinter:
             below: object = [(entry.instant_str, entry.value) for entry in node.values_list]
         elif "children" in state:
             prefix = f"{node.name}." if node.name else ""
-            below = [
+            children = [
                 (key, self._parameters(child, f"{prefix}{key}"))
                 for key, child in node.children.items()
             ]
+            # A file gives its children an order. A folder's is the file system's whim.
+            is_a_folder = not str(state.get("file_path") or ".yaml").endswith(YAML_SUFFIXES)
+            below = sorted(children, key=repr) if is_a_folder else children
             self._placed.add(f"{state.get('file_path')}/index.yaml")
         else:
             below = [self._parameters(bracket, bracket.name) for bracket in node.brackets]

@@ -1,0 +1,127 @@
+"""How much `--affected-since` saves on real releases, and whether it misses a real break."""
+
+import argparse
+import json
+import random
+import re
+import shutil
+import statistics
+import sys
+import zlib
+
+from side_by_side import OUT, environment, figures, lowtide
+
+from lowtide.workflows.compare.bisection import between
+from lowtide.workflows.compare.environments import releases, uv
+
+A_DATED_VALUE = re.compile(r"(?m)^(\s+\d{4}-\d\d-\d\d: )[\d_.]+$")
+A_RETURN = re.compile(r"(?m)^( {8})return ")
+
+
+def unpack(package, version):
+    """A release in a folder of its own, as a checkout would be."""
+    home = OUT / "releases" / f"{package}-{version}"
+    if not home.exists():
+        uv("pip", "install", "--no-deps", f"--target={home}", f"{package}=={version}")
+        for metadata in home.glob("*.dist-info"):
+            shutil.rmtree(metadata)
+    return home
+
+
+def sample(home, package, one_in):
+    """Name a fixed share of the YAML files as the batch, the same ones in every release."""
+    files = (str(f.relative_to(home)) for f in home.glob(f"{package}/tests/policy/**/*.yaml"))
+    paths = sorted(name for name in files if zlib.crc32(name.encode()) % one_in == 0)
+    (home / "sample.toml").write_text(
+        f'[tool.lowtide]\ncountry = "{package}"\n'
+        f"[tool.lowtide.batches.sample]\npaths = {json.dumps(paths)}\n"
+    )
+
+
+def run(python, name, home, *options):
+    words = ["--config=sample.toml", "--memory=6GiB", *options]
+    return lowtide(python, name, "run", words, home, beside=[home])
+
+
+def steps(options):
+    """Each release selects against the record of the one before it."""
+    package = "policyengine_us"
+    versions = between(releases(package), options.first, options.last)
+    python = environment(options.core, f"{package}=={versions[0]}")
+    shares, lines, earlier = [], [], None
+    for version in versions:
+        sample(home := unpack(package, version), package, options.one_in)
+        if earlier is None:
+            plain = run(python, "steps-plain", home)
+            made = run(python, f"steps/{version}", home, "--record")
+            size = sum(f.stat().st_size for f in (OUT / "steps" / version).glob("records/*"))
+            lines += [
+                f"{len(made['cases']):,} cases: {figures(plain)}",
+                f"with --record: {figures(made)}, and a record of {size / 1e6:.1f} MB",
+            ]
+        else:
+            made = run(python, f"steps/{version}", home, f"--affected-since={earlier}")
+            shares.append(made["selection"]["share"])
+            lines.append(f"{version}: {shares[-1]:.1%} {made['selection']['everything'] or ''}")
+        earlier = OUT / "steps" / version
+    median, mean = statistics.median(shares), statistics.mean(shares)
+    return [*lines, f"of the cases' time, the median step selects {median:.1%}, mean {mean:.1%}"], 0
+
+
+def mutate(text, is_formula, draw):
+    pattern = A_RETURN if is_formula else A_DATED_VALUE
+    return pattern.sub(rf"\g<1>return {draw} + " if is_formula else rf"\g<1>{draw}", text)
+
+
+def mutations(options):
+    """Break something at random, run everything, and audit what selection would have run."""
+    package = "policyengine_uk"
+    python = environment(options.core, f"{package}=={options.version}")
+    sample(home := unpack(package, options.version), package, options.one_in)
+    before = run(python, "mutations/record", home, "--record")
+    passed = {case["id"] for case in before["cases"] if case["outcome"] == "passed"}
+    files = [
+        *home.glob(f"{package}/variables/**/*.py"),
+        *home.glob(f"{package}/parameters/**/*.yaml"),
+    ]
+    files = sorted(f for f in files if mutate(t := f.read_text(), f.suffix == ".py", 1) != t)
+    dice, lines, missed = random.Random(options.seed), [], 0
+    for _ in range(options.rounds):
+        originals = {file: file.read_text() for file in dice.sample(files, options.at_once)}
+        try:
+            for file, text in originals.items():
+                file.write_text(mutate(text, file.suffix == ".py", dice.randint(2, 99)))
+            earlier = f"--durations={OUT}/mutations/record"
+            made = run(python, "mutations/audit", home, "--record", earlier)
+        finally:
+            for file, text in originals.items():
+                file.write_text(text)
+        broken = passed - {case["id"] for case in made["cases"] if case["outcome"] == "passed"}
+        selection = made["selection"]
+        missed += len(selection["missed"])
+        lines.append(
+            f"{len(broken)} of {len(passed)} cases broke, {selection['share']:.0%} of their time "
+            f"was selected, missed: {selection['missed']} {selection['everything'] or ''}"
+        )
+    return lines, missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    kinds = parser.add_subparsers(required=True)
+    for work, defaults in (
+        (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10}),
+        (mutations, {"version": "3.4.6", "rounds": 100, "at_once": 1, "seed": 0, "one_in": 20}),
+    ):
+        kind = kinds.add_parser(work.__name__, help=work.__doc__)
+        kind.set_defaults(work=work)
+        for name, default in {"core": "3.49.22", **defaults}.items():
+            kind.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
+    options = parser.parse_args()
+    lines, missed = options.work(options)
+    print("", *lines, sep="\n")
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
