@@ -22,6 +22,7 @@ OPENFISCA_TEMPLATE = "openfisca-country-template==8.2.3"
 ENGINES = {
     "policyengine-3.49": [CORE],
     "policyengine-3.32": ["policyengine-core==3.32.12"],
+    "policyengine-3.30": ["policyengine-core==3.30.2"],
     "openfisca-41": ["openfisca-core==41.5.7", "openfisca-country-template==7.1.4"],
     "openfisca-44": ["openfisca-core==44.7.1", OPENFISCA_TEMPLATE],
     "openfisca-46": ["openfisca-core==46.1.1", OPENFISCA_TEMPLATE],

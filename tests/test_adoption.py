@@ -117,6 +117,16 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     report = runner.job("report")
     assert (report.code, "shard 2/2 is missing" in report.summary) == (3, True)
 
+    # The default branch records, and a pull request then runs only its own new case.
+    runner.context |= {"inputs.affected": True, "inputs.arguments": "", "inputs.shards": 1}
+    assert runner.run()[0] == [0, 0, 0]
+    kept = (store / "cache/results.json").read_bytes()
+    runner.context["github.event_name"] = "pull_request"
+    country.write("tests/c.yaml", [case("new")])
+    codes, report = runner.run()
+    assert (codes, "1 passed, 7 unaffected" in report.summary) == ([0, 0, 0], True)
+    assert (store / "cache/results.json").read_bytes() == kept
+
     shutil.rmtree(country.root / "tests")
     assert runner.run()[0] == [1, 1]
 

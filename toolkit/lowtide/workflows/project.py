@@ -35,6 +35,8 @@ class Choice(Generic[T]):
 
 
 class Project:
+    """Only reads the repository. Each choice comes with the reason for it."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 

@@ -9,6 +9,8 @@ from lowtide.worker.probes import Probe
 
 
 class Coverage(Probe):
+    """Measures from before the country is imported, and each process saves a piece of its own."""
+
     def __init__(self, job: Job) -> None:
         data_file = os.path.join(job.scratch, COVERAGE_PIECE)
         # With no sources given, the project's own coverage settings choose them.
