@@ -158,6 +158,32 @@ def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
     assert (selected(result), result.run["selection"]["unread"]) == (set(), ["formula gated"])
 
 
+def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
+    apply(project, shire.edit("shire/variables/salary.py", "label = 'salary'", "label = 'pay'"))
+    assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
+    system = "person.simulation.tax_benefit_system"
+    body = f"return {shire.ONE}len({system}.get_variable('salary').label)"
+    project.write("shire/variables/worded.py", shire.HEAD + shire.variable("worded", body))
+    project.write("t/c.yaml", [case("worded", output={"worded": 3})])
+    project.lowtide("run t --record --out old").exited(0)
+    apply(project, shire.edit("shire/variables/salary.py", "'pay'", "'wage'"))
+    assert "worded" in selected(project.lowtide("run t --affected-since old").exited(1))
+
+
+@pytest.mark.engine
+def test_building_from_entities_reads_only_the_variables_that_are_given(project):
+    situation = {
+        "persons": {"a": {"salary": 1000, "allowance": 1}},
+        "household": {"members": ["a"]},
+    }
+    project.write("t/c.yaml", [case("listed", input=situation, output={"rent": 250})])
+    project.lowtide("run t/c.yaml --record --out old").exited(0)
+    apply(project, EDITS["enum"])
+    assert selected(project.lowtide("run t/c.yaml --affected-since old").exited(0)) == set()
+    apply(project, EDITS["attribute"])
+    assert selected(project.lowtide("run t/c.yaml --affected-since old").exited(1)) == {"listed"}
+
+
 def test_another_packages_version_selects_everything(project):
     project.write("other-2.dist-info/METADATA", "Name: other\nVersion: 2\n")
     result = project.lowtide("run t --affected-since old").exited(0)

@@ -84,12 +84,13 @@ def test_twins_and_files_that_never_run(project):
     }
 
 
-def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project):
-    project.write(
-        "a.yaml",
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project, end):
+    text = (
         "# lowtide: ignore[no-output]\n- name: above\n- name: beside  # lowtide: ignore\n"
-        "- name: another rule  # lowtide: ignore[refused]\n# lowtide: ignore\n- name: last\n",
+        "- name: another rule  # lowtide: ignore[refused]\n# lowtide: ignore\n- name: last\n"
     )
+    (project.root / "a.yaml").write_text(text, newline=end)
     assert findings(project.lowtide("lint a.yaml").exited(1)) == [("no-output", "a.yaml", 4)]
     project.settings('lint-ignore = ["no-output"]')
     project.lowtide("lint a.yaml").exited(0)

@@ -77,6 +77,20 @@ def test_a_dependency_group_and_the_newest_python_that_is_admitted(project):
     assert (inputs["install"], inputs["python-version"]) == ("-e . --group dev", "3.13")
 
 
+def test_a_python_for_which_the_lock_has_a_built_numpy(project):
+    _, caller, _ = init(
+        project,
+        {
+            "pyproject.toml": '[project]\nclassifiers = ["Programming Language :: Python :: 3.12"]',
+            ".github/workflows/ci.yml": "env:\n  PYTHON_VERSION: 3.13\n",
+            "uv.lock": 'wheels = [{ url = "files/numpy-1.26.4-cp312-cp312-linux_x86_64.whl" }]',
+            "model/__init__.py": COUNTRY,
+            "tests/a.yml": "",
+        },
+    )
+    assert caller["jobs"]["suite"]["with"]["python-version"] == "3.12"
+
+
 def test_an_extension_with_a_setup_script(project):
     (project.root / "pyproject.toml").unlink()
     _, caller, settings = init(

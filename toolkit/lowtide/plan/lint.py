@@ -20,6 +20,7 @@ _ONLY_WORDS = ("name", "description", "keywords")
 # Some releases accept these in a case, and all of them read only the command's options.
 _NEVER_READ = ("only_variables", "ignore_variables")
 _SWITCH = re.compile(r"#\s*lowtide:\s*ignore\b(?:\[([^\]]*)\])?")
+_LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")  # As YAML counts lines.
 _HAS_CASES = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ -]{0,4}output *:")
 _HAS_INPUT = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ -]{0,4}(input|period) *:")
 _NOT_CASES = (".py", ".pyc", ".md", ".rst", ".ipynb", ".html", ".json", ".jsonl", ".log")
@@ -217,7 +218,7 @@ def _switched_off(text: str, starts: list[int]) -> dict[int, set[str]]:
     """The rules that a comment turns off, for each line of the case that it is in or just above."""
     if not _SWITCH.search(text):
         return {}
-    lines, tops = text.split("\n"), []
+    lines, tops = _LINE_END.split(text), []
     for start in starts:
         while start > 1 and lines[start - 2].startswith("#"):
             start -= 1

@@ -113,6 +113,9 @@ class Project:
             raise InputError(
                 f"lowtide needs Python 3.11 or later, and this project needs {admitted}"
             )
+        # For any other, the install would first compile numpy, which takes minutes or fails.
+        wheels = re.findall(r"/numpy-[^/]*-cp3(\d+)-", self._text("uv.lock"))
+        usable = [n for n in usable if str(n) in wheels] or usable
         in_workflows = re.findall(
             r"(?im)^[^#\n]*python[-_]version.*$", self._text(*self._workflows)
         )

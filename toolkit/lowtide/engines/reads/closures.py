@@ -13,6 +13,8 @@ import gc
 import hashlib
 import importlib
 import importlib.util
+import itertools
+import re
 import sys
 from collections.abc import (
     Callable,
@@ -38,6 +40,9 @@ _IMPORTS_ANYTHING = {"import_module", "__import__"}
 _LOOKS_AT_ANYTHING = {"getattr", "vars", "__dict__"}
 _ADDS_TO_A_CONTAINER = {"append", "add", "update", "extend", "insert", "setdefault", "__setitem__"}
 _SETS_AN_ATTRIBUTE = {"setattr", "__setattr__", "__dict__", "vars"}
+_A_SIMULATION = re.compile(r"(\w+_)?(simulation|sim|branch)")
+PROSE = frozenset({"documentation", "label", "reference"})
+"""A variable's attributes that no engine calculates with."""
 _STORE_SUBSCR, _STORE_ATTR, _STORE_GLOBAL, _STORE_DEREF, _IMPORT_NAME = (
     dis.opmap[name]
     for name in ("STORE_SUBSCR", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "IMPORT_NAME")
@@ -81,6 +86,7 @@ class Closures:
         self._pending: list[Piece] = []
         self.names: set[str] = set()
         """Every name that the code which has been reached mentions or has."""
+        self.reads_prose = False
 
     def reach(self, *roots: object) -> list[Piece]:
         """The pieces that these lead to, in an order that depends only on their content."""
@@ -161,6 +167,7 @@ class Closures:
         names = {name for code in codes for name in code.co_names}
         operations = {operation for code in codes for operation in code.co_code[::2]}
         self.names |= {*names, function.__qualname__.partition(".")[0]}
+        self.reads_prose = self.reads_prose or any(map(_reads_prose, codes))
         scope = function.__globals__
         wanted = [name for name in scope if name[:2] != "__"] if "globals" in names else names
         used = {name: scope[name] for name in sorted(wanted) if name in scope and name[:2] != "__"}
@@ -205,7 +212,8 @@ class Closures:
         rebinds = _STORE_GLOBAL in operations or (
             _STORE_DEREF in operations and function.__closure__
         )
-        if rebinds or _STORE_ATTR in operations or names & _SETS_AN_ATTRIBUTE:
+        sets = _STORE_ATTR in operations and any(map(_sets_for_long, _codes(function.__code__)))
+        if rebinds or sets or names & _SETS_AN_ATTRIBUTE:
             found.add(f"{file}:{function.__qualname__}")
         return found
 
@@ -250,6 +258,24 @@ class Closures:
                     module = __import__(step.argval, scope, None, wanted.argval, level.argval)
                     for each in wanted.argval or [""]:
                         yield f"{name}:{each}", getattr(module, each, module)
+
+
+def _reads_prose(code: CodeType) -> bool:
+    if any(type(each) is str and each in PROSE for each in code.co_consts):
+        return True
+    return not PROSE.isdisjoint(code.co_names) and any(
+        step.opname == "LOAD_ATTR" and step.argval in PROSE for step in dis.get_instructions(code)
+    )
+
+
+def _sets_for_long(code: CodeType) -> bool:
+    """Whether it sets an attribute of anything but a simulation, which ends with its case."""
+    for owner, step in itertools.pairwise(dis.get_instructions(code)):
+        if step.opcode == _STORE_ATTR:
+            name = owner.argval[-1] if isinstance(owner.argval, tuple) else owner.argval
+            if not (owner.opname.startswith("LOAD_FAST") and _A_SIMULATION.fullmatch(name)):
+                return True
+    return False
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from lowtide.config.origin import PACKAGE
 from lowtide.engines.adapter import Engine, System
-from lowtide.engines.reads.closures import Closures, Piece, digest
+from lowtide.engines.reads.closures import PROSE, Closures, Piece, digest
 from lowtide.engines.trees import is_leaf
 from lowtide.plan import things
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
@@ -29,6 +29,7 @@ _NOT_ATTRIBUTES = {
     "introspection_data",
     "index_in_module",
     "module_name",
+    *PROSE,
 }
 # These have things of their own, or are only documentation.
 _NOT_THE_SYSTEMS_OWN = {
@@ -93,6 +94,8 @@ class Fingerprinter:
         for name in self._survey.extensions:
             self._extension(name)
         self._files()
+        if self._closures.reads_prose:
+            self._prose()
         return Fingerprints(dict(self._table), self._caches)
 
     def _add(self, thing: str, value: int) -> None:
@@ -155,6 +158,12 @@ class Fingerprinter:
         self._closures.names.add(type(variable).__name__)
         return Closures.fingerprint(attributes), Closures.fingerprint(formulas)
 
+    def _prose(self) -> None:
+        for name, variable in self._baseline.variables.items():
+            words = digest(repr([name, *(getattr(variable, key, None) for key in sorted(PROSE))]))
+            self._add(things.VARIABLE + name, words)
+            self._add(things.EVERY_VARIABLE, words)
+
     def _note_caches(self, thing: str, pieces: list[Piece]) -> None:
         if caches := {name for piece in pieces for name in piece.caches}:
             self._caches[thing] = sorted({*caches, *self._caches.get(thing, ())})
@@ -167,6 +176,12 @@ class Fingerprinter:
         for entity in self._baseline.entities:
             yield type(entity)
             yield dict(sorted(vars(entity).items()))
+        # One variable of an entity that the system lacks would stop any simulation being built.
+        yield sorted(
+            {variable.entity.key for variable in self._baseline.variables.values()}.difference(
+                entity.key for entity in self._baseline.entities
+            )
+        )
 
     def _patches(self) -> Iterator[object]:
         """The project's own code, wherever it has been put into the engine."""

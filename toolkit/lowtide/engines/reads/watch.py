@@ -53,6 +53,8 @@ class ReadWatch:
         }
         self._inside = (engine.package + ".", "lowtide.")
         self._copying = 0
+        self._newest: str | None = None
+        """The last variable that was looked up, if nothing had read it before."""
         self.reads: set[Read] = set()
         self.cached: dict[str, set[Read]] = {}
 
@@ -79,10 +81,20 @@ class ReadWatch:
         system_type, simulation_type = self._engine.system_type, self._engine.simulation_type
         get_variable, calculate = system_type.get_variable, simulation_type._calculate
         run_formula, caches = simulation_type._run_formula, self._caches
+        builder_type = self._engine.find("simulations.simulation_builder", "SimulationBuilder")
+        register = builder_type.register_variable
 
         def getting(system: System, variable_name: str, check_existence: bool = False) -> Any:
+            self._newest = None if variable_name in self.reads else variable_name
             self.reads.add(variable_name)
             return get_variable(system, variable_name, check_existence)
+
+        def registering(builder: Any, variable_name: str, entity: Any) -> None:
+            # The builder lists every variable's entity. It looks up again any that it uses.
+            if self._newest == variable_name:
+                self.reads.discard(variable_name)
+            self._newest = None
+            register(builder, variable_name, entity)
 
         def calculating(simulation: Any, variable_name: str, period: Any = None) -> Any:
             self.reads.add(variable_name)
@@ -112,6 +124,7 @@ class ReadWatch:
 
         patches.set(system_type, "get_variable", getting)
         patches.set(system_type, "variables", property(variables, set_variables))
+        patches.set(builder_type, "register_variable", registering)
         patches.set(simulation_type, "_calculate", calculating)
         patches.set(simulation_type, "_run_formula", running)
         for kind in (kind for kind in type(baseline).__mro__ if "clone" in vars(kind)):
