@@ -203,3 +203,11 @@ def test_an_interrupted_large_run_writes_its_summary_and_leaves_the_rest_to_repo
     assert not (out / "report.html").exists()
     project.lowtide("report").exited(130)
     assert len(json.loads((out / "results.json").read_text())["runs"][0]["cases"]) == 6002
+
+
+def test_a_file_that_turns_out_to_have_no_test_leaves_nothing_set_up(project):
+    project.write("t/deep/a.yaml", [case()])
+    project.write("t/deep/test_a.py", "")
+    project.write("t/test_b.py", "def test_b(): pass\n")
+    result = project.lowtide("run t --workers 1 --no-fork").exited(0)
+    assert result.outcomes.count("passed") == 2

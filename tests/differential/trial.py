@@ -69,7 +69,7 @@ def differences(theirs, ours):
     for name, outcome in theirs.outcomes.items():
         if ours.outcomes.get(name) != outcome:
             yield f"{name} is {outcome} under the engine, and here {ours.outcomes.get(name)}"
-    if "during collection" in theirs.text:
+    if re.search(r"during collection|collected \d+ items? / \d+ error", theirs.text):
         return  # One file's error: the engine runs nothing, and lowtide runs the other files.
     # Stopping early: what the engine collected and never reached, lowtide still runs.
     for name in theirs.collected ^ ours.collected:

@@ -53,8 +53,8 @@ def withdraw_objection(session: pytest.Session) -> str:
     return str(reason) if reason else ""
 
 
-def tear_down(session: pytest.Session) -> None:
-    session._setupstate.teardown_exact(None)
+def tear_down(session: pytest.Session, but_for: pytest.Item | None = None) -> None:
+    session._setupstate.teardown_exact(but_for)
 
 
 def forget_output(item: pytest.Item) -> None:

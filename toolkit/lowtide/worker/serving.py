@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 
+import pytest
 from msgspec.structs import replace
 
 from lowtide.plan.batch import YAML_SUFFIXES
@@ -72,6 +73,7 @@ class Server:
             item = self._collection.item_for(order)
         except DiffersError as error:
             return Result("not_run", str(error))
+        self._tear_down(but_for=item)
         following = order.following and self._collection.following(*order.following)
         with contextlib.ExitStack() as watched:
             for probe in self._probes:
@@ -90,10 +92,10 @@ class Server:
             probe.close()
         os._exit(1)
 
-    def _tear_down(self) -> None:
+    def _tear_down(self, but_for: pytest.Item | None = None) -> None:
         """Finish the fixtures that were kept for a case that this worker will not run after all."""
         try:
-            internals.tear_down(self._session)
+            internals.tear_down(self._session, but_for)
         except BaseException:
             text = "Error in teardown:\n" + traceback.format_exc()
             self._channel.send(messages.TeardownFailed(text))
