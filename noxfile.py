@@ -29,6 +29,8 @@ ENGINES = {
 }
 # Tests that do not depend on the engine run once, on the one that starts fastest.
 EVERY_TEST = "openfisca-46"
+# The ends of each engine's range get every test that depends on the engine.
+BETWEEN_THE_ENDS = ("policyengine-3.32", "openfisca-44")
 RETAINING_PLUGINS = ["pytest-rerunfailures==16.7", "flaky"]
 TEST_TOOLS = [*RETAINING_PLUGINS, "coverage", "hypothesis", "pytest-xdist"]
 ENGINE_FREE_TOOLS = ["markdown-it-py", "nox", "playwright", "uv"]
@@ -106,8 +108,7 @@ def report(session):
     run_lowtide(session, "report", [], session.posargs)
 
 
-def run_pytest(session, *, every_test):
-    selection = [] if every_test else ["-m", "engine"]
+def run_pytest(session, *selection):
     # The tests start hundreds of processes, each of which would compile lowtide again.
     env = {"PYTHONDONTWRITEBYTECODE": None}
     session.run("pytest", "-n", "auto", *selection, *session.posargs, env=env)
@@ -118,7 +119,10 @@ def run_pytest(session, *, every_test):
 def tests(session, engine):
     """Run the tests on each supported engine."""
     install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
-    run_pytest(session, every_test=engine == EVERY_TEST)
+    selection = [] if engine == EVERY_TEST else ["-m", "engine"]
+    if engine in BETWEEN_THE_ENDS and not session.posargs:
+        selection.append("tests/test_same_verdict.py")
+    run_pytest(session, *selection)
 
 
 @nox.session(venv_backend="uv", reuse_venv=False)
@@ -127,7 +131,7 @@ def minimums(session):
     declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     lowest = [requirement.replace(">=", "==") for requirement in declared]
     install(session, *lowest, *ENGINES["openfisca-44"], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
-    run_pytest(session, every_test=False)
+    run_pytest(session, "-m", "engine")
 
 
 @nox.session(reuse_venv=False)
@@ -137,7 +141,7 @@ def minimums(session):
 def newest(session, engine):
     """Run the engine tests on the newest release of each engine."""
     install(session, engine, *TEST_TOOLS, *ENGINE_FREE_TOOLS)
-    run_pytest(session, every_test=False)
+    run_pytest(session, "-m", "engine")
 
 
 @nox.session

@@ -107,3 +107,14 @@ def test_two_test_modules_of_one_name_are_an_error_as_they_are_for_pytest(projec
     for folder in "ab":
         project.write(f"t/{folder}/test_same.py", "def test_it(): pass\n")
     assert project.lowtide("run t --workers 2").exited(1).outcomes == ["passed", "error"]
+
+
+def test_a_plugin_that_only_undoes_its_patch_at_the_end_is_no_judge(project):
+    project.write("a.yaml", [case(), case()])
+    project.write(
+        "conftest.py",
+        "class Thing:\n    def load(self): raise OSError\nload = Thing.load\n"
+        "def undo(): Thing.load = load\ndef pytest_unconfigure(): undo()\n",
+    )
+    (manifest,) = project.lowtide("run a.yaml --workers 2").exited(0).events("manifest")
+    assert (manifest["judged"], manifest["forks"]) == (False, True)

@@ -111,6 +111,8 @@ def _can_fail(function: Any, seen: set[object]) -> bool:
     names = {name for code in codes for name in code.co_names}
     if names & _DECIDING_NAMES or any(map(_raises_or_lends, codes)):
         return True
+    if not any(s.opname.startswith("CALL") for code in codes for s in dis.get_instructions(code)):
+        return False  # It only hands functions about, as code that undoes a patch does.
     named = [plain.__globals__.get(name) for name in names]
     named += inspect.getclosurevars(plain).nonlocals.values()
     owners = [getattr(function, "__self__", None), *named]
