@@ -27,9 +27,11 @@ TEMPLATE = "policyengine_core.country_template" if IS_POLICYENGINE else "openfis
 
 policyengine_only = pytest.mark.skipif(not IS_POLICYENGINE, reason="needs policyengine-core")
 openfisca_only = pytest.mark.skipif(IS_POLICYENGINE, reason="needs openfisca-core")
-_MAJOR = int(importlib.metadata.version(ENGINE).partition(".")[0])
-HAS_INLINE_PARAMETERS = not IS_POLICYENGINE and _MAJOR >= 44
-prints_its_log = pytest.mark.skipif(_MAJOR == 41, reason="openfisca-core 41 prints no log")
+ENGINE_VERSION = tuple(map(int, importlib.metadata.version(ENGINE).split(".")[:2]))
+HAS_INLINE_PARAMETERS = not IS_POLICYENGINE and ENGINE_VERSION[0] >= 44
+prints_its_log = pytest.mark.skipif(
+    ENGINE_VERSION[0] == 41, reason="openfisca-core 41 prints no log"
+)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 

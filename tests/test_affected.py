@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import shire
-from support import COUNTRIES, Project, case, policyengine_only
+from support import COUNTRIES, ENGINE_VERSION, IS_POLICYENGINE, Project, case, policyengine_only
 
 EDITS = shire.EDITS | shire.UNPLACED
+# These make a holder for every variable in each simulation, and so do read them all.
+READS_EVERY_VARIABLE = IS_POLICYENGINE and ENGINE_VERSION < (3, 33)
 # These depend on how an engine reads and caches. The others are the same on every engine.
 BY_ENGINE = {
     "adds",
@@ -87,7 +89,7 @@ def test_no_broken_case_is_skipped(project, kind):
     assert selection["missed"] == []
     if kind in shire.UNPLACED:
         assert next(iter(EDITS[kind])) in selection["everything"]
-    else:
+    elif not READS_EVERY_VARIABLE:
         assert len(chosen) <= 16, selection
 
 
@@ -171,6 +173,7 @@ def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
 
 
 @pytest.mark.engine
+@pytest.mark.skipif(READS_EVERY_VARIABLE, reason="this release reads them all")
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {
         "persons": {"a": {"salary": 1000, "allowance": 1}},

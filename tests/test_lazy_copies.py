@@ -150,6 +150,14 @@ def engine():
     data={"a": {"values": {DATES[0]: {"value": ["x"]}}}},
     chain=[(0, False, [("modify", []), ("baseline", [("append", [0], 2)])])],
 )
+@example(
+    data={"a": {"values": {DATES[0]: {"value": []}}, "metadata": {"tags": ["t"]}}},
+    chain=[
+        (0, False, [("own", [("pop", [], 0)])]),
+        (1, False, [("modify", [])]),
+        (2, False, [("modify", [("append", [], 0)])]),
+    ],
+)
 def test_every_tree_equals_the_engines_own(engine, data, chain):
     assert play(engine, data, chain, lazy=True) == play(engine, data, chain, lazy=False)
 

@@ -20,6 +20,8 @@ class Values:
     def __init__(self) -> None:
         """For the clones of a template, which share the template's own values."""
         self._memo: dict[int, Any] | None = None
+        self._memos: tuple[dict[int, Any], ...] = ()
+        """Those of the deep copies that lead from the template's clones to here."""
         self._handed_out: dict[int, tuple[Any, Any]] = {}
         """By the id of the template's value: that value, and what stands for it here."""
         self._unedited: dict[int, Any] = {}
@@ -31,10 +33,16 @@ class Values:
         if key not in self._handed_out:
             if self._memo is None:
                 self._unedited[key], own = copy.deepcopy(original), original
-            else:
+            elif (own := self._copied_already(original)) is None:
                 own = copy.deepcopy(self._unedited.get(key, original), self._memo)
             self._handed_out[key] = (original, own)
         return self._handed_out[key][1]
+
+    def _copied_already(self, value: Any) -> Any:
+        """A node that was no shell may have had the same value, and the two must stay one."""
+        for memo in self._memos:
+            value = memo.get(id(value))
+        return value
 
     def fill(self, state: dict[str, Any], template: object, linked: set[int]) -> None:
         """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
@@ -55,6 +63,7 @@ class Values:
             twin = memo[id(self)] = Values()
             # To `memo`, a template's value stands for that of its clones and of no deep copy.
             twin._memo, twin._unedited = memo if self._memo is None else {}, self._unedited
+            twin._memos = (*self._memos, memo)
             for key, (original, own) in list(self._handed_out.items()):
                 twin._handed_out[key] = (original, copy.deepcopy(own, memo))
         found: Values = memo[id(self)]
