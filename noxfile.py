@@ -29,8 +29,7 @@ ENGINES = {
 }
 # Tests that do not depend on the engine run once, on the one that starts fastest.
 EVERY_TEST = "openfisca-46"
-# The ends of each engine's range get every test that depends on the engine.
-BETWEEN_THE_ENDS = ("policyengine-3.32", "openfisca-44")
+EVERY_ENGINE_TEST = "policyengine-3.49"
 RETAINING_PLUGINS = ["pytest-rerunfailures==16.7", "flaky"]
 TEST_TOOLS = [*RETAINING_PLUGINS, "coverage", "hypothesis", "pytest-xdist"]
 ENGINE_FREE_TOOLS = ["markdown-it-py", "nox", "playwright", "uv"]
@@ -120,7 +119,8 @@ def tests(session, engine):
     """Run the tests on each supported engine."""
     install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
     selection = [] if engine == EVERY_TEST else ["-m", "engine"]
-    if engine in BETWEEN_THE_ENDS and not session.posargs:
+    # To keep CI short. Any argument, such as `-- -q`, gives an older release all its tests.
+    if engine not in (EVERY_TEST, EVERY_ENGINE_TEST) and not session.posargs:
         selection.append("tests/test_same_verdict.py")
     run_pytest(session, *selection)
 

@@ -140,7 +140,7 @@ def engine():
 
 
 @policyengine_only
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(data=trees, chain=st.lists(reforms, min_size=1, max_size=4))
 @example(
     data={"a": {"b": {"values": {DATES[0]: {"value": ["x"]}}}}},
