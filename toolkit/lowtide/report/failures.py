@@ -93,13 +93,14 @@ def warning_groups(run: Run) -> dict[str, dict[str, int]]:
 
 
 def warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
-    changers = {case.id: case for run in runs for case in run.cases.values() if case.changed_shared}
+    changers: dict[str, list[Case]] = {}
+    for case in {c.id: c for run in runs for c in run.cases.values() if c.changed_shared}.values():
+        changers.setdefault(some_of(case.changed_shared or []), []).append(case)
     if changers:
         yield Heading("Cases that changed a system which later cases share")
-    for case in list(changers.values())[:_CAUSES_IN_FULL]:
-        yield Text(
-            f"Warning: {one_line(case.label, 400)} changed {some_of(case.changed_shared or [])}."
-        )
+    for changed, (first, *others) in list(changers.items())[:_CAUSES_IN_FULL]:
+        also = f" So did {some_of([case.place for case in others])}." if others else ""
+        yield Text(f"Warning: {one_line(first.label, 400)} changed {changed}.{also}")
     for run in {run.batch: run for run in runs if run.warnings}.values():
         groups = warning_groups(run)
         total = sum(sum(places.values()) for places in groups.values())
