@@ -130,7 +130,7 @@ def minimums(session):
     """Run the engine tests with the lowest dependency versions that lowtide declares."""
     declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     lowest = [requirement.replace(">=", "==") for requirement in declared]
-    install(session, *lowest, *ENGINES["openfisca-44"], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    install(session, *lowest, *ENGINES["openfisca-41"], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
     run_pytest(session, "-m", "engine")
 
 
