@@ -17,6 +17,7 @@ from typing import Any
 
 import pytest
 
+from lowtide.engines.bytecode import codes_in
 from lowtide.plan.keys import ENGINES
 from lowtide.protocol.messages import Job
 from lowtide.worker import internals
@@ -107,7 +108,7 @@ def _can_fail(function: Any, seen: set[object]) -> bool:
     if plain in seen or (plain.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
         return False
     seen.add(plain)
-    codes = list(_codes(plain.__code__))
+    codes = list(codes_in(plain.__code__))
     names = {name for code in codes for name in code.co_names}
     if names & _DECIDING_NAMES or any(map(_raises_or_lends, codes)):
         return True
@@ -123,13 +124,6 @@ def _can_fail(function: Any, seen: set[object]) -> bool:
         for member in (each for each in members if isinstance(each, FunctionType)):
             reached.append(member if isinstance(owner, ModuleType) else member.__get__(owner))
     return any(_can_fail(each, seen) for each in reached)
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
 
 
 def _raises_or_lends(code: CodeType) -> bool:

@@ -29,6 +29,8 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from lowtide.engines.bytecode import codes_in
+
 _ATOMS = frozenset({int, float, complex, bool, bytes, type(None), type(...), range})
 _CACHED: Any = type(functools.cache(len))
 _BOOKKEEPING = {
@@ -163,7 +165,7 @@ class Closures:
                 yield name + self._text(member, piece)
 
     def _function(self, function: FunctionType, piece: Piece) -> Iterator[str]:
-        codes = list(_codes(function.__code__))
+        codes = list(codes_in(function.__code__))
         names = {name for code in codes for name in code.co_names}
         operations = {operation for code in codes for operation in code.co_code[::2]}
         self.names |= {*names, function.__qualname__.partition(".")[0]}
@@ -212,7 +214,7 @@ class Closures:
         rebinds = _STORE_GLOBAL in operations or (
             _STORE_DEREF in operations and function.__closure__
         )
-        sets = _STORE_ATTR in operations and any(map(_sets_for_long, _codes(function.__code__)))
+        sets = _STORE_ATTR in operations and any(map(_sets_for_long, codes_in(function.__code__)))
         if rebinds or sets or names & _SETS_AN_ATTRIBUTE:
             found.add(f"{file}:{function.__qualname__}")
         return found
@@ -284,13 +286,6 @@ def _cells(function: FunctionType) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
             found[name] = cell.cell_contents
     return found
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _codes(constant)
 
 
 def _code_text(code: CodeType) -> str:
