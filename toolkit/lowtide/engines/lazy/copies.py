@@ -5,6 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from lowtide.engines.adapter import Engine, System
+from lowtide.engines.lazy.histories import Histories
 from lowtide.engines.lazy.tree import LazyTrees, Node
 from lowtide.engines.patching import Patches
 
@@ -32,6 +33,7 @@ class CheapCopies:
         try:
             self.trees = LazyTrees(engine.find("parameters"))
             self._check_against_the_engine()
+            self.trees.histories = Histories(self.template)
             root = self.copy()
         except UnrecognisedError:
             raise
@@ -62,6 +64,7 @@ class CheapCopies:
     def _check_against_the_engine(self) -> None:
         template = self._sample_tree()
         before = describe(template)
+        self.trees.histories = Histories(template)
         expected = self._exercise(self._sample_tree().clone())
         with self.on():
             actual = self._exercise(self.trees.copy_of(template))
@@ -74,6 +77,7 @@ class CheapCopies:
 
         scale = {"brackets": [{"threshold": leaf(0), "rate": leaf(0.1)}]}
         data = {"a": {"rate": leaf(1), "names": leaf(["x"])}, "b": {"scale": scale}, "c": leaf(3)}
+        data["long"] = {"values": {f"{year}-01-01": {"value": year} for year in range(2000, 2020)}}
         return self._engine.node_type("", data=data)
 
     def _exercise(self, tree: Node) -> list[object]:
@@ -100,6 +104,7 @@ class CheapCopies:
         trees = [tree, first.baseline.parameters, first.parameters, second.parameters]
         alone = [second.parameters.c.clone(), second.parameters.b.scale.clone(), tree.a.clone()]
         return [
+            [tree.long(day) for day in ("1999-12-31", "2000-01-01", "2010-12-31", "2030-01-01")],
             [each("2015-01-01").a.rate for each in trees],
             [node.parent is None for node in alone],
             [describe(each) for each in trees],

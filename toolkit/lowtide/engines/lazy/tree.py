@@ -14,6 +14,7 @@ from types import MethodType
 from typing import Any
 
 from lowtide.engines.lazy.entries import LazyEntries
+from lowtide.engines.lazy.histories import Histories
 from lowtide.engines.lazy.values import Values
 
 Node = Any
@@ -36,6 +37,7 @@ class LazyTrees:
         self._scale = parameters.ParameterScale
         self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shared = Values()
+        self.histories = Histories()
         self.on_read: Callable[[Node], None] = lambda template: None
         """For a probe, which cannot otherwise see a value being read from a shell."""
         self.fills = 0
@@ -143,7 +145,7 @@ class LazyTrees:
     def _read(self, shell: Node, instant: str) -> Any:
         if self.is_shell(shell):
             template, values = _own(shell, _ORIGIN)
-            return values.value(template._get_at_instant(instant))
+            return values.value(self.histories.value_at(template, instant))
         return shell._get_at_instant(instant)
 
     def _fill(self, shell: Node) -> None:

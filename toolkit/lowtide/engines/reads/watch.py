@@ -27,6 +27,8 @@ _COPYING = {"clone", "_get_at_instant", "_copied_state", "__deepcopy__", "_clear
 _CONTENT = {"get_at_instant", "values_list", "brackets", "metadata"}
 _WHOLE_NODE = {"children", "metadata", "get_descendants"}
 _WHOLE_INSTANT = {"_children", "__dict__"}
+_WHOLE_TREE = (things.NODE, "")
+"""A walk from the root depends on this. Noting each node too would swell the record tenfold."""
 
 
 def thing_of(read: Read) -> str:
@@ -36,7 +38,7 @@ def thing_of(read: Read) -> str:
 
 
 class ReadWatch:
-    """`reads` has all that was read since it was last replaced.
+    """`reads` has all that was read since it was last taken.
 
     What is read under a formula that can keep something between cases is also added to `cached`.
     """
@@ -55,8 +57,17 @@ class ReadWatch:
         self._copying = 0
         self._newest: str | None = None
         """The last variable that was looked up, if nothing had read it before."""
+        self._answers: dict[str, Any] = {}
+        """What the engine has given for the names in `reads`. It asks ten times a calculation."""
+        self._is_asking = False
         self.reads: set[Read] = set()
         self.cached: dict[str, set[Read]] = {}
+
+    def take(self) -> set[Read]:
+        """All that has been read since the last time."""
+        self._answers.clear()
+        taken, self.reads = self.reads, set()
+        return taken
 
     @contextlib.contextmanager
     def on(self, baseline: System) -> Iterator[None]:
@@ -73,7 +84,7 @@ class ReadWatch:
 
     def _is_theirs(self, frame: FrameType) -> bool:
         """Whether this code is the project's. What the engine looks at is noted elsewhere."""
-        if frame.f_code.co_name == "get" and frame.f_back and frame.f_globals is _LAZY:
+        if frame.f_globals is _LAZY and frame.f_code.co_name == "get" and frame.f_back:
             frame = frame.f_back
         return not (self._copying or frame.f_globals.get("__name__", "").startswith(self._inside))
 
@@ -82,17 +93,29 @@ class ReadWatch:
         get_variable, calculate = system_type.get_variable, simulation_type._calculate
         run_formula, caches = simulation_type._run_formula, self._caches
         builder_type = self._engine.find("simulations.simulation_builder", "SimulationBuilder")
-        register = builder_type.register_variable
+        register, answers = builder_type.register_variable, self._answers
 
         def getting(system: System, variable_name: str, check_existence: bool = False) -> Any:
+            found = answers.get(variable_name)
+            if found is not None and found is system.__dict__["variables"].get(variable_name):
+                self._newest = None
+                return found
             self._newest = None if variable_name in self.reads else variable_name
             self.reads.add(variable_name)
-            return get_variable(system, variable_name, check_existence)
+            self._is_asking = True
+            try:
+                found = answers[variable_name] = get_variable(
+                    system, variable_name, check_existence
+                )
+            finally:
+                self._is_asking = False
+            return found
 
         def registering(builder: Any, variable_name: str, entity: Any) -> None:
             # The builder lists every variable's entity. It looks up again any that it uses.
             if self._newest == variable_name:
                 self.reads.discard(variable_name)
+                answers.pop(variable_name, None)
             self._newest = None
             register(builder, variable_name, entity)
 
@@ -104,7 +127,7 @@ class ReadWatch:
             self.reads.add((things.FORMULA, variable.name))
             if variable.name not in caches:
                 return run_formula(simulation, variable, population, period)
-            outer, self.reads = self.reads, set()
+            outer = self.take()
             try:
                 return run_formula(simulation, variable, population, period)
             finally:
@@ -117,7 +140,9 @@ class ReadWatch:
                 found = system.__dict__["variables"]
             except KeyError:
                 raise AttributeError("variables") from None
-            return _Variables(found, self) if self._is_theirs(sys._getframe(1)) else found
+            if self._is_asking or not self._is_theirs(sys._getframe(1)):
+                return found
+            return _Variables(found, self)
 
         def set_variables(system: System, value: Any) -> None:
             system.__dict__["variables"] = value.table if type(value) is _Variables else value
@@ -144,18 +169,14 @@ class ReadWatch:
 
     def _watch_instants(self, patches: Patches) -> None:
         kind = self._engine.find("parameters", "ParameterNodeAtInstant")
-        get_item, iterate, own_names = (
-            kind.__getitem__,
-            kind.__iter__,
-            frozenset(dir(kind)) - {"__dict__"},
-        )
-        own_names |= {"_name", "_instant_str", "_vectorial_node"}
+        get_item, iterate, its_module = kind.__getitem__, kind.__iter__, kind.__iter__.__globals__
+        own_names = {*dir(kind), "_name", "_instant_str", "_vectorial_node"} - {"__dict__"}
 
         def attribute(node: Any, name: str) -> Any:
             if name not in own_names:
                 if name not in _WHOLE_INSTANT:
                     self.reads.add((things.PARAMETER, _own(node, "_name"), name))
-                elif self._is_theirs(sys._getframe(1)):
+                elif (by := sys._getframe(1)).f_globals is not its_module and self._is_theirs(by):
                     self.reads.add((things.NODE, _own(node, "__dict__").get("_name", "")))
             return _own(node, name)
 
@@ -180,7 +201,8 @@ class ReadWatch:
         add_child = node_type.add_child
 
         def of_a_node(node: Any, name: str) -> Any:
-            if name not in own_names and self._is_theirs(sys._getframe(1)):
+            is_news = name not in own_names and _WHOLE_TREE not in self.reads
+            if is_news and self._is_theirs(sys._getframe(1)):
                 own = _own(node, "__dict__").get("name", "")
                 self.reads.add(
                     (things.NODE, own) if name in _WHOLE_NODE else (things.PARAMETER, own, name)
@@ -188,7 +210,10 @@ class ReadWatch:
             return _own(node, name)
 
         def of_a_leaf(leaf: Any, name: str) -> Any:
-            if name in _CONTENT and not self._copying:
+            is_news = name in _CONTENT and (
+                name == "get_at_instant" or _WHOLE_TREE not in self.reads
+            )
+            if is_news and not self._copying:
                 caller = sys._getframe(1)
                 is_ours = (
                     caller.f_globals.get("__name__", "").startswith("lowtide.")

@@ -55,7 +55,7 @@ class Recording(Probe):
             self._patched = ExitStack()
             self._patched.enter_context(self._watch.on(self._scene.country.baseline))
         watch, self._uses = self._watch, list[str]()
-        watch.reads = set()
+        watch.take()
         yield
         # A reform's own formulas are not known by name, so all of the case counts as theirs.
         watch.remember(
@@ -65,7 +65,7 @@ class Recording(Probe):
             if len(reads) > self._sent.get(name, 0):
                 self._sent[name] = len(reads)
                 self._found.append(self._packed(things.CACHE + name, reads))
-        self._found.append(self._packed(case, watch.reads))
+        self._found.append(self._packed(case, watch.take()))
 
     def lent(self, system: System, key: str) -> None:
         watch = self._watch
