@@ -38,6 +38,9 @@ FORMULAS = {
     "tabled": f"return {ONE}table()",
     "cached": f"return {ONE}helpers.cached_fee(parameters)",
     "fills": f"helpers.KEPT.setdefault('toll', parameters(period).toll)\nreturn {ONE}0",
+    "aliased": f"return {ONE}ALSO_KEPT.get('toll', 7)",
+    "memoised": f"return {ONE}memo('tithe', lambda: parameters(period).tithe)",
+    "guarded": f"if period.start.year < 1900: memo('tithe', int)\nreturn {ONE}0",
     "kept": f"return {ONE}helpers.KEPT.get('toll', 7)",
     "stashed": "system = person.simulation.tax_benefit_system\n"
     "if not hasattr(system, 'stash'): system.stash = parameters(period).duty\n"
@@ -68,10 +71,11 @@ FILES = {
     + "system = CountryTaxBenefitSystem()\n"
     * IS_POLICYENGINE,
     "shire/api.py": "from tideland.api import *\nfrom shire import helpers\n"
-    "from shire.helpers import LIMIT, halve, table\n"
+    "from shire.helpers import KEPT as ALSO_KEPT, LIMIT, halve, memo, table\n"
     f"from {ENUMS} import Enum\n",
     "shire/helpers.py": "import functools, pathlib\nBASE = 20\nLIMIT = BASE * 2\nFLOOR = 3\n"
     "KEPT = {}\nHELD = []\n"
+    "MEMO = {}\ndef memo(key, make): return MEMO.get(key) or MEMO.setdefault(key, make())\n"
     "def halve(amount): return divide(amount, 2)\n"
     "def divide(amount, by): return amount / by\n"
     "TABLE = pathlib.Path(__file__).with_name('table.csv')\n"
@@ -105,6 +109,7 @@ FILES = {
             "fee": 6,
             "toll": 7,
             "duty": 4,
+            "tithe": 10,
             "depth": 0,
             "price": 13,
             "stamp": 14,
@@ -138,6 +143,9 @@ EXPECTED = {
     "cached": 6,
     "fills": 0,
     "kept": 7,
+    "aliased": 7,
+    "memoised": 10,
+    "guarded": 0,
     "stashed": 4,
     "cloned": 26,
     "raw": 14,
@@ -197,6 +205,7 @@ EDITS = {
     "value read from the tree": parameter("stamp"),
     "value in an lru_cache": parameter("fee"),
     "value in a dict": parameter("toll"),
+    "value in a helper's dict": parameter("tithe"),
     "value on the system": parameter("duty"),
     "value that a reform reads": parameter("model"),
     "value indexed by array": parameter("zones/north"),

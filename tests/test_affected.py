@@ -160,6 +160,12 @@ def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
     assert (selected(result), result.run["selection"]["unread"]) == (set(), ["formula gated"])
 
 
+@pytest.mark.engine
+def test_a_cache_ties_only_the_cases_that_turned_to_its_helper(project):
+    apply(project, shire.parameter("tithe"))
+    assert selected(project.lowtide("run t --affected-since old").exited(1)) == {"memoised"}
+
+
 def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     apply(project, shire.edit("shire/variables/salary.py", "label = 'salary'", "label = 'pay'"))
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()

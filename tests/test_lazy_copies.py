@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lowtide.engines import load_engine
 from lowtide.engines.lazy.copies import CheapCopies, UnrecognisedError, describe
+from lowtide.engines.lazy.histories import Histories
 from lowtide.engines.lazy.tree import LazyTrees
 from support import ENGINE, case, openfisca_only, policyengine_only, reformed
 
@@ -186,6 +187,21 @@ def test_what_is_not_used_is_not_copied(engine):
         True,
         True,
     ]
+
+
+@policyengine_only
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(years=st.lists(st.integers(2001, 2012), min_size=1, max_size=12), in_order=st.booleans())
+def test_a_history_is_read_as_the_engine_reads_it(engine, years, in_order):
+    template = engine.node_type("", data={"leaf": {"values": {DATES[0]: {"value": 0}}}})
+    entry = engine.find("parameters", "ParameterAtInstant")
+    template.leaf.values_list = [
+        entry("leaf", f"{year}-01-01", data={"value": position})
+        for position, year in enumerate(sorted(years, reverse=True) if in_order else years)
+    ]
+    histories = Histories(template)
+    for day in (f"{year}-{end}" for year in range(2000, 2014) for end in ("01-01", "12-31")):
+        assert histories.value_at(template.leaf, day) == template.leaf(day)
 
 
 @policyengine_only

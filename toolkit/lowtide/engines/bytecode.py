@@ -1,5 +1,6 @@
 """Look inside compiled functions."""
 
+import dis
 from collections.abc import Iterator
 from types import CodeType
 
@@ -10,3 +11,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from codes_in(constant)
+
+
+def steps_in(code: CodeType) -> list[dis.Instruction]:
+    return [step for each in codes_in(code) for step in dis.get_instructions(each)]

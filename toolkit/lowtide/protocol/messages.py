@@ -324,6 +324,8 @@ class Fingerprints(Message):
     caches: dict[str, list[str]]
     """For a formula or a reform, where it could keep something between cases."""
     error: str = ""
+    routes: dict[str, dict[str, list[str]]] = {}
+    """For a variable whose formulas reach some of those only through helpers, each helper's."""
 
 
 # From whatever watches a process.

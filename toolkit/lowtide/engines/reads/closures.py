@@ -29,7 +29,7 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from lowtide.engines.bytecode import codes_in
+from lowtide.engines.bytecode import codes_in, steps_in
 
 _ATOMS = frozenset({int, float, complex, bool, bytes, type(None), type(...), range})
 _CACHED: Any = type(functools.cache(len))
@@ -42,6 +42,7 @@ _IMPORTS_ANYTHING = {"import_module", "__import__"}
 _LOOKS_AT_ANYTHING = {"getattr", "vars", "__dict__"}
 _ADDS_TO_A_CONTAINER = {"append", "add", "update", "extend", "insert", "setdefault", "__setitem__"}
 _SETS_AN_ATTRIBUTE = {"setattr", "__setattr__", "__dict__", "vars"}
+_REACHES_GLOBALS = {"globals", "eval", "exec", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
 _A_SIMULATION = re.compile(r"(\w+_)?(simulation|sim|branch)")
 PROSE = frozenset({"documentation", "label", "reference"})
 """A variable's attributes that no engine calculates with."""
@@ -86,6 +87,7 @@ class Closures:
         self._all_code = all_code
         self._pieces: dict[int, Piece] = {}
         self._pending: list[Piece] = []
+        self._aliases: dict[int, set[str]] = {}
         self.names: set[str] = set()
         """Every name that the code which has been reached mentions or has."""
         self.reads_prose = False
@@ -96,12 +98,31 @@ class Closures:
         start.own = digest(",".join(self._text(root, start) for root in roots))
         while self._pending:
             self._describe(self._pending.pop())
-        found = {start: None}
-        for piece in (order := [start]):
-            new = [other for other in dict.fromkeys(piece.refers_to) if other not in found]
-            found |= dict.fromkeys(new)
-            order += new
-        return order
+        return _all_from(start)
+
+    def caches_in(self, pieces: Iterable[Piece]) -> set[str]:
+        return {name for piece in pieces for name in piece.caches}
+
+    def routes(self, formula: Any) -> dict[str, set[str]] | None:
+        """Of a formula that has been reached. None if it would not work with other globals."""
+        piece = self._pieces.get(id(formula))
+        if piece is None or type(formula) is not FunctionType or formula.__closure__:
+            return None
+        steps = steps_in(formula.__code__)
+        loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        if loaded & _REACHES_GLOBALS or any(step.opname in _REACHES_GLOBALS for step in steps):
+            return None
+        found, others = {}, piece.refers_to.copy()
+        for name in loaded:
+            if (helper := self._pieces.get(id(formula.__globals__.get(name)))) in others:
+                others.remove(helper)
+                found[name] = self.caches_in(_all_from(helper))
+        return found | {"": piece.caches | self.caches_in(_all_from(Piece(None, "", 0, others)))}
+
+    def with_aliases(self, caches: Iterable[str]) -> list[str]:
+        """One table can be imported under several names, and is one cache under all of them."""
+        names = set(caches)
+        return sorted(names.union(*(each for each in self._aliases.values() if each & names)))
 
     @staticmethod
     def fingerprint(pieces: list[Piece]) -> int:
@@ -207,7 +228,14 @@ class Closures:
             for name, value in kept.items()
             if isinstance(value, MutableMapping | MutableSequence | MutableSet)
         }
-        stores = _STORE_SUBSCR in operations or bool(names & _ADDS_TO_A_CONTAINER)
+        for name, value in mutable.items():
+            self._aliases.setdefault(id(value), set()).add(name)
+        # As a function and not a method, `add` is PolicyEngine's sum of variables.
+        stores = _STORE_SUBSCR in operations or any(
+            step.argval in _ADDS_TO_A_CONTAINER
+            for step in (steps_in(function.__code__) if mutable else ())
+            if step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        )
         # A cache starts empty, and one function may fill it for another to read.
         found = {name for name, value in mutable.items() if stores or not value}
         found |= {name for name, value in kept.items() if value is None and name in names}
@@ -260,6 +288,15 @@ class Closures:
                     module = __import__(step.argval, scope, None, wanted.argval, level.argval)
                     for each in wanted.argval or [""]:
                         yield f"{name}:{each}", getattr(module, each, module)
+
+
+def _all_from(start: Piece) -> list[Piece]:
+    found = {start: None}
+    for piece in (order := [start]):
+        new = [other for other in dict.fromkeys(piece.refers_to) if other not in found]
+        found |= dict.fromkeys(new)
+        order += new
+    return order
 
 
 def _reads_prose(code: CodeType) -> bool:

@@ -63,7 +63,8 @@ class Fingerprinter:
         self._survey = survey
         self._names = {place: name for name, place in survey.places.items()}
         self._table: dict[str, int] = defaultdict(int)
-        self._caches: dict[str, list[str]] = {}
+        self._caches: dict[str, set[str]] = {}
+        self._routes: dict[str, dict[str, set[str]]] = {}
         self._placed: set[str] = set()
         opaque = (
             *(engine.system_type, engine.simulation_type, engine.find("variables", "Variable")),
@@ -88,6 +89,8 @@ class Fingerprinter:
             self._add(things.EVERY_VARIABLE, attributes)
             if variable.formulas:
                 self._table[things.FORMULA + name] = formulas
+            if things.FORMULA + name in self._caches:
+                self._note_routes(name, variable.formulas.values())
         self._of_every_case([*self._the_system(), *self._patches(), *self._hooks(plugins)])
         for path in self._survey.reforms:
             self._reform(path)
@@ -96,7 +99,15 @@ class Fingerprinter:
         self._files()
         if self._closures.reads_prose:
             self._prose()
-        return Fingerprints(dict(self._table), self._caches)
+        named = self._closures.with_aliases
+        return Fingerprints(
+            dict(self._table),
+            {thing: named(caches) for thing, caches in self._caches.items()},
+            routes={
+                variable: {helper: named(caches) for helper, caches in routes.items()}
+                for variable, routes in self._routes.items()
+            },
+        )
 
     def _add(self, thing: str, value: int) -> None:
         """Several nodes can have one name, as a copy under `baseline` does."""
@@ -165,8 +176,18 @@ class Fingerprinter:
             self._add(things.EVERY_VARIABLE, words)
 
     def _note_caches(self, thing: str, pieces: list[Piece]) -> None:
-        if caches := {name for piece in pieces for name in piece.caches}:
-            self._caches[thing] = sorted({*caches, *self._caches.get(thing, ())})
+        if caches := self._closures.caches_in(pieces):
+            self._caches.setdefault(thing, set()).update(caches)
+
+    def _note_routes(self, name: str, formulas: Iterable[object]) -> None:
+        joined = defaultdict[str, set[str]](set)
+        for formula in formulas:
+            if (routes := self._closures.routes(formula)) is None:
+                return
+            for helper, caches in routes.items():
+                joined[helper] |= caches
+        if joined[""] != self._caches[things.FORMULA + name]:
+            self._routes[name] = {helper: caches for helper, caches in joined.items() if caches}
 
     def _the_system(self) -> Iterator[object]:
         for layer in self._engine.layers(self._baseline, None):

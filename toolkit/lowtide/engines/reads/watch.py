@@ -6,7 +6,7 @@ The hooks are on the engine's classes, so they see the systems that a formula ma
 import contextlib
 import copy
 import sys
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -14,6 +14,7 @@ from lowtide.engines.adapter import Engine, System
 from lowtide.engines.calculations import deeper_recursion
 from lowtide.engines.lazy.tree import LazyTrees
 from lowtide.engines.patching import Patches
+from lowtide.engines.reads.helpers import HelperWatch
 from lowtide.plan import things
 
 Read = str | tuple[str, str] | tuple[str, str, str]
@@ -44,9 +45,14 @@ class ReadWatch:
     """
 
     def __init__(
-        self, engine: Engine, trees: LazyTrees | None, caches: Mapping[str, Sequence[str]]
+        self,
+        engine: Engine,
+        trees: LazyTrees | None,
+        caches: Mapping[str, Sequence[str]],
+        helpers: HelperWatch,
     ) -> None:
         self._engine = engine
+        self._helpers = helpers
         self._trees = trees
         self._caches = {
             thing.removeprefix(things.FORMULA): names
@@ -63,6 +69,10 @@ class ReadWatch:
         self.reads: set[Read] = set()
         self.cached: dict[str, set[Read]] = {}
 
+    def begin(self) -> None:
+        self._helpers.forget()
+        self.take()
+
     def take(self) -> set[Read]:
         """All that has been read since the last time."""
         self._answers.clear()
@@ -73,11 +83,12 @@ class ReadWatch:
     def on(self, baseline: System) -> Iterator[None]:
         with Patches() as patches, deeper_recursion(), deeper_recursion():
             self._watch_variables(patches, baseline)
+            self._watch_formulas(patches)
             self._watch_instants(patches)
             self._watch_trees(patches)
             yield
 
-    def remember(self, caches: Sequence[str], reads: set[Read]) -> None:
+    def remember(self, caches: Iterable[str], reads: set[Read]) -> None:
         for name in caches:
             self.cached.setdefault(name, set()).update(reads)
             self.reads.add((things.CACHE, name))
@@ -91,7 +102,6 @@ class ReadWatch:
     def _watch_variables(self, patches: Patches, baseline: System) -> None:
         system_type, simulation_type = self._engine.system_type, self._engine.simulation_type
         get_variable, calculate = system_type.get_variable, simulation_type._calculate
-        run_formula, caches = simulation_type._run_formula, self._caches
         builder_type = self._engine.find("simulations.simulation_builder", "SimulationBuilder")
         register, answers = builder_type.register_variable, self._answers
 
@@ -123,18 +133,6 @@ class ReadWatch:
             self.reads.add(variable_name)
             return calculate(simulation, variable_name, period)
 
-        def running(simulation: Any, variable: Any, population: Any, period: Any) -> Any:
-            self.reads.add((things.FORMULA, variable.name))
-            if variable.name not in caches:
-                return run_formula(simulation, variable, population, period)
-            outer = self.take()
-            try:
-                return run_formula(simulation, variable, population, period)
-            finally:
-                inner, self.reads = self.reads, outer
-                outer |= inner
-                self.remember(caches[variable.name], inner)
-
         def variables(system: System) -> Any:
             try:
                 found = system.__dict__["variables"]
@@ -151,9 +149,35 @@ class ReadWatch:
         patches.set(system_type, "variables", property(variables, set_variables))
         patches.set(builder_type, "register_variable", registering)
         patches.set(simulation_type, "_calculate", calculating)
-        patches.set(simulation_type, "_run_formula", running)
         for kind in (kind for kind in type(baseline).__mro__ if "clone" in vars(kind)):
             patches.set(kind, "clone", self._unwatched(vars(kind)["clone"]))
+
+    def _watch_formulas(self, patches: Patches) -> None:
+        simulation_type = self._engine.simulation_type
+        variable_type = self._engine.find("variables", "Variable")
+        run_formula, get_formula = simulation_type._run_formula, variable_type.get_formula
+        caches, helpers, stand_ins = self._caches, self._helpers, self._helpers.stand_ins
+
+        def choosing(variable: Any, period: Any = None) -> Any:
+            formula = get_formula(variable, period)
+            return stand_ins.get(formula, formula) if variable.name in caches else formula
+
+        def running(simulation: Any, variable: Any, population: Any, period: Any) -> Any:
+            name = variable.name
+            self.reads.add((things.FORMULA, name))
+            if name not in caches:
+                return run_formula(simulation, variable, population, period)
+            is_followed = helpers.follows(name, variable.get_formula(period))
+            outer = self.take()
+            try:
+                return run_formula(simulation, variable, population, period)
+            finally:
+                inner, self.reads = self.reads, outer
+                outer |= inner
+                self.remember(helpers.caches_of(name) if is_followed else caches[name], inner)
+
+        patches.set(simulation_type, "_run_formula", running)
+        patches.set(variable_type, "get_formula", choosing)
 
     def _unwatched(self, clone: Callable[..., System]) -> Callable[..., System]:
         """To copy every variable is to read none. Each is noted when the copy is used."""

@@ -14,6 +14,7 @@ import pytest
 
 from lowtide.engines.adapter import System
 from lowtide.engines.reads.fingerprints import Fingerprinter
+from lowtide.engines.reads.helpers import HelperWatch
 from lowtide.engines.reads.watch import Read, ReadWatch, thing_of
 from lowtide.plan import things
 from lowtide.plan.keys import names_in_key
@@ -38,9 +39,11 @@ class Recording(Probe):
         if not self._taken.exists():
             self._fingerprint()
         taken = messages.decode(self._taken.read_bytes()) if self._taken.exists() else None
-        self._caches = taken.caches if isinstance(taken, Fingerprints) else {}
-        copies = scene.country.copies
-        self._watch = ReadWatch(scene.engine, copies.trees if copies else None, self._caches)
+        taken = taken if isinstance(taken, Fingerprints) else Fingerprints({}, {})
+        self._caches, copies = taken.caches, scene.country.copies
+        helpers = HelperWatch(scene.country.baseline, taken.routes)
+        trees = copies.trees if copies else None
+        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers)
         if scene.release:
             scene.release.borrowers.append(self)
         return ()
@@ -55,7 +58,7 @@ class Recording(Probe):
             self._patched = ExitStack()
             self._patched.enter_context(self._watch.on(self._scene.country.baseline))
         watch, self._uses = self._watch, list[str]()
-        watch.take()
+        watch.begin()
         yield
         # A reform's own formulas are not known by name, so all of the case counts as theirs.
         watch.remember(
