@@ -1,5 +1,6 @@
 """Collecting late, resuming, running the failures again, and stopping early."""
 
+import itertools
 import json
 import shutil
 import signal
@@ -7,6 +8,9 @@ import sys
 
 import pytest
 
+from lowtide.config.setup import Setup
+from lowtide.report.progress import Display
+from lowtide.results import events
 from support import COUNTRIES, MIB, Result, case, failing, fault, linux_only, wait_until
 
 HEAVY_MODULE = (
@@ -188,6 +192,16 @@ def test_progress_names_the_phase_the_time_left_and_each_failure(project):
     assert "loading the country" in during
     assert during.index("failed a.yaml:1: tax@2020-01") < during.index(" s left")
     assert all(words in summary for words in ("Loading", "Slowest cases", "Heaviest cases"))
+
+
+def test_the_time_left_forgets_a_slow_beginning(capsys):
+    display = Display()
+    display(events.Resumed(Setup("run"), "all", 10_000, at=0.0))
+    display(events.Phase("", at=0.0))
+    display(events.Start("a.yaml::0", 1, "verdict", at=0.0))
+    for now in itertools.accumulate([6.0] * 100 + [0.1] * 3900):
+        display(events.End("a.yaml::0", "passed", 1, at=now))
+    assert "about 10 min left" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_an_interrupted_large_run_writes_its_summary_and_leaves_the_rest_to_report(project):

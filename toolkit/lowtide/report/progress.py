@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -30,7 +31,8 @@ class Display:
         self._costs = costs or {}
         self._typical = statistics.median(c.seconds for c in self._costs.values()) if costs else 1.0
         self._bar: Progress | None = None
-        self._first_start: float | None = None
+        self._marks: deque[tuple[float, float]] = deque()
+        """Times since the first case began, with the weight that had been done by each."""
         self._weight_left = self._due = 0.0
 
     def __call__(self, event: events.Event) -> None:
@@ -38,7 +40,7 @@ class Display:
         match event:
             case events.Start():
                 self._case = event.case
-                self._first_start = now if self._first_start is None else self._first_start
+                self._marks = self._marks or deque([(now, 0.0)])
             case events.End():
                 self._end(event)
             case events.Sample():
@@ -98,7 +100,7 @@ class Display:
         self._phase, self._case, self._verbose = "loading the country", "", False
         self._lines: dict[str, dict[int, int]] = {}
         self._done = self._bad = self._memory = 0
-        self._first_start = None
+        self._marks.clear()
         self._due = now + _HEARTBEAT_SECONDS
         if sys.stdout.isatty() and not (os.environ.get("CI") or setup.pdb or is_plain):
             from rich import progress
@@ -150,9 +152,15 @@ class Display:
             say(event.output.rstrip())
 
     def _time_left(self, now: float) -> str:
-        if self._phase or self._first_start is None or self._done < _FEWEST_CASES_TO_PREDICT:
+        if self._phase or not self._marks or self._done < _FEWEST_CASES_TO_PREDICT:
             return ""
-        seconds = max(self._weight_left, 0) * (now - self._first_start) / (self._weight_done or 1)
+        # At the pace of the later half, because reforms and Python tests are slow and come first.
+        marks = self._marks
+        marks.append((now, self._weight_done))
+        while len(marks) > 1 and marks[1][1] <= self._weight_done / 2:
+            marks.popleft()
+        (since, done_then), done = marks[0], self._weight_done
+        seconds = max(self._weight_left, 0) * (now - since) / (done - done_then or 1)
         return (
             f"about {seconds:.0f} s left" if seconds < 100 else f"about {seconds / 60:.0f} min left"
         )

@@ -118,8 +118,9 @@ def finish_forked_session(session: pytest.Session) -> int:
     if config.pluginmanager.has_plugin("unraisableexception") and (
         collect := getattr(unraisableexception, "collect_unraisable", None)
     ):
-        # A finalizer that raises can fail the session only where warnings are errors.
-        if any(action == "error" for action, *_ in warnings.filters):
+        # A finalizer that raises can fail the session only where that warning is an error.
+        errors = tuple(kind for action, _, kind, *_ in warnings.filters if action == "error")
+        if issubclass(pytest.PytestUnraisableExceptionWarning, errors):
             gc.collect()
         collect(config)
     return int(session.exitstatus)
