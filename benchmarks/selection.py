@@ -9,7 +9,7 @@ import statistics
 import sys
 import zlib
 
-from side_by_side import OUT, environment, figures, lowtide
+from runs import OUT, environment, figures, lowtide
 
 from lowtide.workflows.compare.bisection import between
 from lowtide.workflows.compare.environments import releases, uv

@@ -2,21 +2,20 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from lowtide.workflows.compare.environments import parse_engine, prepare
+import own_cost
+from runs import OUT, UNCAPPED, environment, figures, lowtide, read_run
 
-HERE = Path(__file__).resolve().parent
-OUT = HERE.parent / "lowtide-results" / "benchmark"
+from lowtide.results.events import End, Sample
+from lowtide.results.journal import read_events
+
 STATES = [f"baseline/gov/states/{state}" for state in ("ny", "oh", "ok")]
-# The watchdog still stops a command before this machine runs out of memory.
-UNCAPPED = ["--memory", "1000GiB", "--"]
+ONE_FILE = "baseline/gov/states/oh/tax/income/oh_educator_expense_deduction.yaml"
 SHARDS = 4
 
 
@@ -36,6 +35,7 @@ WORKLOADS = {
     "uk": Workload("uk", "3.4.6", ["."], "3GiB"),
     "us-states": Workload("us", "2.145.7", STATES, "4GiB"),
     "us-states-tight": Workload("us", "2.145.7", STATES, "2.5GiB", reference=None),
+    "us-one-file": Workload("us", "2.145.7", [ONE_FILE], "4GiB", reference=None),
     "us-old-states": Workload("us", "2.23.4", STATES, "6GiB", core="3.32.12"),
     "us-reforms": Workload(
         "us", "2.145.7", ["contrib/states/ri", "contrib/ctc"], "2.5GiB", reference="exact"
@@ -43,10 +43,6 @@ WORKLOADS = {
     "us-contrib": Workload("us", "2.145.7", ["contrib/states"], "4GiB", reference=None),
     "us": Workload("us", "2.145.7", ["."], "4GiB", reference=None),
 }
-
-
-def environment(core, *requirements):
-    return prepare(parse_engine(core, "policyengine_core"), [*requirements, "jinja2==3.1.6"])
 
 
 def install(workload):
@@ -57,20 +53,6 @@ def install(workload):
     home = next(python.parents[1].glob("lib/*/site-packages")) / package
     paths = [str(home / "tests/policy" / path) for path in workload.paths]
     return python, home, [*paths, "-c", package]
-
-
-def lowtide(python, name, command, arguments, cwd, beside=(), **env):
-    path = os.pathsep.join(map(str, [HERE.parent / "toolkit", HERE, *beside]))
-    words = [python, "-P", "-m", "lowtide", command, "--out", OUT / name, *arguments]
-    done = subprocess.run(words, cwd=cwd, env={**os.environ, "PYTHONPATH": path, **env})
-    if done.returncode not in (0, 1):
-        sys.exit(f"{name} did not finish")
-    return read_run(name)
-
-
-def read_run(name):
-    results = json.loads((OUT / name / "results.json").read_text())
-    return {**results["runs"][0], "exit_code": results["exit_code"]}
 
 
 def probe_file(name):
@@ -88,9 +70,14 @@ def outcomes(run):
     return {case["id"]: [case["outcome"]] for case in run["cases"]}
 
 
-def figures(run):
-    peak = run["peak_bytes"] / 2**20
-    return f"{peak:,.0f} MiB, {run['cpu_seconds']:,.0f} s CPU, {run['wall_seconds']:,.0f} s wall"
+def pace(name):
+    """How soon the first case ended, and how much of the run two workers spent inside cases."""
+    (journal,) = (OUT / name).glob("journals/*")
+    events = list(read_events(journal))
+    ends = [event for event in events if isinstance(event, End)]
+    early = max(e.bytes for e in events if isinstance(e, Sample) and e.at <= ends[0].at)
+    busy = sum(end.seconds for end in ends) / 2 / events[-1].at
+    return f"first case ended at {ends[0].at:.1f} s and {early >> 20:,} MiB; {busy:.1%} in cases"
 
 
 def measure(name, workload):
@@ -106,7 +93,7 @@ def measure(name, workload):
         return made, {case: found + digests.get(case, []) for case, found in outcomes(made).items()}
 
     ours, actual = run("lowtide", "--memory", workload.memory)
-    lines = [f"{name}: lowtide: {figures(ours)}"]
+    lines = [f"{name}: lowtide: {figures(ours)}", f"{name}: {pace(f'{name}-lowtide')}"]
     if workload.reference == "exact":
         theirs, expected = run("exact", "--exact", "--workers", "1")
     elif workload.reference:
@@ -154,37 +141,20 @@ def measure_shards():
     return [f"uk-shards: {each}" for each in (*lines, line)], agrees
 
 
-def measure_overhead():
-    """lowtide's own cost, on cases that cost almost nothing themselves."""
-    python = environment("3.49.22")
-    case = "- {period: 2017-01, input: {salary: 1}, output: {salary: 1}}\n"
-    lines, all_pass = [], True
-    for count in (5_000, 50_000):
-        suite = OUT / f"trivial-{count}"
-        suite.mkdir(parents=True, exist_ok=True)
-        (suite / "pytest.ini").write_text("")
-        for number in range(count // 50):
-            (suite / f"{number:04}.yaml").write_text(case * 50)
-        cases = [".", "-c", "policyengine_core.country_template"]
-        # Each whole command is metered from outside, so planning and reporting are counted too.
-        ours = [python, "-m", "lowtide", "run", *cases, "--workers=1", f"--out={suite}-results"]
-        engine = [python.with_name("policyengine-core"), "test", *cases]
-        for label, command in (("lowtide", ours), ("engine", engine)):
-            run = lowtide(
-                python, f"{suite.name}-{label}", "reproduce", [*UNCAPPED, *command], suite
-            )
-            all_pass &= run["exit_code"] == 0
-            each = run["wall_seconds"] / count * 1000
-            lines.append(f"{count:,} trivial cases: {label}: {figures(run)}, {each:.2f} ms a case")
-    return lines, all_pass
-
-
 def main():
     measures = {name: partial(measure, name, each) for name, each in WORKLOADS.items()}
-    measures |= {"uk-shards": measure_shards, "overhead": measure_overhead}
+    measures |= {
+        "uk-shards": measure_shards,
+        "overhead": own_cost.measure_overhead,
+        "interrupt": own_cost.measure_interrupt,
+        "meter": lambda: own_cost.measure_meter(*install(WORKLOADS["uk-small"])),
+        "france": lambda: own_cost.measure_a_small_run(options.france.resolve()),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--france", type=Path, default=Path("../openfisca-france"))
     parser.add_argument("workloads", nargs="*", default=["uk-small"], help=", ".join(measures))
-    names = parser.parse_args().workloads
+    options = parser.parse_args()
+    names = options.workloads
     if unknown := set(names) - set(measures):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
     summary, all_agree = [], True
