@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from lowtide.config.quantities import CacheSize
 from lowtide.engines.adapter import Engine, Request, System, Watcher
-from lowtide.plan.census import collector_off
 from lowtide.plan.lru import Lru
-from lowtide.worker.heap import Heap
+from lowtide.worker.heap import Heap, young_collections_only
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class SystemCache:
 
     def _build(self, request: Request, kind: str) -> _Built:
         modules = len(sys.modules)
-        with self.watch(kind), collector_off():
+        with self.watch(kind), young_collections_only():
             system = request.build()
         return _Built(system, request.baseline, len(sys.modules) != modules)
 

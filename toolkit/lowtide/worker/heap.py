@@ -8,7 +8,8 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from lowtide.config.quantities import MIB
 from lowtide.process.meters import Usage, system_meter
@@ -19,6 +20,7 @@ _GROWTH_FRACTION = 1 / 8
 _DUTY = 1 / 100
 # A case allocates many objects that all live until it ends, so early collections find nothing.
 _YOUNG_THRESHOLD = 50_000
+_NEVER = 2**30
 _STACK_SLOTS = 2**17
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 _trim, _mallinfo = getattr(_LIBC, "malloc_trim", None), getattr(_LIBC, "mallinfo2", None)
@@ -60,6 +62,23 @@ class Heap:
 def tune_collector() -> None:
     young, *older = gc.get_threshold()
     gc.set_threshold(max(young, _YOUNG_THRESHOLD), *older)
+
+
+@contextmanager
+def young_collections_only() -> Iterator[None]:
+    """For building a system. Nearly all of it stays alive, so one look at each object is enough.
+
+    With no look at all, the throw-away class that OpenFisca makes for each copy would pile up.
+    """
+    was_on, thresholds = gc.isenabled(), gc.get_threshold()
+    gc.set_threshold(_YOUNG_THRESHOLD, _NEVER, _NEVER)
+    gc.enable()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        if not was_on:
+            gc.disable()
 
 
 def on_roomy_stack(work: Callable[[], None]) -> None:

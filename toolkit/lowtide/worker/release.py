@@ -15,7 +15,7 @@ from lowtide.plan.census import collector_off
 from lowtide.protocol.messages import CacheCounts
 from lowtide.worker import internals
 from lowtide.worker.cache import SystemCache
-from lowtide.worker.heap import Heap
+from lowtide.worker.heap import Heap, young_collections_only
 
 
 class Borrower(Protocol):
@@ -111,7 +111,7 @@ class Release:
     def _watch_uncached(self, kind: str) -> Iterator[None]:
         self.uncached_builds += 1
         self._uncached_on_loan = True
-        with self.cache.watch(kind), collector_off():
+        with self.cache.watch(kind), young_collections_only():
             yield
 
     def _lend(self, request: Request) -> System:
