@@ -186,7 +186,7 @@ def downstream(session):
 @nox.session
 def benchmark(session):
     """Run lowtide beside the engine's own command. `-- --help` lists the workloads."""
-    install(session, "uv", "tox")
+    install(session, "uv", "nox", "tox")
     session.run("python", "benchmarks/side_by_side.py", *session.posargs)
 
 
