@@ -9,7 +9,7 @@ import statistics
 import sys
 import zlib
 
-from runs import OUT, environment, figures, lowtide
+from runs import OUT, environment, figures, lowtide, read_run
 
 from lowtide.workflows.compare.bisection import between
 from lowtide.workflows.compare.environments import releases, uv
@@ -49,18 +49,25 @@ def steps(options):
     versions = between(releases(package), options.first, options.last)
     python = environment(options.core, f"{package}=={versions[0]}")
     shares, lines, earlier = [], [], None
+
+    def step(name, home, *words):
+        is_made = options.resume and (OUT / name / "results.json").exists()
+        if is_made and (made := read_run(name))["exit_code"] in (0, 1):
+            return made
+        return run(python, name, home, *words)
+
     for version in versions:
         sample(home := unpack(package, version), package, options.one_in)
         if earlier is None:
-            plain = run(python, "steps-plain", home)
-            made = run(python, f"steps/{version}", home, "--record")
+            plain = step("steps-plain", home)
+            made = step(f"steps/{version}", home, "--record")
             size = sum(f.stat().st_size for f in (OUT / "steps" / version).glob("records/*"))
             lines += [
                 f"{len(made['cases']):,} cases: {figures(plain)}",
                 f"with --record: {figures(made)}, and a record of {size / 1e6:.1f} MB",
             ]
         else:
-            made = run(python, f"steps/{version}", home, f"--affected-since={earlier}")
+            made = step(f"steps/{version}", home, f"--affected-since={earlier}")
             shares.append(made["selection"]["share"])
             lines.append(f"{version}: {shares[-1]:.1%} {made['selection']['everything'] or ''}")
         earlier = OUT / "steps" / version
@@ -117,6 +124,7 @@ def main():
         kind.set_defaults(work=work)
         for name, default in {"core": "3.49.22", **defaults}.items():
             kind.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
+    kinds.choices["steps"].add_argument("--resume", action="store_true", help="keep finished steps")
     options = parser.parse_args()
     lines, missed = options.work(options)
     print("", *lines, sep="\n")

@@ -13,16 +13,11 @@ import gc
 import hashlib
 import importlib
 import importlib.util
-import itertools
-import re
 import sys
 from collections.abc import (
     Callable,
     Iterable,
     Iterator,
-    MutableMapping,
-    MutableSequence,
-    MutableSet,
 )
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -30,6 +25,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lowtide.engines.bytecode import codes_in, steps_in
+from lowtide.engines.reads.caches import Caches
 
 _ATOMS = frozenset({int, float, complex, bool, bytes, type(None), type(...), range})
 _CACHED: Any = type(functools.cache(len))
@@ -40,16 +36,10 @@ _BOOKKEEPING = {
 }
 _IMPORTS_ANYTHING = {"import_module", "__import__"}
 _LOOKS_AT_ANYTHING = {"getattr", "vars", "__dict__"}
-_ADDS_TO_A_CONTAINER = {"append", "add", "update", "extend", "insert", "setdefault", "__setitem__"}
-_SETS_AN_ATTRIBUTE = {"setattr", "__setattr__", "__dict__", "vars"}
 _REACHES_GLOBALS = {"globals", "eval", "exec", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
-_A_SIMULATION = re.compile(r"(\w+_)?(simulation|sim|branch)")
 PROSE = frozenset({"documentation", "label", "reference"})
 """A variable's attributes that no engine calculates with."""
-_STORE_SUBSCR, _STORE_ATTR, _STORE_GLOBAL, _STORE_DEREF, _IMPORT_NAME = (
-    dis.opmap[name]
-    for name in ("STORE_SUBSCR", "STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "IMPORT_NAME")
-)
+_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
 
 def digest(text: str) -> int:
@@ -87,7 +77,7 @@ class Closures:
         self._all_code = all_code
         self._pieces: dict[int, Piece] = {}
         self._pending: list[Piece] = []
-        self._aliases: dict[int, set[str]] = {}
+        self.caches = Caches()
         self.names: set[str] = set()
         """Every name that the code which has been reached mentions or has."""
         self.reads_prose = False
@@ -99,9 +89,6 @@ class Closures:
         while self._pending:
             self._describe(self._pending.pop())
         return _all_from(start)
-
-    def caches_in(self, pieces: Iterable[Piece]) -> set[str]:
-        return {name for piece in pieces for name in piece.caches}
 
     def routes(self, formula: Any) -> dict[str, set[str]] | None:
         """Of a formula that has been reached. None if it would not work with other globals."""
@@ -116,13 +103,8 @@ class Closures:
         for name in loaded:
             if (helper := self._pieces.get(id(formula.__globals__.get(name)))) in others:
                 others.remove(helper)
-                found[name] = self.caches_in(_all_from(helper))
-        return found | {"": piece.caches | self.caches_in(_all_from(Piece(None, "", 0, others)))}
-
-    def with_aliases(self, caches: Iterable[str]) -> list[str]:
-        """One table can be imported under several names, and is one cache under all of them."""
-        names = set(caches)
-        return sorted(names.union(*(each for each in self._aliases.values() if each & names)))
+                found[name] = caches_in(_all_from(helper))
+        return found | {"": piece.caches | caches_in(_all_from(Piece(None, "", 0, others)))}
 
     @staticmethod
     def fingerprint(pieces: list[Piece]) -> int:
@@ -207,45 +189,15 @@ class Closures:
             )
         if names & _IMPORTS_ANYTHING:
             yield self._all_code
-        piece.caches |= self._caches(function, names, operations, used, piece.file)
+        piece.caches |= self.caches.of(function, self._with_members(used, names), piece.file)
 
-    def _caches(
-        self,
-        function: FunctionType,
-        names: set[str],
-        operations: set[int],
-        used: dict[str, Any],
-        file: str,
-    ) -> set[str]:
-        kept = {
+    def _with_members(self, used: dict[str, Any], names: set[str]) -> dict[str, Any]:
+        return {
             name: value
             for module in (m for m in used.values() if type(m) is ModuleType and self.file_of(m))
             for name, value in vars(module).items()
             if name in names
         } | {name.rpartition(":")[2]: value for name, value in used.items()}
-        mutable = {
-            name: value
-            for name, value in kept.items()
-            if isinstance(value, MutableMapping | MutableSequence | MutableSet)
-        }
-        for name, value in mutable.items():
-            self._aliases.setdefault(id(value), set()).add(name)
-        # As a function and not a method, `add` is PolicyEngine's sum of variables.
-        stores = _STORE_SUBSCR in operations or any(
-            step.argval in _ADDS_TO_A_CONTAINER
-            for step in (steps_in(function.__code__) if mutable else ())
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        )
-        # A cache starts empty, and one function may fill it for another to read.
-        found = {name for name, value in mutable.items() if stores or not value}
-        found |= {name for name, value in kept.items() if value is None and name in names}
-        rebinds = _STORE_GLOBAL in operations or (
-            _STORE_DEREF in operations and function.__closure__
-        )
-        sets = _STORE_ATTR in operations and any(map(_sets_for_long, codes_in(function.__code__)))
-        if rebinds or sets or names & _SETS_AN_ATTRIBUTE:
-            found.add(f"{file}:{function.__qualname__}")
-        return found
 
     def _module_text(
         self, module: ModuleType, names: set[str] | None, owner: Piece, depth: int = 0
@@ -290,6 +242,10 @@ class Closures:
                         yield f"{name}:{each}", getattr(module, each, module)
 
 
+def caches_in(pieces: Iterable[Piece]) -> set[str]:
+    return {name for piece in pieces for name in piece.caches}
+
+
 def _all_from(start: Piece) -> list[Piece]:
     found = {start: None}
     for piece in (order := [start]):
@@ -305,16 +261,6 @@ def _reads_prose(code: CodeType) -> bool:
     return not PROSE.isdisjoint(code.co_names) and any(
         step.opname == "LOAD_ATTR" and step.argval in PROSE for step in dis.get_instructions(code)
     )
-
-
-def _sets_for_long(code: CodeType) -> bool:
-    """Whether it sets an attribute of anything but a simulation, which ends with its case."""
-    for owner, step in itertools.pairwise(dis.get_instructions(code)):
-        if step.opcode == _STORE_ATTR:
-            name = owner.argval[-1] if isinstance(owner.argval, tuple) else owner.argval
-            if not (owner.opname.startswith("LOAD_FAST") and _A_SIMULATION.fullmatch(name)):
-                return True
-    return False
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from lowtide.config.origin import PACKAGE
 from lowtide.engines.adapter import Engine, System
-from lowtide.engines.reads.closures import PROSE, Closures, Piece, digest
+from lowtide.engines.reads.closures import PROSE, Closures, Piece, caches_in, digest
 from lowtide.engines.trees import is_leaf
 from lowtide.plan import things
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
@@ -99,7 +99,7 @@ class Fingerprinter:
         self._files()
         if self._closures.reads_prose:
             self._prose()
-        named = self._closures.with_aliases
+        named = self._closures.caches.with_aliases
         return Fingerprints(
             dict(self._table),
             {thing: named(caches) for thing, caches in self._caches.items()},
@@ -176,7 +176,7 @@ class Fingerprinter:
             self._add(things.EVERY_VARIABLE, words)
 
     def _note_caches(self, thing: str, pieces: list[Piece]) -> None:
-        if caches := self._closures.caches_in(pieces):
+        if caches := caches_in(pieces):
             self._caches.setdefault(thing, set()).update(caches)
 
     def _note_routes(self, name: str, formulas: Iterable[object]) -> None:
