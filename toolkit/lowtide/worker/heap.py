@@ -18,6 +18,7 @@ _METER = system_meter()
 _MIN_GROWTH = 32 * MIB
 _GROWTH_FRACTION = 1 / 8
 _DUTY = 1 / 100
+_LOOK_EVERY = 0.01
 # A case allocates many objects that all live until it ends, so early collections find nothing.
 _YOUNG_THRESHOLD = 50_000
 _NEVER = 2**30
@@ -36,6 +37,7 @@ class Heap:
     def __init__(self) -> None:
         self._size = own_usage().resident
         self._due = time.monotonic() + 1
+        self._next_look = 0.0
 
     def freeze(self) -> None:
         """Put all that is alive beyond the collector's reach: it lives for the whole run."""
@@ -53,9 +55,13 @@ class Heap:
         self._due = now + max(1.0, (now - started) / _DUTY)
 
     def collect_if_grown(self) -> None:
+        # Reading the size is a notable part of a small case's time.
+        if (now := time.monotonic()) < self._next_look:
+            return
+        self._next_look = now + _LOOK_EVERY
         # The clock is for garbage that refills freed memory, where it causes no visible growth.
         growth = own_usage().resident - self._size
-        if growth > max(_MIN_GROWTH, self._size * _GROWTH_FRACTION) or time.monotonic() > self._due:
+        if growth > max(_MIN_GROWTH, self._size * _GROWTH_FRACTION) or now > self._due:
             self.collect()
 
 
