@@ -142,6 +142,17 @@ def test_runs_chain_and_keep_what_failed_and_python_tests(project):
     assert selected(second) == {"raw", "new", "test_c"}
 
 
+def test_a_case_that_changed_a_shared_system_always_runs_and_says_so(project):
+    spare = "person.simulation.tax_benefit_system.parameters.spare"
+    body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
+    project.write("shire/variables/edits.py", shire.HEAD + shire.variable("edits", body))
+    project.write("t/z.yaml", [case("edits", output={"edits": 0})])
+    project.lowtide("run t --record --out old").exited(0)
+    cases = project.lowtide("run t --affected-since old").exited(0).run["cases"]
+    reasons = {c["name"]: c["selected_because"] for c in cases if "selected_because" in c}
+    assert reasons == {"edits": "changed a shared system"}
+
+
 def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
     apply(project, EDITS["value"] | shire.parameter("spare"))
     apply(project, shire.edit("shire/variables/unread.py", "+ 1", "+ 2"))

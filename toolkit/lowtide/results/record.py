@@ -34,6 +34,7 @@ class Known(NamedTuple):
     digest: str
     passed: bool
     seconds: float
+    changed_shared: bool = False
 
 
 class _Head(msgspec.Struct):

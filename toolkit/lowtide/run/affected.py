@@ -35,7 +35,6 @@ class Selector:
         self._taken = Path(scratch, messages.FINGERPRINTS)
         self._taken.unlink(missing_ok=True)
         self._now: dict[str, int] = {}
-        self._old: Record | None = None
         self._rows: dict[str, int] = {}
         """For each planned case that is as it was, its row in the earlier record."""
         self._digests: dict[str, list[str]] = {}
@@ -64,14 +63,15 @@ class Selector:
         if earlier.content is None:
             return self._everything(f"{earlier.folder} holds no record of this batch")
         try:
-            self._old = Record.from_bytes(earlier.content)
+            # Not kept: unpacked, a large suite's record would take a worker's room in the budget.
+            old = Record.from_bytes(earlier.content)
         except UnusableError as error:
             return self._everything(f"the record in {earlier.folder} {error}")
         if ready.judges or ready.max_warnings is not None:
             return self._everything(
                 f"{', '.join(ready.judges) or 'max_warnings'} judges all the tests together"
             )
-        return self._compare(self._old)
+        return self._compare(old)
 
     def record(self, journal: Path) -> Record | None:
         """Of this run's cases, those that were not run because they were unaffected among them."""
@@ -89,23 +89,22 @@ class Selector:
         ]
         kept = {self._rows[case.id]: case.id for case in cases if case.outcome == "unaffected"}
         known = {}
+        if kept and self._order.earlier and self._order.earlier.content:
+            old = Record.from_bytes(self._order.earlier.content)
+            builder.add_rows(old, kept)
+            for row, name in kept.items():
+                known[name] = old.cases[row]._replace(position=run.cases[name].index or 0)
         with collector_off():
-            for case in cases:
-                if self._old and case.outcome == "unaffected":
-                    known[case.id] = self._old.cases[self._rows[case.id]]._replace(
-                        position=case.index or 0
-                    )
-                elif (case.index or 0) < len(digests := self._digests_of(case.path)):
-                    passed = (
-                        case.outcome == "passed"
-                        and builder.has(case.id)
-                        and not case.changed_shared
-                    )
+            for case in (case for case in cases if case.outcome != "unaffected"):
+                if (case.index or 0) < len(digests := self._digests_of(case.path)):
                     known[case.id] = Known(
-                        case.path, case.index or 0, digests[case.index or 0], passed, case.seconds
+                        case.path,
+                        case.index or 0,
+                        digests[case.index or 0],
+                        case.outcome == "passed" and builder.has(case.id),
+                        case.seconds,
+                        bool(case.changed_shared),
                     )
-        if self._old and kept:
-            builder.add_rows(self._old, kept)
         return builder.finish(known)
 
     def _everything(self, reason: str) -> events.Selection:
@@ -198,6 +197,8 @@ class Selector:
                 reasons[entry.id] = "new or edited"
             elif not old.cases[row_found].passed:
                 reasons[entry.id] = "did not pass"
+            elif old.cases[row_found].changed_shared:
+                reasons[entry.id] = "changed a shared system"
             if row_found is not None:
                 self._rows[entry.id] = row_found
         return reasons
