@@ -12,6 +12,8 @@ HERE = Path(__file__).resolve().parent
 OUT = HERE.parent / "lowtide-results" / "benchmark"
 # The watchdog still stops a command before this machine runs out of memory.
 UNCAPPED = ["--memory", "1000GiB", "--"]
+# Both countries' tests import it, and neither package asks for it.
+HYPOTHESIS = "hypothesis==6.177.3"
 
 
 def environment(core, *requirements):

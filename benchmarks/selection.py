@@ -9,7 +9,7 @@ import statistics
 import sys
 import zlib
 
-from runs import OUT, environment, figures, lowtide, read_run
+from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
 from lowtide.workflows.compare.bisection import between
 from lowtide.workflows.compare.environments import releases, uv
@@ -47,7 +47,7 @@ def steps(options):
     """Each release selects against the record of the one before it."""
     package = "policyengine_us"
     versions = between(releases(package), options.first, options.last)
-    python = environment(options.core, f"{package}=={versions[0]}")
+    python = environment(options.core, f"{package}=={versions[0]}", HYPOTHESIS)
     shares, lines, earlier = [], [], None
 
     def step(name, home, *words):
@@ -83,7 +83,7 @@ def mutate(text, is_formula, draw):
 def mutations(options):
     """Break something at random, run everything, and audit what selection would have run."""
     package = "policyengine_uk"
-    python = environment(options.core, f"{package}=={options.version}")
+    python = environment(options.core, f"{package}=={options.version}", HYPOTHESIS)
     sample(home := unpack(package, options.version), package, options.one_in)
     before = run(python, "mutations/record", home, "--record")
     passed = {case["id"] for case in before["cases"] if case["outcome"] == "passed"}

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import own_cost
-from runs import OUT, UNCAPPED, environment, figures, lowtide, read_run
+from runs import HYPOTHESIS, OUT, UNCAPPED, environment, figures, lowtide, read_run
 
 from lowtide.results.events import End, Sample
 from lowtide.results.journal import read_events
@@ -48,7 +48,7 @@ WORKLOADS = {
 def install(workload):
     """The workload's Python, its country's folder, and the arguments that name its cases."""
     package = f"policyengine_{workload.country}"
-    python = environment(workload.core, f"{package}=={workload.version}", "hypothesis==6.177.3")
+    python = environment(workload.core, f"{package}=={workload.version}", HYPOTHESIS)
     # Run from the package's folder, the engine's command loads the same conftests as lowtide.
     home = next(python.parents[1].glob("lib/*/site-packages")) / package
     paths = [str(home / "tests/policy" / path) for path in workload.paths]
