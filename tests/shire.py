@@ -2,6 +2,7 @@
 
 from support import IS_POLICYENGINE, case
 
+ENGINE = "policyengine_core" if IS_POLICYENGINE else "openfisca_core"
 ENUMS = "policyengine_core.enums" if IS_POLICYENGINE else "openfisca_core.indexed_enums"
 HEAD = "from shire.api import *\n"
 
@@ -52,10 +53,12 @@ FORMULAS = {
     "counts": "names = person.simulation.tax_benefit_system.variables\n"
     f"return {ONE}sum(name.startswith('new') for name in names)",
     "defaulted": "return person('allowance', period)",
+    "viewed": f"return {ONE}parameters(period).view",
     "unread": f"return {ONE}1",
 }
 FILES = {
     "shire/__init__.py": "import os\nfrom shire.api import *\n__version__ = '1'\n"
+    "from shire.views import View\n"
     "HERE = os.path.dirname(__file__)\n"
     "class CountryTaxBenefitSystem(TaxBenefitSystem):\n"
     "    def __init__(self):\n"
@@ -66,6 +69,7 @@ FILES = {
     "value=self.parameters.price('2020') * 2)\n"
     "        for name in set('abcdefgh'):\n"
     "            self.parameters.plots.add_child(name, self.parameters.plots.first.clone())\n"
+    "        self.parameters.add_child('view', View(self.parameters.behind))\n"
     "    def get_package_metadata(self):\n"
     "        return {'name': 'shire', 'version': '1', 'repository_url': '', 'location': HERE}\n"
     + "system = CountryTaxBenefitSystem()\n"
@@ -82,6 +86,18 @@ FILES = {
     "@functools.cache\ndef table(): return int(TABLE.read_text())\n"
     "@functools.cache\ndef fee(): return HELD[-1]('2020-01-01').fee\n"
     "def cached_fee(parameters):\n    HELD[:] = [parameters]\n    return fee()\n",
+    "shire/views.py": f"from {ENGINE}.parameters import Parameter\n"
+    "class View(Parameter):\n"
+    "    def __init__(self, target):\n"
+    "        self.name, self.target, self.metadata = 'view', target, {}\n"
+    "    values_list = property(lambda self: self.target.values_list)\n"
+    "    def _get_at_instant(self, instant): return self.target.get_at_instant(instant)\n"
+    "    def clone(self): return View(self.target)\n",
+    "shire/bases.py": HEAD + "class Preset(Variable):\n"
+    "    def default_array(self, size): return super().default_array(size) + 16\n",
+    "shire/variables/preset.py": HEAD
+    + "from shire import bases\n"
+    + variable("preset").replace("(Variable)", "(bases.Preset)"),
     "shire/late.py": "def number(): return 8\ndef other(): return 0\n",
     "shire/later.py": "def number(): return 0\n",
     "shire/table.csv": "9",
@@ -114,6 +130,7 @@ FILES = {
             "price": 13,
             "stamp": 14,
             "model": 0.5,
+            "behind": 15,
             "spare": 1,
         }.items()
     },
@@ -149,6 +166,8 @@ EXPECTED = {
     "stashed": 4,
     "cloned": 26,
     "raw": 14,
+    "viewed": 15,
+    "preset": 16,
     "asks": 0,
     "counts": 0,
     "defaulted": 5,
@@ -202,6 +221,8 @@ EDITS = {
     "module imported in a formula": edit("shire/late.py", "0", "NUMBER"),
     "value": parameter("rent/share"),
     "derived value": parameter("price"),
+    "value behind a view": parameter("behind"),
+    "method of a variable's base": edit("shire/bases.py", "16", "NUMBER"),
     "value read from the tree": parameter("stamp"),
     "value in an lru_cache": parameter("fee"),
     "value in a dict": parameter("toll"),
@@ -225,6 +246,7 @@ if IS_POLICYENGINE:
     }
 UNPLACED = {
     "data file": edit("shire/table.csv", "9", "NUMBER"),
+    "class of a parameter": edit("shire/views.py", "_instant(instant)", "_instant(instant) + 1"),
     "conftest": {"t/conftest.py": lambda text: "def pytest_runtest_call(item): assert 0"},
     "pytest's settings": edit("pytest.ini", "]", "]\naddopts = --setup-only"),
     "code that runs on import": edit(

@@ -22,6 +22,7 @@ BY_ENGINE = {
     "derived value",
     "value that a reform reads",
     "indexed child",
+    "value behind a view",
 }
 
 
@@ -218,6 +219,14 @@ def test_without_a_usable_record_everything_runs(project, fault):
     file.write_bytes(file.read_bytes()[:-200] if "damaged" in fault else newer.getvalue())
     result = project.lowtide(f"run t --affected-since {'nowhere' if 'no' in fault else 'old'}")
     assert (set(result.exited(0).outcomes), fault in result.text) == ({"passed"}, True)
+
+
+def test_a_country_that_cannot_be_fingerprinted_says_that_it_left_no_record(project):
+    odd = "type('Odd', (), {'__repr__': None})()"
+    apply(project, shire.edit("shire/views.py", "target, {}", f"target, {{'odd': {odd}}}"))
+    text = project.lowtide("run t --record").exited(0).text
+    assert "no record was made: the loaded country could not be fingerprinted: TypeError" in text
+    assert not (project.root / "lowtide-results/records").exists()
 
 
 def test_shards_divide_the_selected_work_and_their_records_merge(project):

@@ -35,6 +35,8 @@ class Selector:
         self._taken = Path(scratch, messages.FINGERPRINTS)
         self._taken.unlink(missing_ok=True)
         self._now: dict[str, int] = {}
+        self.trouble = ""
+        """Why this run can neither select nor record."""
         self._rows: dict[str, int] = {}
         """For each planned case that is as it was, its row in the earlier record."""
         self._digests: dict[str, list[str]] = {}
@@ -56,10 +58,12 @@ class Selector:
         trouble = taken.error if isinstance(taken, Fingerprints) else "its process died"
         if isinstance(taken, Fingerprints) and not trouble:
             self._now = taken.things | dict(self._surroundings())
+        else:
+            self.trouble = f"the loaded country could not be fingerprinted: {trouble}"
         if (earlier := self._order.earlier) is None:
             return None
-        if trouble:
-            return self._everything(f"the loaded country could not be fingerprinted: {trouble}")
+        if self.trouble:
+            return self._everything(self.trouble)
         if earlier.content is None:
             return self._everything(f"{earlier.folder} holds no record of this batch")
         try:

@@ -1,7 +1,9 @@
 """Fingerprint every thing that a case could read, from the system as it is loaded."""
 
 import ast
+import functools
 import importlib
+import itertools
 import os
 import re
 import sys
@@ -15,7 +17,7 @@ from typing import Any
 from lowtide.config.origin import PACKAGE
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.reads.closures import PROSE, Closures, Piece, caches_in, digest
-from lowtide.engines.trees import is_leaf
+from lowtide.engines.trees import is_leaf, leaves_of
 from lowtide.plan import things
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.plan.keys import ENGINES
@@ -66,6 +68,8 @@ class Fingerprinter:
         self._caches: dict[str, set[str]] = {}
         self._routes: dict[str, dict[str, set[str]]] = {}
         self._placed: set[str] = set()
+        self._tree_classes: dict[type, str | None] = {}
+        """The file of each, if it is the project's."""
         opaque = (
             *(engine.system_type, engine.simulation_type, engine.find("variables", "Variable")),
             *(
@@ -92,6 +96,7 @@ class Fingerprinter:
             if things.FORMULA + name in self._caches:
                 self._note_routes(name, variable.formulas.values())
         self._of_every_case([*self._the_system(), *self._patches(), *self._hooks(plugins)])
+        self._of_every_case(kind for kind, file in self._tree_classes.items() if file)
         for path in self._survey.reforms:
             self._reform(path)
         for name in self._survey.extensions:
@@ -129,6 +134,8 @@ class Fingerprinter:
             return 0
         state = vars(node)
         self._placed.add(str(state.get("file_path")))
+        if (kind := type(node)) not in self._tree_classes:
+            self._tree_classes[kind] = self._closures.file_of(kind)
         if is_leaf(node):
             below: object = [(entry.instant_str, entry.value) for entry in node.values_list]
         elif "children" in state:
@@ -142,22 +149,44 @@ class Fingerprinter:
             below = sorted(children, key=repr) if is_a_folder else children
             self._placed.add(f"{state.get('file_path')}/index.yaml")
         else:
-            below = [self._parameters(bracket, bracket.name) for bracket in node.brackets]
-        whole = digest(repr((type(node).__name__, below, state.get("metadata"))))
+            below = [self._parameters(each, each.name) for each in state.get("brackets", ())]
+        if self._tree_classes[kind] and "children" not in state:
+            below = below, self._as_read(node), getattr(node, "metadata", None)
+        whole = digest(repr((kind.__name__, below, state.get("metadata"))))
         for name in {path, node.name}:
             self._add(things.PARAMETER + name, 1 if "children" in state else whole)
             if "children" in state:
                 self._add(things.NODE + name, whole)
         return whole
 
+    def _as_read(self, node: Any) -> list[tuple[str, str]]:
+        """A class of the project's own may take its value from elsewhere, as the UK's views do."""
+
+        def value(date: str) -> str:
+            try:
+                found = node.get_at_instant(date)
+            except Exception as error:
+                return type(error).__name__
+            return repr(getattr(found, "__dict__", found))
+
+        return [(next(dates), text) for text, dates in itertools.groupby(self._dates, value)]
+
+    @functools.cached_property
+    def _dates(self) -> list[str]:
+        """Those on which any parameter changes."""
+        leaves = leaves_of(self._tree)
+        return sorted({entry.instant_str for leaf in leaves for entry in leaf.values_list})
+
     def _variable(self, name: str, variable: Any) -> tuple[int, int]:
         state = {key: value for key, value in vars(variable).items() if key not in _NOT_ATTRIBUTES}
         uprating = state.get("uprating") and self._table.get(
             f"{things.PARAMETER}{state['uprating']}"
         )
+        own, *bases = type(variable).__mro__
         methods = [
             member
-            for key, member in vars(type(variable)).items()
+            for kind in (own, *filter(self._closures.file_of, bases))
+            for key, member in vars(kind).items()
             if isinstance(member, FunctionType | property) and not key.startswith("formula")
         ]
         flat = (part for pair in sorted(state.items()) for part in pair)
