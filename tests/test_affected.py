@@ -143,15 +143,23 @@ def test_runs_chain_and_keep_what_failed_and_python_tests(project):
     assert selected(second) == {"raw", "new", "test_c"}
 
 
-def test_a_case_that_changed_a_shared_system_always_runs_and_says_so(project):
+@pytest.mark.engine
+def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(project):
     spare = "person.simulation.tax_benefit_system.parameters.spare"
     body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
-    project.write("shire/variables/edits.py", shire.HEAD + shire.variable("edits", body))
-    project.write("t/z.yaml", [case("edits", output={"edits": 0})])
-    project.lowtide("run t --record --out old").exited(0)
+    bodies = {
+        "aliases": f"parameters(period).rent.part = 1\nreturn {shire.ONE}0",
+        "hides": f"parameters(period).grants.a = 5\nreturn {shire.ONE}0",
+        "edits": body,
+    }
+    for name, body in bodies.items():
+        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
+    project.write("t/z.yaml", [case(name, output={name: 0}) for name in bodies])
+    cases = project.lowtide("run t --record --out old").exited(0).run["cases"]
+    assert {each["name"] for each in cases if "changed_shared" in each} == set(bodies)
     cases = project.lowtide("run t --affected-since old").exited(0).run["cases"]
     reasons = {c["name"]: c["selected_because"] for c in cases if "selected_because" in c}
-    assert reasons == {"edits": "changed a shared system"}
+    assert reasons == dict.fromkeys(["hides", "edits"], "changed a shared system")
 
 
 def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
@@ -186,6 +194,8 @@ def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     project.write("shire/variables/worded.py", shire.HEAD + shire.variable("worded", body))
     project.write("t/c.yaml", [case("worded", output={"worded": 3})])
     project.lowtide("run t --record --out old").exited(0)
+    apply(project, shire.edit("shire/variables/salary.py", "label", "reference = 'x'\n    label"))
+    assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
     apply(project, shire.edit("shire/variables/salary.py", "'pay'", "'wage'"))
     assert "worded" in selected(project.lowtide("run t --affected-since old").exited(1))
 

@@ -28,6 +28,9 @@ class EditWatch:
         self._engine = engine
         self._touched: dict[tuple[int, str], tuple[Any, Any]] | None = None
         self._variables: dict[str, Any] = {}
+        self.aliases: set[str] = set()
+        """Of the last case's edits, the names that it gave to values at an instant and that no
+        parameter has. They hide nothing, and a loop over their node does not meet them."""
         lists = {
             id(entry.value): (leaf.name, entry.value)
             for leaf in leaves_of(tree)
@@ -61,7 +64,7 @@ class EditWatch:
             yield
 
     def begin(self, system: System) -> None:
-        self._touched, self._variables = {}, system.variables.copy()
+        self._touched, self._variables, self.aliases = {}, system.variables.copy(), set()
 
     def end(self, system: System) -> list[str]:
         touched, self._touched = self._touched or {}, None
@@ -120,7 +123,12 @@ class EditWatch:
             is_shared = any(_find(root, owner._name) is owner for root in _instants_of(system))
             # The engine itself sets a child that has the name of one of the node's methods.
             is_edit = not (hasattr(type(owner), name) or _is_the_same(old, now))
-            return _joined(owner._name, name) if is_shared and is_edit else None
+            if not (is_shared and is_edit):
+                return None
+            path = _joined(owner._name, name)
+            if old is ABSENT and _find(system.parameters, path) is None:
+                self.aliases.add(path)
+            return path
         if isinstance(owner, self._entry):
             leaf = _find(system.parameters, _DATE_AT_THE_END.sub("", owner.name))
             is_shared = any(entry is owner for entry in getattr(leaf, "values_list", ()))

@@ -242,6 +242,7 @@ class ChangedShared(Message):
     """The case that is ending changed these parts of a system that later cases use."""
 
     things: list[str]
+    only_aliases: bool = False
 
 
 class LeakCheck(NamedTuple):

@@ -170,6 +170,8 @@ class End(Event, omit_defaults=True):
     growth_bytes: int = 0
     counters: dict[str, int] | None = None
     changed_shared: list[str] = []
+    only_aliases: bool = False
+    """Whether all of those are new names for values at an instant, which hide no parameter."""
 
 
 class Recheck(Event):

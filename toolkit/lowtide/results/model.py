@@ -54,6 +54,7 @@ class Case:
     """For a failure that passed when rerun alone: the cases before it in its worker."""
     blame: events.Blame | None = None
     changed_shared: list[str] | None = None
+    only_aliases: bool = False
     selected_because: str | None = None
 
     @property

@@ -149,6 +149,7 @@ class _Reader:
         case.seconds, case.cpu_seconds = event.seconds, event.cpu_seconds
         case.peak_bytes, case.added_bytes = event.peak_bytes, event.added_bytes
         case.growth_bytes, case.changed_shared = event.growth_bytes, event.changed_shared or None
+        case.only_aliases = event.only_aliases
         self._cpu_accounted += event.cpu_seconds
         if event.counters:
             self._counters[event.worker] = event.counters

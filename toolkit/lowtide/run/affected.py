@@ -107,7 +107,7 @@ class Selector:
                         digests[case.index or 0],
                         case.outcome == "passed" and builder.has(case.id),
                         case.seconds,
-                        bool(case.changed_shared),
+                        bool(case.changed_shared) and not case.only_aliases,
                     )
         return builder.finish(known)
 

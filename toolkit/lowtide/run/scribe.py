@@ -6,7 +6,9 @@ from lowtide.results import events
 from lowtide.results.events import Event
 
 
-def end_of(case: str, worker: int, result: messages.Result, changed: list[str]) -> events.End:
+def end_of(
+    case: str, worker: int, result: messages.Result, changed: messages.ChangedShared | None
+) -> events.End:
     counts = result.counts
     return events.End(
         case,
@@ -22,7 +24,8 @@ def end_of(case: str, worker: int, result: messages.Result, changed: list[str]) 
         added_bytes=result.added_bytes,
         growth_bytes=result.growth_bytes,
         counters=counts._asdict() if counts and any(counts) else None,
-        changed_shared=changed,
+        changed_shared=changed.things if changed else [],
+        only_aliases=bool(changed and changed.only_aliases),
     )
 
 

@@ -56,7 +56,7 @@ class Supervisor:
         self.polluters: list[Task] = []
         self._assigned: dict[int, tuple[s.Assign, float]] = {}
         self._last_case: dict[int, str] = {}
-        self._changed: dict[int, list[str]] = {}
+        self._changed: dict[int, m.ChangedShared] = {}
         self._replayed: dict[Lane, list[str]] = {}
         self._has_loaded = self._is_halted = self._is_replaying = False
         self._known: set[int] = set()
@@ -142,7 +142,7 @@ class Supervisor:
                 self._note_change(worker, "started")
                 self._tell(s.Free(worker))
             case m.ChangedShared():
-                self._changed[worker] = message.things
+                self._changed[worker] = message
             case m.Abandoned():
                 self._abandoned(worker, message)
             case m.TeardownFailed():
@@ -199,7 +199,7 @@ class Supervisor:
 
     def _record(self, worker: int, result: m.Result) -> None:
         assigned, _ = self._assigned.pop(worker)
-        task, lane, changed = assigned.task, assigned.lane, self._changed.pop(worker, [])
+        task, lane, changed = assigned.task, assigned.lane, self._changed.pop(worker, None)
         if lane.purpose == "replay":
             self._replayed.setdefault(lane, []).append(result.outcome)
         if lane.purpose not in ("verdict", "retry"):

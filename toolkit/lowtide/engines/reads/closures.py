@@ -80,7 +80,7 @@ class Closures:
         self.caches = Caches()
         self.names: set[str] = set()
         """Every name that the code which has been reached mentions or has."""
-        self.reads_prose = False
+        self.prose_read: set[str] = set()
 
     def reach(self, *roots: object) -> list[Piece]:
         """The pieces that these lead to, in an order that depends only on their content."""
@@ -172,7 +172,7 @@ class Closures:
         names = {name for code in codes for name in code.co_names}
         operations = {operation for code in codes for operation in code.co_code[::2]}
         self.names |= {*names, function.__qualname__.partition(".")[0]}
-        self.reads_prose = self.reads_prose or any(map(_reads_prose, codes))
+        self.prose_read.update(*map(_prose_read_by, codes))
         scope = function.__globals__
         wanted = [name for name in scope if name[:2] != "__"] if "globals" in names else names
         used = {name: scope[name] for name in sorted(wanted) if name in scope and name[:2] != "__"}
@@ -255,12 +255,15 @@ def _all_from(start: Piece) -> list[Piece]:
     return order
 
 
-def _reads_prose(code: CodeType) -> bool:
-    if any(type(each) is str and each in PROSE for each in code.co_consts):
-        return True
-    return not PROSE.isdisjoint(code.co_names) and any(
-        step.opname == "LOAD_ATTR" and step.argval in PROSE for step in dis.get_instructions(code)
-    )
+def _prose_read_by(code: CodeType) -> frozenset[str]:
+    steps = () if PROSE.isdisjoint(code.co_names) else dis.get_instructions(code)
+    loaded = [step.argval for step in steps if step.opname == "LOAD_ATTR"]
+    held = [part for each in code.co_consts for part in _members(each) if type(part) is str]
+    return PROSE.intersection([*loaded, *held])
+
+
+def _members(constant: object) -> Iterable[object]:
+    return constant if isinstance(constant, tuple | frozenset) else [constant]
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:

@@ -102,8 +102,8 @@ class Fingerprinter:
         for name in self._survey.extensions:
             self._extension(name)
         self._files()
-        if self._closures.reads_prose:
-            self._prose()
+        if keys := sorted(self._closures.prose_read):
+            self._prose(keys)
         named = self._closures.caches.with_aliases
         return Fingerprints(
             dict(self._table),
@@ -198,9 +198,9 @@ class Fingerprinter:
         self._closures.names.add(type(variable).__name__)
         return Closures.fingerprint(attributes), Closures.fingerprint(formulas)
 
-    def _prose(self) -> None:
+    def _prose(self, keys: list[str]) -> None:
         for name, variable in self._baseline.variables.items():
-            words = digest(repr([name, *(getattr(variable, key, None) for key in sorted(PROSE))]))
+            words = digest(repr([name, *(getattr(variable, key, None) for key in keys)]))
             self._add(things.VARIABLE + name, words)
             self._add(things.EVERY_VARIABLE, words)
 

@@ -19,6 +19,7 @@ class SharedEdits(Probe):
     def __init__(self, job: Job) -> None:
         self._patched: ExitStack | None = None
         self._found: list[str] = []
+        self._only_aliases = True
 
     def loaded(self, scene: Scene) -> Iterable[Message]:
         self._engine = scene.engine
@@ -39,11 +40,13 @@ class SharedEdits(Probe):
         self._watch.begin(system)
 
     def returned(self, system: System) -> None:
-        self._found += self._watch.end(system)
+        self._found += (found := self._watch.end(system))
+        self._only_aliases &= self._watch.aliases.issuperset(found)
 
     def seen(self) -> Iterable[Message]:
         found, self._found = self._found, []
-        return [ChangedShared(found[:_MOST_NAMES])] if found else ()
+        only_aliases, self._only_aliases = self._only_aliases, True
+        return [ChangedShared(found[:_MOST_NAMES], only_aliases)] if found else ()
 
     def close(self) -> None:
         if self._patched:
