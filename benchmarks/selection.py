@@ -43,12 +43,19 @@ def run(python, name, home, *options):
     return lowtide(python, name, "run", words, home, beside=[home])
 
 
+def share_of_cpu(made, cpu):
+    """`cpu` has what each case took when it last ran. New cases count, unlike in the summary."""
+    ran = {c["id"]: c.get("cpu_seconds", 0) for c in made["cases"] if c["outcome"] != "unaffected"}
+    cpu |= ran
+    return sum(ran.values()) / sum(cpu.get(case["id"], 0) for case in made["cases"])
+
+
 def steps(options):
     """Each release selects against the record of the one before it."""
     package = "policyengine_us"
     versions = between(releases(package), options.first, options.last)
     python = environment(options.core, f"{package}=={versions[0]}", HYPOTHESIS)
-    shares, lines, earlier = [], [], None
+    shares, lines, earlier, cpu = [], [], None, {}
 
     def step(name, home, *words):
         is_made = options.resume and (OUT / name / "results.json").exists()
@@ -61,6 +68,7 @@ def steps(options):
         if earlier is None:
             plain = step("steps-plain", home)
             made = step(f"steps/{version}", home, "--record")
+            share_of_cpu(made, cpu)
             size = sum(f.stat().st_size for f in (OUT / "steps" / version).glob("records/*"))
             lines += [
                 f"{len(made['cases']):,} cases: {figures(plain)}",
@@ -68,11 +76,11 @@ def steps(options):
             ]
         else:
             made = step(f"steps/{version}", home, f"--affected-since={earlier}")
-            shares.append(made["selection"]["share"])
+            shares.append(share_of_cpu(made, cpu))
             lines.append(f"{version}: {shares[-1]:.1%} {made['selection']['everything'] or ''}")
         earlier = OUT / "steps" / version
     median, mean = statistics.median(shares), statistics.mean(shares)
-    return [*lines, f"of the cases' time, the median step selects {median:.1%}, mean {mean:.1%}"], 0
+    return [*lines, f"of the cases' CPU, the median step selects {median:.1%}, mean {mean:.1%}"], 0
 
 
 def mutate(text, is_formula, draw):
