@@ -97,10 +97,10 @@ def mutations(options):
     passed = {case["id"] for case in before["cases"] if case["outcome"] == "passed"}
     files = [
         *home.glob(f"{package}/variables/**/*.py"),
-        *home.glob(f"{package}/parameters/**/*.yaml"),
+        *([] if options.only_formulas else home.glob(f"{package}/parameters/**/*.yaml")),
     ]
     files = sorted(f for f in files if mutate(t := f.read_text(), f.suffix == ".py", 1) != t)
-    dice, lines, missed = random.Random(options.seed), [], 0
+    dice, lines, failures = random.Random(options.seed), [], 0
     for _ in range(options.rounds):
         originals = {file: file.read_text() for file in dice.sample(files, options.at_once)}
         try:
@@ -113,12 +113,13 @@ def mutations(options):
                 file.write_text(text)
         broken = passed - {case["id"] for case in made["cases"] if case["outcome"] == "passed"}
         selection = made["selection"]
-        missed += len(selection["missed"])
+        # A round that selects everything cannot miss, and so shows nothing.
+        failures += len(selection["missed"]) + bool(selection["everything"])
         lines.append(
             f"{len(broken)} of {len(passed)} cases broke, {selection['share']:.0%} of their time "
             f"was selected, missed: {selection['missed']} {selection['everything'] or ''}"
         )
-    return lines, missed
+    return lines, failures
 
 
 def main():
@@ -133,10 +134,11 @@ def main():
         for name, default in {"core": "3.49.22", **defaults}.items():
             kind.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
     kinds.choices["steps"].add_argument("--resume", action="store_true", help="keep finished steps")
+    kinds.choices["mutations"].add_argument("--only-formulas", action="store_true")
     options = parser.parse_args()
-    lines, missed = options.work(options)
+    lines, failures = options.work(options)
     print("", *lines, sep="\n")
-    sys.exit(1 if missed else 0)
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":
