@@ -125,6 +125,16 @@ def test_what_changes_nothing_selects_nothing(project):
     project.lowtide("run t --baseline lowtide-results --out other").refused("only affected cases")
 
 
+def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
+    project.write(
+        "t/conftest.py",
+        "import sys\nOWNERS = {n.partition('_')[0] for n in sys.modules if n[0].isdigit()}\n"
+        "def pytest_runtest_setup(item): assert OWNERS\n",
+    )
+    project.lowtide("run t --record --out old").exited(0)
+    assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
+
+
 def test_runs_chain_and_keep_what_failed_and_python_tests(project):
     project.write("t/test_c.py", "def test_c(): pass\n")
     project.write("t/b.yaml", [case("new", output={"net": 0}), *shire.FILES["t/b.yaml"]])

@@ -13,6 +13,7 @@ import gc
 import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import (
     Callable,
@@ -39,6 +40,7 @@ _LOOKS_AT_ANYTHING = {"getattr", "vars", "__dict__"}
 _REACHES_GLOBALS = {"globals", "eval", "exec", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
 PROSE = frozenset({"documentation", "label", "reference"})
 """A variable's attributes that no engine calculates with."""
+_OF_A_SYSTEM = re.compile(r"(\d{6,})_-?\d+_")
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 
 
@@ -75,6 +77,10 @@ class Closures:
         self._system_type = system_type
         self._homes = sorted(homes, key=len, reverse=True)
         self._all_code = all_code
+        # The engines name a variable's module after its system's address. A conftest may keep that.
+        self._addresses = {
+            found[1] for found in map(_OF_A_SYSTEM.match, list(sys.modules)) if found
+        }
         self._pieces: dict[int, Piece] = {}
         self._pending: list[Piece] = []
         self.caches = Caches()
@@ -122,7 +128,7 @@ class Closures:
         if kind in _ATOMS:
             return repr(value)
         if kind is str or issubclass(kind, PurePath):
-            value = str(value)
+            value = "an address" if value in self._addresses else str(value)
             for home in self._homes if "/" in value else ():
                 value = value.replace(home, "")
             return repr(value)
