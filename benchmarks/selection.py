@@ -66,14 +66,9 @@ def steps(options):
     for version in versions:
         sample(home := unpack(package, version), package, options.one_in)
         if earlier is None:
-            plain = step("steps-plain", home)
             made = step(f"steps/{version}", home, "--record")
             share_of_cpu(made, cpu)
-            size = sum(f.stat().st_size for f in (OUT / "steps" / version).glob("records/*"))
-            lines += [
-                f"{len(made['cases']):,} cases: {figures(plain)}",
-                f"with --record: {figures(made)}, and a record of {size / 1e6:.1f} MB",
-            ]
+            lines.append(f"{version}: {len(made['cases']):,} cases, {figures(made)}")
         else:
             made = step(f"steps/{version}", home, f"--affected-since={earlier}")
             shares.append(share_of_cpu(made, cpu))
