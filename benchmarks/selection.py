@@ -92,7 +92,7 @@ def mutations(options):
     passed = {case["id"] for case in before["cases"] if case["outcome"] == "passed"}
     files = [
         *home.glob(f"{package}/variables/**/*.py"),
-        *([] if options.only_formulas else home.glob(f"{package}/parameters/**/*.yaml")),
+        *home.glob(f"{package}/parameters/**/*.yaml"),
     ]
     files = sorted(f for f in files if mutate(t := f.read_text(), f.suffix == ".py", 1) != t)
     dice, lines, failures = random.Random(options.seed), [], 0
@@ -110,7 +110,9 @@ def mutations(options):
         selection = made["selection"]
         # A round that selects everything cannot miss, and so shows nothing.
         failures += len(selection["missed"]) + bool(selection["everything"])
+        formulas = sum(file.suffix == ".py" for file in originals)
         lines.append(
+            f"{formulas} formula files and {len(originals) - formulas} of parameters: "
             f"{len(broken)} of {len(passed)} cases broke, {selection['share']:.0%} of their time "
             f"was selected, missed: {selection['missed']} {selection['everything'] or ''}"
         )
@@ -129,7 +131,6 @@ def main():
         for name, default in {"core": "3.49.22", **defaults}.items():
             kind.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
     kinds.choices["steps"].add_argument("--resume", action="store_true", help="keep finished steps")
-    kinds.choices["mutations"].add_argument("--only-formulas", action="store_true")
     options = parser.parse_args()
     lines, failures = options.work(options)
     print("", *lines, sep="\n")

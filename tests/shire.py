@@ -54,11 +54,12 @@ FORMULAS = {
     f"return {ONE}sum(name.startswith('new') for name in names)",
     "defaulted": "return person('allowance', period)",
     "viewed": f"return {ONE}parameters(period).view",
+    "recalled": f"return {ONE}person.simulation.tax_benefit_system.earlier('wharf')",
     "unread": f"return {ONE}1",
 }
 FILES = {
     "shire/__init__.py": "import os\nfrom shire.api import *\n__version__ = '1'\n"
-    "from shire.views import View\n"
+    "from shire.views import View\nfrom shire.snapshot import earlier, keep\n"
     "HERE = os.path.dirname(__file__)\n"
     "class CountryTaxBenefitSystem(TaxBenefitSystem):\n"
     "    def __init__(self):\n"
@@ -70,6 +71,8 @@ FILES = {
     "        for name in set('abcdefgh'):\n"
     "            self.parameters.plots.add_child(name, self.parameters.plots.first.clone())\n"
     "        self.parameters.add_child('view', View(self.parameters.behind))\n"
+    "        keep(self.parameters.wharf, self.parameters.rent.share)\n"
+    "    def earlier(self, name): return earlier(name)\n"
     "    def get_package_metadata(self):\n"
     "        return {'name': 'shire', 'version': '1', 'repository_url': '', 'location': HERE}\n"
     + "system = CountryTaxBenefitSystem()\n"
@@ -93,6 +96,11 @@ FILES = {
     "    values_list = property(lambda self: self.target.values_list)\n"
     "    def _get_at_instant(self, instant): return self.target.get_at_instant(instant)\n"
     "    def clone(self): return View(self.target)\n",
+    # As the UK keeps its parameters' histories, for the methods of its system.
+    "shire/snapshot.py": "HISTORIES = {}\n"
+    "def keep(*leaves):\n"
+    "    HISTORIES.update({x.name: [e.clone() for e in x.values_list] for x in leaves})\n"
+    "def earlier(name, back=0, *, by=1): return HISTORIES[name][back].value * by\n",
     "shire/bases.py": HEAD + "class Preset(Variable):\n"
     "    def default_array(self, size): return super().default_array(size) + 16\n",
     "shire/variables/preset.py": HEAD
@@ -131,6 +139,7 @@ FILES = {
             "stamp": 14,
             "model": 0.5,
             "behind": 15,
+            "wharf": 17,
             "spare": 1,
         }.items()
     },
@@ -168,6 +177,7 @@ EXPECTED = {
     "raw": 14,
     "viewed": 15,
     "preset": 16,
+    "recalled": 17,
     "asks": 0,
     "counts": 0,
     "defaulted": 5,
@@ -222,6 +232,7 @@ EDITS = {
     "value": parameter("rent/share"),
     "derived value": parameter("price"),
     "value behind a view": parameter("behind"),
+    "value in a snapshot": parameter("wharf"),
     "method of a variable's base": edit("shire/bases.py", "16", "NUMBER"),
     "value read from the tree": parameter("stamp"),
     "value in an lru_cache": parameter("fee"),

@@ -23,6 +23,7 @@ BY_ENGINE = {
     "value that a reform reads",
     "indexed child",
     "value behind a view",
+    "value in a snapshot",
 }
 
 

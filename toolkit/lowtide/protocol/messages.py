@@ -327,6 +327,8 @@ class Fingerprints(Message):
     error: str = ""
     routes: dict[str, dict[str, list[str]]] = {}
     """For a variable whose formulas reach some of those only through helpers, each helper's."""
+    snapshots: list[str] = []
+    """The functions that use copies of parameters which lie outside any tree."""
 
 
 # From whatever watches a process.

@@ -27,6 +27,7 @@ from typing import Any
 
 from lowtide.engines.bytecode import codes_in, steps_in
 from lowtide.engines.reads.caches import Caches
+from lowtide.engines.reads.snapshots import Snapshots
 
 _ATOMS = frozenset({int, float, complex, bool, bytes, type(None), type(...), range})
 _CACHED: Any = type(functools.cache(len))
@@ -70,6 +71,7 @@ class Closures:
         system_type: type,
         homes: Iterable[str],
         all_code: str,
+        snapshots: Snapshots,
     ) -> None:
         """`name_of_file` gives None for a file that is not the project's."""
         self._name_of_file = functools.cache(name_of_file)
@@ -77,6 +79,7 @@ class Closures:
         self._system_type = system_type
         self._homes = sorted(homes, key=len, reverse=True)
         self._all_code = all_code
+        self._snapshots = snapshots
         # The engines name a variable's module after its system's address. A conftest may keep that.
         self._addresses = {
             found[1] for found in map(_OF_A_SYSTEM.match, list(sys.modules)) if found
@@ -188,7 +191,8 @@ class Closures:
         if _IMPORT_NAME in operations:
             used |= {name: value for code in codes for name, value in self._imported(code, scope)}
         yield _code_text(function.__code__)
-        for name, value in used.items():
+        apart: dict[str, Any] = dict.fromkeys(self._snapshots.named_by(function, used), "snapshot")
+        for name, value in (used | apart).items():
             is_module = type(value) is ModuleType
             yield name + (
                 self._module_text(value, names, piece) if is_module else self._text(value, piece)

@@ -17,6 +17,7 @@ from typing import Any
 from lowtide.config.origin import PACKAGE
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.reads.closures import PROSE, Closures, Piece, caches_in, digest
+from lowtide.engines.reads.snapshots import Snapshots
 from lowtide.engines.trees import is_leaf, leaves_of
 from lowtide.plan import things
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
@@ -82,7 +83,10 @@ class Fingerprinter:
             ),
         )
         all_code = repr(digest(repr(sorted(survey.digests.items()))))
-        self._closures = Closures(self._name_of, opaque, engine.system_type, survey.homes, all_code)
+        self._snapshots = Snapshots(engine.find("parameters", "ParameterAtInstant"))
+        self._closures = Closures(
+            self._name_of, opaque, engine.system_type, survey.homes, all_code, self._snapshots
+        )
 
     def take(self, plugins: Iterable[object]) -> Fingerprints:
         # First, before an import can change a value that the cases will meet unchanged.
@@ -102,6 +106,7 @@ class Fingerprinter:
         for name in self._survey.extensions:
             self._extension(name)
         self._files()
+        self._fingerprint_snapshots()
         if keys := sorted(self._closures.prose_read):
             self._prose(keys)
         named = self._closures.caches.with_aliases
@@ -112,6 +117,7 @@ class Fingerprinter:
                 variable: {helper: named(caches) for helper, caches in routes.items()}
                 for variable, routes in self._routes.items()
             },
+            snapshots=list(self._snapshots.found),
         )
 
     def _add(self, thing: str, value: int) -> None:
@@ -197,6 +203,14 @@ class Fingerprinter:
         self._note_caches(things.FORMULA + name, formulas)
         self._closures.names.add(type(variable).__name__)
         return Closures.fingerprint(attributes), Closures.fingerprint(formulas)
+
+    def _fingerprint_snapshots(self) -> None:
+        found = self._snapshots.found
+        # One may hold a function that names another.
+        while paths := [path for path in found if things.SNAPSHOT + path not in self._table]:
+            for path in paths:
+                pieces = self._closures.reach(found[path])
+                self._table[things.SNAPSHOT + path] = Closures.fingerprint(pieces)
 
     def _prose(self, keys: list[str]) -> None:
         for name, variable in self._baseline.variables.items():

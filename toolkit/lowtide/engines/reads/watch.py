@@ -5,6 +5,7 @@ The hooks are on the engine's classes, so they see the systems that a formula ma
 
 import contextlib
 import copy
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from types import FrameType
@@ -15,6 +16,7 @@ from lowtide.engines.calculations import deeper_recursion
 from lowtide.engines.lazy.tree import LazyTrees
 from lowtide.engines.patching import Patches
 from lowtide.engines.reads.helpers import HelperWatch
+from lowtide.engines.reads.snapshots import watch_calls
 from lowtide.plan import things
 
 Read = str | tuple[str, str] | tuple[str, str, str]
@@ -50,9 +52,11 @@ class ReadWatch:
         trees: LazyTrees | None,
         caches: Mapping[str, Sequence[str]],
         helpers: HelperWatch,
+        snapshots: Sequence[str],
     ) -> None:
         self._engine = engine
         self._helpers = helpers
+        self._snapshots = snapshots
         self._trees = trees
         self._caches = {
             thing.removeprefix(things.FORMULA): names
@@ -86,12 +90,17 @@ class ReadWatch:
             self._watch_formulas(patches)
             self._watch_instants(patches)
             self._watch_trees(patches)
+            for path in self._snapshots:
+                watch_calls(patches, path, functools.partial(self._note, (things.SNAPSHOT, path)))
             yield
 
     def remember(self, caches: Iterable[str], reads: set[Read]) -> None:
         for name in caches:
             self.cached.setdefault(name, set()).update(reads)
             self.reads.add((things.CACHE, name))
+
+    def _note(self, read: Read) -> None:
+        self.reads.add(read)
 
     def _is_theirs(self, frame: FrameType) -> bool:
         """Whether this code is the project's. What the engine looks at is noted elsewhere."""

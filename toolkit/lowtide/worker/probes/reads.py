@@ -43,7 +43,7 @@ class Recording(Probe):
         self._caches, copies = taken.caches, scene.country.copies
         helpers = HelperWatch(scene.country.baseline, taken.routes)
         trees = copies.trees if copies else None
-        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers)
+        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers, taken.snapshots)
         if scene.release:
             scene.release.borrowers.append(self)
         return ()
