@@ -192,6 +192,6 @@ def benchmark(session):
 
 @nox.session
 def benchmark_selection(session):
-    """Try `--affected-since` on real releases (`-- steps`) or real breaks (`-- mutations`)."""
+    """Try `--affected-since` on real countries. Give `-- steps`, `-- cost` or `-- mutations`."""
     install(session, "uv")
     session.run("python", "benchmarks/selection.py", *session.posargs)

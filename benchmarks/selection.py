@@ -1,6 +1,7 @@
 """How much `--affected-since` saves on real releases, and whether it misses a real break."""
 
 import argparse
+import compileall
 import json
 import random
 import re
@@ -8,9 +9,12 @@ import shutil
 import statistics
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
+from lowtide.results.events import Manifest
+from lowtide.results.journal import read_events
 from lowtide.workflows.compare.bisection import between
 from lowtide.workflows.compare.environments import releases, uv
 
@@ -78,6 +82,36 @@ def steps(options):
     return [*lines, f"of the cases' CPU, the median step selects {median:.1%}, mean {mean:.1%}"], 0
 
 
+def ready_at(name):
+    (journal,) = (OUT / name).glob("journals/*")
+    return next(event.at for event in read_events(journal) if isinstance(event, Manifest))
+
+
+def cost(options):
+    """What recording adds to a run, and what selecting adds to loading."""
+    package = "policyengine_us"
+    python = environment(options.core, f"{package}=={options.version}", HYPOTHESIS)
+    sample(home := unpack(package, options.version), package, options.one_in)
+    compileall.compile_dir(home, quiet=1)
+    # At once, so that the machine's drift touches them alike.
+    with ThreadPoolExecutor() as pool:
+        started = [
+            pool.submit(run, python, name, home, "--workers=1", *words)
+            for name, words in (("cost/plain", []), ("cost/record", ["--record"]))
+        ]
+    plain, recorded = (each.result() for each in started)
+    size = sum(file.stat().st_size for file in OUT.glob("cost/record/records/*"))
+    # In turn, because fingerprinting has a use for the second core.
+    run(python, "cost/select", home, f"--affected-since={OUT}/cost/record")
+    run(python, "cost/load", home, "--shard=1/100")
+    return [
+        f"{len(plain['cases']):,} cases: {figures(plain)}",
+        f"with --record: {figures(recorded)}, and a record of {size / 1e6:.1f} MB",
+        f"recording adds {recorded['cpu_seconds'] / plain['cpu_seconds'] - 1:.1%} of CPU time",
+        f"ready after {ready_at('cost/load'):.1f} s, or {ready_at('cost/select'):.1f} s selecting",
+    ], 0
+
+
 def mutate(text, is_formula, draw):
     pattern = A_RETURN if is_formula else A_DATED_VALUE
     return pattern.sub(rf"\g<1>return {draw} + " if is_formula else rf"\g<1>{draw}", text)
@@ -124,6 +158,7 @@ def main():
     kinds = parser.add_subparsers(required=True)
     for work, defaults in (
         (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10}),
+        (cost, {"version": "2.145.7", "one_in": 10}),
         (mutations, {"version": "3.4.6", "rounds": 100, "at_once": 1, "seed": 0, "one_in": 20}),
     ):
         kind = kinds.add_parser(work.__name__, help=work.__doc__)

@@ -305,7 +305,7 @@ class Reads(Message):
 
 # Too large for a socket, and wanted by every process of a job. They lie in its scratch folder.
 
-SURVEY, FINGERPRINTS = "survey", "fingerprints"
+SURVEY, FINGERPRINTS, WATCHLIST = "survey", "fingerprints", "watchlist"
 
 
 class Survey(Message):
@@ -322,9 +322,14 @@ class Survey(Message):
 
 class Fingerprints(Message):
     things: dict[str, int]
-    caches: dict[str, list[str]]
-    """For a formula or a reform, where it could keep something between cases."""
     error: str = ""
+
+
+class Watchlist(Message):
+    """What fingerprinting found that a worker must watch, beyond variables and parameters."""
+
+    caches: dict[str, list[str]] = {}
+    """For a formula or a reform, where it could keep something between cases."""
     routes: dict[str, dict[str, list[str]]] = {}
     """For a variable whose formulas reach some of those only through helpers, each helper's."""
     snapshots: list[str] = []

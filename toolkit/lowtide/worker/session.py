@@ -190,6 +190,8 @@ class Session:
             self._systems.prepare(
                 country.baseline if self._job.has_plain_cases else None, country.exposed
             )
+        for probe in self._probes:
+            probe.prepared()
         self._judges = self._plugins.judges()
         why_fresh = self._plugins.why_fresh() if self._setup.fork else None
         return messages.Ready(

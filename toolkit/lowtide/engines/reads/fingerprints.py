@@ -22,7 +22,7 @@ from lowtide.engines.trees import is_leaf, leaves_of
 from lowtide.plan import things
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.plan.keys import ENGINES
-from lowtide.protocol.messages import Fingerprints, Survey
+from lowtide.protocol.messages import Fingerprints, Survey, Watchlist
 
 _MODULUS = 2**64
 _WRAPPED: dict[type, str] = {property: "fget", staticmethod: "__func__", classmethod: "__func__"}
@@ -88,7 +88,7 @@ class Fingerprinter:
             self._name_of, opaque, engine.system_type, survey.homes, all_code, self._snapshots
         )
 
-    def take(self, plugins: Iterable[object]) -> Fingerprints:
+    def take(self, plugins: Iterable[object]) -> tuple[Fingerprints, Watchlist]:
         # First, before an import can change a value that the cases will meet unchanged.
         self._parameters(self._tree, "")
         for name, variable in sorted(self._baseline.variables.items()):
@@ -110,8 +110,7 @@ class Fingerprinter:
         if keys := sorted(self._closures.prose_read):
             self._prose(keys)
         named = self._closures.caches.with_aliases
-        return Fingerprints(
-            dict(self._table),
+        return Fingerprints(dict(self._table)), Watchlist(
             {thing: named(caches) for thing, caches in self._caches.items()},
             routes={
                 variable: {helper: named(caches) for helper, caches in routes.items()}

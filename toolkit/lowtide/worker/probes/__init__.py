@@ -37,6 +37,9 @@ class Probe:
         """The country is ready, no case has run, and this process has not forked."""
         return ()
 
+    def prepared(self) -> None:
+        """After `loaded`, once the system for the cases without a reform has been built."""
+
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
         """Surrounds one case, from its setup until everything has been taken back from it."""
         return nullcontext()

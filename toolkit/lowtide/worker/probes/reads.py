@@ -19,7 +19,7 @@ from lowtide.engines.reads.watch import Read, ReadWatch, thing_of
 from lowtide.plan import things
 from lowtide.plan.keys import names_in_key
 from lowtide.protocol import messages
-from lowtide.protocol.messages import Fingerprints, Job, Message, Reads, Survey
+from lowtide.protocol.messages import Fingerprints, Job, Message, Reads, Survey, Watchlist
 from lowtide.worker.probes import Probe, Scene
 
 
@@ -29,6 +29,8 @@ class Recording(Probe):
     def __init__(self, job: Job) -> None:
         self._survey = Path(job.scratch, messages.SURVEY)
         self._taken = Path(job.scratch, messages.FINGERPRINTS)
+        self._watchlist = Path(job.scratch, messages.WATCHLIST)
+        self._fork = 0
         self._patched: ExitStack | None = None
         self._numbers: dict[Read, int] = {}
         self._sent: dict[str, int] = {}
@@ -38,15 +40,19 @@ class Recording(Probe):
         self._scene = scene
         if not self._taken.exists():
             self._fingerprint()
-        taken = messages.decode(self._taken.read_bytes()) if self._taken.exists() else None
-        taken = taken if isinstance(taken, Fingerprints) else Fingerprints({}, {})
-        self._caches, copies = taken.caches, scene.country.copies
-        helpers = HelperWatch(scene.country.baseline, taken.routes)
-        trees = copies.trees if copies else None
-        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers, taken.snapshots)
         if scene.release:
             scene.release.borrowers.append(self)
         return ()
+
+    def prepared(self) -> None:
+        if self._fork:
+            os.waitpid(self._fork, 0)
+        found = messages.decode(self._watchlist.read_bytes()) if self._taken.exists() else None
+        listed, scene = found if isinstance(found, Watchlist) else Watchlist(), self._scene
+        self._caches, copies = listed.caches, scene.country.copies
+        helpers = HelperWatch(scene.country.baseline, listed.routes)
+        trees = copies.trees if copies else None
+        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers, listed.snapshots)
 
     @contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
@@ -110,8 +116,8 @@ class Recording(Probe):
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            if pid := os.fork():
-                os.waitpid(pid, 0)
+            self._fork = os.fork()
+            if self._fork:
                 return
             try:
                 self._write_fingerprints()
@@ -130,13 +136,15 @@ class Recording(Probe):
                 for _, plugin in scene.session.config.pluginmanager.list_name_plugin()
                 if plugin
             )
-            taken = fingerprinter.take(plugins)
+            taken, listed = fingerprinter.take(plugins)
         except Exception as error:
             traceback.print_exc()
-            taken = Fingerprints({}, {}, repr(error))
-        partial = self._taken.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(messages.encode(taken))
-        partial.replace(self._taken)
+            taken, listed = Fingerprints({}, repr(error)), Watchlist()
+        # In this order, because a worker that finds the fingerprints takes the other for granted.
+        for file, message in ((self._watchlist, listed), (self._taken, taken)):
+            partial = file.with_suffix(f".{os.getpid()}")
+            partial.write_bytes(messages.encode(message))
+            partial.replace(file)
 
 
 create = Recording
