@@ -48,10 +48,14 @@ def run(python, name, home, *options):
 
 
 def share_of_cpu(made, cpu):
-    """`cpu` has what each case took when it last ran. New cases count, unlike in the summary."""
-    ran = {c["id"]: c.get("cpu_seconds", 0) for c in made["cases"] if c["outcome"] != "unaffected"}
-    cpu |= ran
-    return sum(ran.values()) / sum(cpu.get(case["id"], 0) for case in made["cases"])
+    """New cases count, unlike in the summary.
+
+    `cpu` has what each case took when it first ran. With later times, a machine that had sped up
+    would pass for a better selection.
+    """
+    ran = [case for case in made["cases"] if case["outcome"] != "unaffected"]
+    selected = sum(cpu.setdefault(case["id"], case.get("cpu_seconds", 0)) for case in ran)
+    return selected / sum(cpu.get(case["id"], 0) for case in made["cases"])
 
 
 def steps(options):
