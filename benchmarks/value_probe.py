@@ -1,6 +1,7 @@
-"""A pytest plugin that notes a digest of every array that each PolicyEngine case calculated.
+"""A pytest plugin that notes a digest of every array that each YAML case calculated.
 
 Outcomes alone would hide a difference that is within a case's margin, or in an unchecked variable.
+It looks no variable up, so that it adds nothing to what a case is recorded to depend on.
 """
 
 import hashlib
@@ -8,6 +9,27 @@ import json
 import os
 
 import pytest
+
+_INDEX = pytest.StashKey()
+# Opened now, because a file that a case opens is one of its dependencies.
+_OUT = os.open(os.environ["VALUE_PROBE"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+@pytest.hookimpl(specname="pytest_collect_file", wrapper=True)
+def pytest_number_the_cases():
+    collectors = yield
+    for collector in (each for each in collectors if hasattr(each, "should_ignore")):
+        collector.collect = _numbering(collector.collect)
+    return collectors
+
+
+def _numbering(collect):
+    def numbered():
+        for index, item in enumerate(collect()):
+            item.stash[_INDEX] = index
+            yield item
+
+    return numbered
 
 
 @pytest.hookimpl(wrapper=True)
@@ -18,15 +40,13 @@ def pytest_runtest_call(item):
         if simulation := getattr(item, "simulation", None):
             arrays = sorted(_arrays(simulation))
             digest = hashlib.sha256(repr(arrays).encode()).hexdigest()
-            siblings = [other for other in item.session.items if other.path == item.path]
-            record = [f"{item.path}::{siblings.index(item)}", len(arrays), digest]
-            with open(os.environ["VALUE_PROBE"], "a") as file:
-                file.write(json.dumps(record) + "\n")
+            line = json.dumps([f"{item.path}::{item.stash[_INDEX]}", len(arrays), digest])
+            os.write(_OUT, f"{line}\n".encode())
 
 
 def _arrays(simulation):
-    for name in simulation.tax_benefit_system.variables:
-        holder = simulation.get_holder(name)
-        for period in holder.get_known_periods():
-            array = holder.get_array(period)
-            yield name, str(period), repr(None if array is None else array.tolist())
+    for population in simulation.populations.values():
+        for name, holder in population._holders.items():
+            for period in holder.get_known_periods():
+                array = holder.get_array(period)
+                yield name, str(period), repr(None if array is None else array.tolist())

@@ -23,6 +23,8 @@ def value(number):
 
 
 ONE = "person('salary', period) * 0 + "
+SYSTEM = "person.simulation.tax_benefit_system"
+DATA_FILES = {"beside": "t/beside.csv", "hidden": "shire/.data/a.csv", "outside": "outside.csv"}
 FORMULAS = {
     "rent": "return person('salary', period) * parameters(period).rent.share",
     "net": "return person('salary', period) - person('rent', period)",
@@ -55,6 +57,28 @@ FORMULAS = {
     "defaulted": "return person('allowance', period)",
     "viewed": f"return {ONE}parameters(period).view",
     "recalled": f"return {ONE}person.simulation.tax_benefit_system.earlier('wharf')",
+    "borrows": "formula = person.entity.get_variable('lent').get_formula(period)\n"
+    "return formula(person, period, parameters)",
+    "lent": f"return {ONE}18",
+    "stores": f"helpers.Store.seen['k'] = parameters(period).cap\nreturn {ONE}0",
+    "stored": f"return {ONE}helpers.Store.seen.get('k', 19)",
+    "splices": f"helpers.SLICED[:] = [parameters(period).cut]\nreturn {ONE}0",
+    "spliced": f"return {ONE}helpers.SLICED[0]",
+    "parses": "import yaml\ntext = (helpers.ROOT / 'shire/parameters/parsed.yaml').read_text()\n"
+    f"return {ONE}len(yaml.safe_load(text)['values'])",
+    "patched": f"return {ONE}Variable.surcharge",
+    "dispatched": f"return {ONE}helpers.by_type(1)",
+    **{
+        name: f"return {ONE}int((helpers.ROOT / {path!r}).read_text())"
+        for name, path in DATA_FILES.items()
+    },
+    "lists": f"return {ONE}('newcomer' in list({SYSTEM}.get_variables()))",
+    "inspects": f"return {ONE}('second' in dir(parameters(period).lots))",
+    "grows": f"return {ONE}{SYSTEM}.parameters.index.relative_change('2001-01-01', '2020-01-01')",
+    "seeks": f"try: {SYSTEM}.parameters.{'get_child(%r)' if IS_POLICYENGINE else 'children[%r]'}\n"
+    % "lost"
+    + f"except (ValueError, KeyError): return {ONE}0\nreturn {ONE}1",
+    "tries": f"try: import shire.optional\nexcept ImportError: return {ONE}0\nreturn {ONE}1",
     "unread": f"return {ONE}1",
 }
 FILES = {
@@ -72,6 +96,7 @@ FILES = {
     "            self.parameters.plots.add_child(name, self.parameters.plots.first.clone())\n"
     "        self.parameters.add_child('view', View(self.parameters.behind))\n"
     "        keep(self.parameters.wharf, self.parameters.rent.share)\n"
+    "        helpers.patch(Variable)\n"
     "    def earlier(self, name): return earlier(name)\n"
     "    def get_package_metadata(self):\n"
     "        return {'name': 'shire', 'version': '1', 'repository_url': '', 'location': HERE}\n"
@@ -81,7 +106,11 @@ FILES = {
     "from shire.helpers import KEPT as ALSO_KEPT, LIMIT, halve, memo, table\n"
     f"from {ENUMS} import Enum\n",
     "shire/helpers.py": "import functools, pathlib\nBASE = 20\nLIMIT = BASE * 2\nFLOOR = 3\n"
-    "KEPT = {}\nHELD = []\n"
+    "KEPT = {}\nHELD = []\nSLICED = [20]\nclass Store: seen = {}\n"
+    "ROOT = pathlib.Path(__file__).parents[1]\n"
+    "def patch(kind): kind.surcharge = 21\n"
+    "@functools.singledispatch\ndef by_type(x): return 0\n"
+    "@by_type.register(int)\ndef _(x): return 22\n"
     "MEMO = {}\ndef memo(key, make): return MEMO.get(key) or MEMO.setdefault(key, make())\n"
     "def halve(amount): return divide(amount, 2)\n"
     "def divide(amount, by): return amount / by\n"
@@ -109,6 +138,9 @@ FILES = {
     "shire/late.py": "def number(): return 8\ndef other(): return 0\n",
     "shire/later.py": "def number(): return 0\n",
     "shire/table.csv": "9",
+    **dict.fromkeys(DATA_FILES.values(), "23"),
+    "shire/unused_reform.py": HEAD + "class unused(Reform):\n    def apply(self): pass\n",
+    "shire/NOTES.md": "Nothing opens this.",
     "shire/reforms.py": HEAD + "def move(p):\n"
     "    p.rent.share.update(period='year:2000:50', value=p.model('2020') * 1)\n    return p\n"
     "class moved(Reform):\n    def apply(self): self.modify_parameters(move)\n",
@@ -141,6 +173,11 @@ FILES = {
             "behind": 15,
             "wharf": 17,
             "spare": 1,
+            "cap": 19,
+            "cut": 20,
+            "parsed": 1,
+            "lots/first": 1,
+            "index": 100,
         }.items()
     },
     "shire/parameters/plots.yaml": {"first": value(1)},
@@ -178,6 +215,16 @@ EXPECTED = {
     "viewed": 15,
     "preset": 16,
     "recalled": 17,
+    "borrows": 18,
+    "stores": 0,
+    "stored": 19,
+    "splices": 0,
+    "spliced": 20,
+    "parses": 1,
+    "patched": 21,
+    "dispatched": 22,
+    **dict.fromkeys(DATA_FILES, 23),
+    **dict.fromkeys(("lists", "inspects", "grows", "seeks", "tries"), 0),
     "asks": 0,
     "counts": 0,
     "defaulted": 5,
@@ -211,56 +258,131 @@ def parameter(name):
     return {f"shire/parameters/{name}.yaml": lambda text: "values: {2000-01-01: {value: NUMBER}}"}
 
 
-# NUMBER is drawn. Only the edits in UNPLACED may select every case.
-EDITS = {
-    "formula": edit("shire/variables/rent.py", "share", "share * NUMBER"),
-    "default": edit("shire/variables/allowance.py", "= 5", "= NUMBER"),
-    "attribute": edit("shire/variables/allowance.py", "Person", "Household"),
-    "enum": edit("shire/variables/zone.py", "Zone.north", "Zone.south"),
-    "enum member": edit(
-        "shire/variables/zone.py", "north = 'North'", "east = 'East'\n    north = east"
-    ),
-    "added variable": {"shire/variables/newcomer.py": lambda text: HEAD + variable("newcomer")},
-    "renamed variable": edit("shire/variables/allowance.py", "class allowance", "class grant"),
-    "deleted variable": {"shire/variables/rent.py": None},
-    "helper": edit("shire/helpers.py", "amount / by", "amount / by + NUMBER"),
-    "constant": edit("shire/helpers.py", "BASE = 20", "BASE = NUMBER"),
-    "constant of a module": edit("shire/helpers.py", "FLOOR = 3", "FLOOR = NUMBER"),
-    "import in a formula": edit("shire/late.py", "8", "NUMBER"),
-    "second import in a formula": edit("shire/later.py", "0", "NUMBER"),
-    "module imported in a formula": edit("shire/late.py", "0", "NUMBER"),
-    "value": parameter("rent/share"),
-    "derived value": parameter("price"),
-    "value behind a view": parameter("behind"),
-    "value in a snapshot": parameter("wharf"),
-    "method of a variable's base": edit("shire/bases.py", "16", "NUMBER"),
-    "value read from the tree": parameter("stamp"),
-    "value in an lru_cache": parameter("fee"),
-    "value in a dict": parameter("toll"),
-    "value in a helper's dict": parameter("tithe"),
-    "value on the system": parameter("duty"),
-    "value that a reform reads": parameter("model"),
-    "value indexed by array": parameter("zones/north"),
-    "bracket": edit("shire/parameters/bands.yaml", "500", "NUMBER"),
-    "iterated child": parameter("grants/c"),
-    "indexed child": parameter("zones/west/inner"),
-    "missing child": parameter("rent/bonus"),
-    "reform": edit("shire/reforms.py", "* 1", "* NUMBER"),
-    "extension": edit("shire_extra/levy.py", "/ 50", "/ NUMBER"),
-    "case": edit("t/b.yaml", "levy: 10", "levy: NUMBER"),
+def gains(name, year):
+    entry = f"values:\n  {year}-01-01: {{value: NUMBER}}\n"
+    return edit(f"shire/parameters/{name}.yaml", "values:\n", entry)
+
+
+def function(name):
+    return f"function shire/{name}"
+
+
+def constant_of(name):
+    return f"a constant used by formula {name}"
+
+
+# Each edit has the cases that it breaks and the reason that they must be given. The edits of one
+# round are made together, and a reason shows that no other edit did the selecting.
+ROUNDS = {
+    "code": [
+        (edit("shire/variables/rent.py", "share", "share * NUMBER"), "rent net", "formula rent"),
+        (edit("shire/variables/lent.py", "18", "NUMBER"), "borrows", "formula lent"),
+        (
+            edit("shire/helpers.py", "/ by", "/ by + NUMBER"),
+            "helped",
+            function("helpers.py:divide"),
+        ),
+        (edit("shire/helpers.py", "22", "NUMBER"), "dispatched", function("helpers.py:_")),
+        (
+            edit("shire/helpers.py", "BASE = 20", "BASE = NUMBER"),
+            "constant",
+            constant_of("constant"),
+        ),
+        (edit("shire/helpers.py", "R = 3", "R = NUMBER"), "by_module", constant_of("by_module")),
+        (
+            edit("shire/bases.py", "16", "NUMBER"),
+            "preset",
+            function("bases.py:Preset.default_array"),
+        ),
+        (
+            edit("shire/variables/allowance.py", "= 5", "= NUMBER"),
+            "defaulted",
+            "variable allowance",
+        ),
+        (edit("shire/variables/zone.py", "Zone.north", "Zone.south"), "indexed", "variable zone"),
+        (edit("shire/table.csv", "9", "NUMBER"), "tabled", "file shire/table.csv"),
+        *((edit(path, "23", "NUMBER"), name, f"file {path}") for name, path in DATA_FILES.items()),
+        ({"shire/optional.py": lambda text: ""}, "tries", "file shire/optional.py"),
+    ],
+    "parameters": [
+        *(
+            (parameter(name), cases, f"parameter {name.replace('/', '.')}")
+            for name, cases in {
+                "rent/share": "rent net",
+                "stamp": "raw",
+                "fee": "cached",
+                "toll": "kept aliased",
+                "tithe": "memoised",
+                "duty": "stashed",
+                "cap": "stored",
+                "cut": "spliced",
+                "zones/north": "indexed",
+                "grants/c": "summed",
+                "rent/bonus": "optional",
+                "lots/second": "inspects",
+                "lost": "seeks",
+            }.items()
+        ),
+        (parameter("price"), "cloned", "parameter depth"),
+        (parameter("behind"), "viewed", "parameter view"),
+        (parameter("wharf"), "recalled", "a constant used by " + function("snapshot.py:earlier")),
+        (gains("index", 2010), "grows", "parameter index"),
+        (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),
+        (edit("shire/parameters/bands.yaml", "500", "NUMBER"), "banded", "parameter bands"),
+        (edit("shire/late.py", "8", "NUMBER"), "late", function("late.py:number")),
+        (edit("shire_extra/levy.py", "/ 50", "/ NUMBER"), "extended", "shire_extra/levy.py"),
+    ],
+    "what exists": [
+        (
+            {"shire/variables/newcomer.py": lambda _: HEAD + variable("newcomer")},
+            "asks counts lists",
+            "variable",
+        ),
+        (
+            edit("shire/variables/allowance.py", "Person", "Household"),
+            "defaulted",
+            "variable allowance",
+        ),
+        ({"shire/variables/deep.py": None}, "cloned", "deep"),
+        (
+            edit("shire/variables/zone.py", "north = 'North'", "east = 'East'\n    north = east"),
+            "indexed",
+            "variable zone",
+        ),
+        (edit("shire/later.py", "0", "NUMBER"), "late", function("later.py:number")),
+        (parameter("model"), "reformed", "parameter model"),
+        (edit("t/b.yaml", "levy: 10", "levy: NUMBER"), "extended", "new or edited"),
+    ],
+    "more": [
+        (
+            edit("shire/variables/allowance.py", "class allowance", "class grant"),
+            "defaulted",
+            "variable allowance",
+        ),
+        (parameter("zones/west/inner"), "indexed", "parameter zones.west.inner"),
+        (edit("shire/late.py", "0", "NUMBER"), "late", function("late.py:other")),
+        (edit("shire/reforms.py", "* 1", "* NUMBER"), "reformed", function("reforms.py:move")),
+    ],
 }
 if IS_POLICYENGINE:
-    EDITS |= {
-        "adds": edit("shire/variables/total.py", "'rent'", "'net'"),
-        "subtracts": edit("shire/variables/total.py", "['allowance']", "['net']"),
-        "defined_for": edit("shire/variables/gated.py", "'gate'", "'salary'"),
-    }
-UNPLACED = {
-    "data file": edit("shire/table.csv", "9", "NUMBER"),
-    "class of a parameter": edit("shire/views.py", "_instant(instant)", "_instant(instant) + 1"),
-    "conftest": {"t/conftest.py": lambda text: "def pytest_runtest_call(item): assert 0"},
-    "pytest's settings": edit("pytest.ini", "]", "]\naddopts = --setup-only"),
-    "code that runs on import": edit(
+    TOTAL = "shire/variables/total.py"
+    ROUNDS["what exists"].append((edit(TOTAL, "['allowance']", "['net']"), "total", "variable"))
+    ROUNDS["more"].append(
+        (edit("shire/variables/gated.py", "'gate'", "'salary'"), "gated", "variable gated")
+    )
+# Each selects every case, and must be named as a cause.
+UNCLAIMED = {
+    "file shire/unread.csv": {"shire/unread.csv": lambda text: "C code may open this"},
+    "loading: " + function("views.py:View._get_at_instant"): edit(
+        "shire/views.py", "_instant(instant)", "_instant(instant) + 1"
+    ),
+    "loading: " + function("helpers.py:patch"): edit("shire/helpers.py", "21", "NUMBER"),
+    "loading: " + function("helpers.py:<module>"): edit(
         "shire/helpers.py", "HELD = []", "HELD = []\nKEPT['toll'] = NUMBER"
     ),
+    "loading: file t/conftest.py": {
+        "t/conftest.py": lambda text: "def pytest_runtest_call(item): assert 0"
+    },
+    "pytest's settings in pytest.ini": edit("pytest.ini", "]", "]\naddopts = --setup-only"),
+    "the package other": {"other-2.dist-info/METADATA": lambda text: "Name: other\nVersion: 2\n"},
 }

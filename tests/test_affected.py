@@ -1,7 +1,6 @@
 """`--record` and `--affected-since`: no case that a change breaks is ever skipped."""
 
 import io
-import json
 import random
 import shutil
 
@@ -9,22 +8,9 @@ import numpy as np
 import pytest
 
 import shire
-from support import COUNTRIES, ENGINE_VERSION, IS_POLICYENGINE, Project, case, policyengine_only
-
-EDITS = shire.EDITS | shire.UNPLACED
-# These make a holder for every variable in each simulation, and so do read them all.
-READS_EVERY_VARIABLE = IS_POLICYENGINE and ENGINE_VERSION < (3, 33)
-# These depend on how an engine reads and caches. The others are the same on every engine.
-BY_ENGINE = {
-    "adds",
-    "subtracts",
-    "defined_for",
-    "derived value",
-    "value that a reform reads",
-    "indexed child",
-    "value behind a view",
-    "value in a snapshot",
-}
+from differential.selecting import try_edits
+from lowtide.selection.record import Record
+from support import COUNTRIES, REPOSITORY, Project, case, policyengine_only, wait_until
 
 
 def at(root):
@@ -68,49 +54,67 @@ def selected(result):
     return {each["name"] for each in result.run["cases"] if each["outcome"] != "unaffected"}
 
 
-def audit(project):
-    """Run everything, and give the cases that broke and those that selection would have run."""
-    result = project.lowtide("run t --record --durations old").exited(1)
-    (selection,) = result.events("selection")
-    cases = {each["id"]: each["outcome"] for each in result.run["cases"]}
-    groups = selection["because"].values()
-    chosen = {f"{path}::{n}" for files in groups for path in files for n in files[path]}
-    broken = {name for name in cases if cases[name] != "passed"}
-    return result, broken, set(cases) if selection["everything"] else chosen
+def reasons(result):
+    cases = result.run["cases"]
+    return {each["name"]: each["selected_because"] for each in cases if "selected_because" in each}
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.engine] * (kind in BY_ENGINE)) for kind in EDITS]
-)
-def test_no_broken_case_is_skipped(project, kind):
-    apply(project, EDITS[kind], kind)
-    result, broken, chosen = audit(project)
-    assert broken
-    assert broken <= chosen
+@pytest.mark.engine
+@pytest.mark.parametrize("name", shire.ROUNDS)
+def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name):
+    for changes, _, _ in shire.ROUNDS[name]:
+        apply(project, changes, name)
+    result = project.lowtide("run t --affected-since old").exited(1)
+    broken = {each["name"] for each in result.run["cases"] if each["outcome"] == "failed"}
+    for _, cases, reason in shire.ROUNDS[name]:
+        for each in cases.split():
+            assert (each, each in broken, reason in reasons(result).get(each, "")) == (
+                each,
+                True,
+                True,
+            )
+    assert len(selected(result) - broken) <= 6, reasons(result)
+
+
+def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
+    for changes in shire.UNCLAIMED.values():
+        apply(project, changes)
+    result = project.lowtide("affected old t --out new").exited(0)
     selection = result.run["selection"]
-    assert selection["missed"] == []
-    if kind in shire.UNPLACED:
-        assert next(iter(EDITS[kind])) in selection["everything"]
-    elif not READS_EVERY_VARIABLE:
-        assert len(chosen) <= 16, selection
+    assert "unaffected" not in result.outcomes
+    assert [name for name in shire.UNCLAIMED if name not in selection["everything"]] == []
 
 
-def test_the_check_and_the_audit_notice_a_record_that_lacks_a_read(project):
+@pytest.mark.engine
+@pytest.mark.parametrize("seed", [0])
+def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
+    trials = list(try_edits(tmp_path, seed, 3, wanted=lambda edit: edit.what == "a value"))
+    assert [each.missed for each in trials] == [set()] * 3
+    assert any(each.changed and each.selected for each in trials)
+
+
+def test_the_drawn_edits_find_a_rule_that_is_missing(tmp_path):
+    (tmp_path / "no_links.py").write_text(
+        "from lowtide.selection.state import State\nState.changes = lambda self: []\n"
+    )
+    trials = try_edits(tmp_path, 0, 20, wanted=lambda e: e.what == "a value", plugins=",no_links")
+    assert any(each.missed for each in trials)
+
+
+def test_the_audit_notices_a_record_that_lacks_a_read(project):
     (file,) = project.root.glob("old/records/*")
-    with np.load(file, allow_pickle=False) as arrays:
-        head, reads = json.loads(arrays["head"].tobytes()), arrays["reads"].copy()
-    column = head["columns"].index("parameter stamp")
-    reads[:, column // 8] &= 255 - (128 >> column % 8)
-    np.savez(file, head=np.frombuffer(json.dumps(head).encode(), np.uint8), reads=reads)
-    apply(project, EDITS["value read from the tree"])
-    result, broken, chosen = audit(project)
-    assert (len(broken), chosen) == (2, set())
-    assert set(result.run["selection"]["missed"]) == broken
+    record = Record.from_bytes(file.read_bytes())
+    record.head.columns = [name.replace("stamp", "lost") for name in record.head.columns]
+    file.write_bytes(record.to_bytes())
+    apply(project, shire.parameter("stamp"))
+    result = project.lowtide("run t --record --durations old").exited(1)
+    broken = {each["id"] for each in result.run["cases"] if each["outcome"] == "failed"}
+    assert (len(broken), set(result.run["selection"]["missed"])) == (2, broken)
     assert "would have skipped 2 cases that failed" in result.text
 
 
 @pytest.mark.engine
-def test_what_changes_nothing_selects_nothing(project):
+def test_what_changes_no_case_selects_nothing(project):
     for name in (
         "shire/parameters/fee.yaml",
         "shire/helpers.py",
@@ -118,12 +122,111 @@ def test_what_changes_nothing_selects_nothing(project):
         "t/a.yaml",
     ):
         apply(project, {name: lambda text: f"# A comment\n\n{text}"})
-    apply(project, shire.edit("shire/__init__.py", "__version__ = '1'", "__version__ = '2'"))
+    for changes in (
+        shire.edit("shire/__init__.py", "__version__ = '1'", "__version__ = '2'"),
+        shire.edit("shire/variables/salary.py", "label = 'salary'", "label = 'pay'"),
+        shire.edit("shire/unused_reform.py", "pass", "self.neutralize_variable('rent')"),
+        shire.edit("shire/NOTES.md", "Nothing", "Still nothing"),
+        *(shire.gains(name, 2030) for name in ("rent/share", "grants/a", "stamp", "zones/north")),
+    ):
+        apply(project, changes)
+    project.write("shire/new.py", "print('nothing imports this')")
+    project.write("shire/variables/rent.py~", "a backup")
+    project.write("shire/other_batch/c.yaml", [case()])
     project.write("shire-2.dist-info/METADATA", "Name: shire\nVersion: 2\n")
     result = project.lowtide("run t --affected-since old").exited(0)
-    assert set(result.outcomes) == {"unaffected"}
+    assert reasons(result) == {}
     assert "passed" not in result.text.lower().replace("passed (exit 0)", "")
+    (project.root / "shire/unused_reform.py").unlink()
+    project.write("shire/unread.csv", "1")
+    with (project.root / "pyproject.toml").open("a") as settings:
+        settings.write('affected-ignore = ["*.csv"]\n')
+    assert reasons(project.lowtide("run t --affected-since lowtide-results").exited(0)) == {}
     project.lowtide("run t --baseline lowtide-results --out other").refused("only affected cases")
+
+
+@policyengine_only
+@pytest.mark.engine
+def test_uprating_carries_a_change_across_dates(project):
+    path, uprate = (
+        "shire/parameters/uprated.yaml",
+        "self.parameters = uprate_parameters(self.parameters)",
+    )
+    project.write(path, shire.value(10) | {"metadata": {"uprating": "prices"}})
+    prices = {f"{year}-01-01": {"value": year - 1999} for year in (2000, 2010, 2019)}
+    project.write("shire/parameters/prices.yaml", {"values": prices})
+    imported = "from policyengine_core.parameters import uprate_parameters"
+    apply(
+        project,
+        shire.edit("shire/__init__.py", "helpers.patch", f"{imported}; {uprate}; helpers.patch"),
+    )
+    body = f"return {shire.ONE}parameters(period).uprated"
+    project.write("shire/variables/uprated.py", shire.HEAD + shire.variable("uprated", body))
+    project.write("t/c.yaml", [case("uprated", output={"uprated": 200})])
+    project.lowtide("run t/c.yaml --record --out old").exited(0)
+    apply(project, shire.edit("shire/parameters/prices.yaml", "value: 1\n", "value: 2\n"))
+    result = project.lowtide("run t/c.yaml --affected-since old").exited(1)
+    assert reasons(result) == {"uprated": "parameter uprated"}
+
+
+PYTHON_TESTS = {
+    "t/conftest.py": "import pytest, shire\n"
+    "@pytest.fixture(scope='session')\n"
+    "def duty(): return shire.CountryTaxBenefitSystem().parameters.duty('2020')\n",
+    "t/test_formula.py": "from shire import helpers\n"
+    "def test_formula(): assert helpers.halve(4) == 2\n",
+    "t/test_import.py": "from shire.helpers import LIMIT\ndef test_import(): assert LIMIT == 40\n",
+    "t/test_fixture_1.py": "def test_sets_up(duty): assert duty == 4\n",
+    "t/test_fixture_2.py": "def test_reuses(duty): assert duty == 4\n",
+    "t/test_process.py": "import subprocess\ndef test_process(): subprocess.run(['true'])\n",
+}
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("way", ["", pytest.param("--exact", marks=pytest.mark.slow)])
+def test_python_tests_are_selected_by_file(project, way):
+    for name, content in PYTHON_TESTS.items():
+        project.write(name, content)
+    command = f"run {' '.join(list(PYTHON_TESTS)[1:])} {way}"
+    project.lowtide(f"{command} --record --out old").exited(0)
+    apply(project, shire.edit("shire/variables/rent.py", "share", "share * 2"))
+    result = project.lowtide(f"{command} --affected-since old --out old").exited(0)
+    assert reasons(result) == {"test_process": "it starts a subprocess"}
+    assert (len(result.outcomes), result.outcomes.count("unaffected")) == (5, 4)
+    apply(project, shire.parameter("duty") | shire.edit("shire/helpers.py", "= 20\n", "= 21\n"))
+    apply(project, shire.edit("shire/helpers.py", "/ by", "/ by + 1"))
+    result = project.lowtide(f"{command} --affected-since old").exited(1)
+    assert result.outcomes == ["failed"] * 4 + ["passed"]
+
+
+def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
+    waits = "import os, time\nwhile os.path.exists('hold'): open('held', 'w').close(); time.sleep(0.05)\n"
+    body = waits.replace("\n", "\n    ") + "return person("
+    apply(
+        project,
+        shire.edit("shire/variables/net.py", "return person(", body.replace("\n", "\n    ")),
+    )
+    apply(project, shire.edit("shire/variables/rent.py", "share", "share * 1"))
+    hold = project.write("hold", "")
+    with project.start("lowtide run t --affected-since old --out old") as running:
+        wait_until((project.root / "held").exists)
+        running.kill()
+    hold.unlink()
+    result = project.lowtide("run --resume --out old").exited(0)
+    assert selected(result) - {"total"} == {"rent", "net", "reformed"}
+    apply(project, shire.parameter("stamp"))
+    assert selected(project.lowtide("run t --affected-since old").exited(1)) == {"raw"}
+
+
+def test_a_record_of_version_1_opens_and_selects_everything(project):
+    stored = REPOSITORY / "tests/released/format-1-record"
+    (file,) = stored.glob("records/*")
+    record = Record.from_bytes(file.read_bytes())
+    rows = [{record.head.columns[n] for n in np.flatnonzero(flags)} for flags in record.rows()]
+    assert [each.id for each in record.head.cases] == ["a.yaml::0", "a.yaml::1"]
+    assert {"formula tax", "parameter tax.rate"} <= rows[-2]
+    result = project.lowtide(f"run t --affected-since {stored}").exited(0)
+    assert (set(result.outcomes), "has version 1" in result.text) == ({"passed"}, True)
 
 
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
@@ -136,22 +239,19 @@ def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
 
 
-def test_runs_chain_and_keep_what_failed_and_python_tests(project):
+def test_runs_chain_and_keep_what_failed(project):
     project.write("t/test_c.py", "def test_c(): pass\n")
     project.write("t/b.yaml", [case("new", output={"net": 0}), *shire.FILES["t/b.yaml"]])
     apply(project, shire.edit("shire/variables/helped.py", "halve(", "1 * halve("))
     first = project.lowtide("run t --affected-since old").exited(1)
-    reasons = {
-        c["name"]: c["selected_because"] for c in first.run["cases"] if "selected_because" in c
-    }
-    assert reasons == {
+    assert reasons(first) == {
         "helped": "formula helped",
         "new": "new or edited",
-        "test_c": "Python tests always run",
+        "test_c": "new or edited",
     }
     apply(project, shire.parameter("stamp"))
     second = project.lowtide("run t --affected-since lowtide-results").exited(1)
-    assert selected(second) == {"raw", "new", "test_c"}
+    assert selected(second) == {"raw", "new"}
 
 
 @pytest.mark.engine
@@ -168,13 +268,12 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
     project.write("t/z.yaml", [case(name, output={name: 0}) for name in bodies])
     cases = project.lowtide("run t --record --out old").exited(0).run["cases"]
     assert {each["name"] for each in cases if "changed_shared" in each} == set(bodies)
-    cases = project.lowtide("run t --affected-since old").exited(0).run["cases"]
-    reasons = {c["name"]: c["selected_because"] for c in cases if "selected_because" in c}
-    assert reasons == dict.fromkeys(["hides", "edits"], "changed a shared system")
+    result = project.lowtide("run t --affected-since old").exited(0)
+    assert reasons(result) == dict.fromkeys(["hides", "edits"], "changed a shared system")
 
 
 def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
-    apply(project, EDITS["value"] | shire.parameter("spare"))
+    apply(project, shire.parameter("rent/share") | shire.parameter("spare"))
     apply(project, shire.edit("shire/variables/unread.py", "+ 1", "+ 2"))
     text = project.lowtide("affected old t").exited(0).text
     assert "t/a.yaml:1 rent: parameter rent.share" in text
@@ -198,21 +297,18 @@ def test_a_cache_ties_only_the_cases_that_turned_to_its_helper(project):
 
 
 def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
-    apply(project, shire.edit("shire/variables/salary.py", "label = 'salary'", "label = 'pay'"))
-    assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
     system = "person.simulation.tax_benefit_system"
     body = f"return {shire.ONE}len({system}.get_variable('salary').label)"
     project.write("shire/variables/worded.py", shire.HEAD + shire.variable("worded", body))
-    project.write("t/c.yaml", [case("worded", output={"worded": 3})])
+    project.write("t/c.yaml", [case("worded", output={"worded": 6})])
     project.lowtide("run t --record --out old").exited(0)
     apply(project, shire.edit("shire/variables/salary.py", "label", "reference = 'x'\n    label"))
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
-    apply(project, shire.edit("shire/variables/salary.py", "'pay'", "'wage'"))
+    apply(project, shire.edit("shire/variables/salary.py", "'salary'", "'wage'"))
     assert "worded" in selected(project.lowtide("run t --affected-since old").exited(1))
 
 
 @pytest.mark.engine
-@pytest.mark.skipif(READS_EVERY_VARIABLE, reason="this release reads them all")
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {
         "persons": {"a": {"salary": 1000, "allowance": 1}},
@@ -220,23 +316,17 @@ def test_building_from_entities_reads_only_the_variables_that_are_given(project)
     }
     project.write("t/c.yaml", [case("listed", input=situation, output={"rent": 250})])
     project.lowtide("run t/c.yaml --record --out old").exited(0)
-    apply(project, EDITS["enum"])
+    apply(project, shire.edit("shire/variables/zone.py", "Zone.north", "Zone.south"))
     assert selected(project.lowtide("run t/c.yaml --affected-since old").exited(0)) == set()
-    apply(project, EDITS["attribute"])
+    apply(project, shire.edit("shire/variables/allowance.py", "Person", "Household"))
     assert selected(project.lowtide("run t/c.yaml --affected-since old").exited(1)) == {"listed"}
 
 
-def test_another_packages_version_selects_everything(project):
-    project.write("other-2.dist-info/METADATA", "Name: other\nVersion: 2\n")
-    result = project.lowtide("run t --affected-since old").exited(0)
-    assert (set(result.outcomes), "package other" in result.text) == ({"passed"}, True)
-
-
-@pytest.mark.parametrize("fault", ["holds no record", "is damaged", "has version 2"])
+@pytest.mark.parametrize("fault", ["holds no record", "is damaged", "has version 3"])
 def test_without_a_usable_record_everything_runs(project, fault):
     (file,) = project.root.glob("old/records/*")
     newer = io.BytesIO()
-    np.savez(newer, head=np.frombuffer(b'{"version": 2}', np.uint8))
+    np.savez(newer, head=np.frombuffer(b'{"version": 3}', np.uint8))
     file.write_bytes(file.read_bytes()[:-200] if "damaged" in fault else newer.getvalue())
     result = project.lowtide(f"run t --affected-since {'nowhere' if 'no' in fault else 'old'}")
     assert (set(result.exited(0).outcomes), fault in result.text) == ({"passed"}, True)
@@ -264,7 +354,7 @@ def test_shards_divide_the_selected_work_and_their_records_merge(project):
         len(shire.CASES) + 2,
         sum(ran),
     )
-    apply(project, EDITS["value in an lru_cache"])
+    apply(project, shire.parameter("fee"))
     assert selected(project.lowtide("run t --affected-since merged").exited(1)) == {"cached"}
     project.lowtide("run t --shard 2/2 --out shards/2")
     assert (

@@ -6,18 +6,28 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from differential.selecting import try_edits
 from differential.trial import try_suite
+
+EDITS_FOR_A_COUNTRY = 20
+
+
+def selection(root, seed):
+    trials = list(try_edits(root, seed, EDITS_FOR_A_COUNTRY))
+    telling = [each for each in trials if each.changed and each.selected is not None]
+    summary = (
+        f"{len(trials)} edits, {sum(each.selected is None for each in trials)} selected "
+        f"everything, {len(telling)} others changed {sum(len(t.changed) for t in telling)} cases "
+        f"and selected {sum(len(t.selected) for t in telling)}"
+    )
+    return summary, [f"{each.what} missed {sorted(each.missed)}" for each in trials if each.missed]
 
 
 def one(seed):
     root = Path(tempfile.mkdtemp(prefix=f"differential-{seed}-")).resolve()
-    summary, found = try_suite(root, seed)
-    print(
-        f"{seed}: {summary}",
-        *(f"    DIFFERS in {root}: {each}" for each in found),
-        sep="\n",
-        flush=True,
-    )
+    summary, found = (selection if arguments.selecting else try_suite)(root, seed)
+    lines = [f"{seed}: {summary}", *(f"    DIFFERS in {root}: {each}" for each in found)]
+    print("\n".join(lines), flush=True)
     if not found:
         shutil.rmtree(root)
     return bool(found)
@@ -27,6 +37,8 @@ parser = argparse.ArgumentParser(description="Compare lowtide with the engine on
 parser.add_argument("count", type=int, nargs="?", default=160)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--jobs", type=int, default=os.cpu_count())
+text = f"make {EDITS_FOR_A_COUNTRY} edits to each of some random countries, and audit selection"
+parser.add_argument("--selecting", action="store_true", help=text)
 arguments = parser.parse_args()
 with ThreadPoolExecutor(arguments.jobs) as pool:
     differing = sum(pool.map(one, range(arguments.first, arguments.first + arguments.count)))

@@ -26,7 +26,7 @@ _ENGINE_FLAGS = (
 _REMEMBERED = (
     *("batch", "config", "rootdir", "country_package", "extensions", "reforms", "only_variables"),
     *("ignore_variables", "name_filter", "keyword", "shard", "order", "exact", "no_fork"),
-    *("memory", "workers", "case_timeout", "record"),
+    *("memory", "workers", "case_timeout", "record", "affected_since"),
 )
 
 
@@ -83,7 +83,7 @@ def parse(command: str, description: str, words: Sequence[str]) -> Request:
     given |= parser.read(words)
     if given.keys() & {"resume", "last_failed"} and not (given.get("paths") or given.get("batch")):
         earlier = parser.read(recorded_words(given.get("out", Path(folder.DEFAULT))))
-        for name in ("shard", "keyword") if "last_failed" in given else ():
+        for name in ("shard", "keyword", "affected_since") if "last_failed" in given else ():
             earlier.pop(name, None)
         given = {**earlier, **{name: value for name, value in given.items() if name != "paths"}}
     return Request(load_settings(given.get("config")), list(_written_out(given)), **given)

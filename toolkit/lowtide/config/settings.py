@@ -15,6 +15,9 @@ LINT_RULES = (
     *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
     *("refused", "uncollected", "unbatched"),
 )
+DEFAULT_AFFECTED_IGNORE = (
+    *("*.md", "*.MD", "*~", "*.bak", "*.orig", "*.rej", ".*.sw?", "#*#", ".#*", ".DS_Store"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ _LOADING_KEYS: _Parsers = {"country": _text, "extensions": _texts, "reforms": _t
 _BATCH_KEYS: _Parsers = {"paths": _texts, "exclude": _texts, "env": _variables, **_LOADING_KEYS}
 _KEYS: _Parsers = {
     **_LOADING_KEYS,
+    "affected-ignore": _texts,
     "allow-plugins": _texts,
     "batches": _table,
     "case-timeout": quantities.parse_seconds,

@@ -69,6 +69,14 @@ class Engine(ABC):
         self.simulation_type = self.find("simulations", "Simulation")
         self.system_type = self.find("taxbenefitsystems", "TaxBenefitSystem")
         self.node_type = self.find("parameters", "ParameterNode")
+        self.leaf_type = self.find("parameters", "Parameter")
+        self.scale_type = self.find("parameters", "ParameterScale")
+        self.entry_type = self.find("parameters", "ParameterAtInstant")
+        self.at_instant_type = self.find("parameters", "ParameterNodeAtInstant")
+        self.variable_type = self.find("variables", "Variable")
+        populations = (self.find("populations", name) for name in ("Population", "GroupPopulation"))
+        self.simulation_classes = (self.simulation_type, *populations)
+        self.copies_whole_instants = self._copies_whole_instants()
         found = tuple(inspect.signature(self.runner._get_tax_benefit_system).parameters)
         if found != self.getter_parameters:
             raise self._lacks(f"_get_tax_benefit_system({', '.join(self.getter_parameters)})")
@@ -202,14 +210,14 @@ class Engine(ABC):
         """Watch the reforms that the runner builds for one case, outside its cache."""
         return nullcontext()
 
-    def copies_whole_instants(self) -> bool:
+    def _copies_whole_instants(self) -> bool:
         """Whether reading parameters at an instant resolves all of them, and not each when read."""
         probe = self.node_type("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         return "leaf" in vars(probe.get_at_instant("2001-01-01"))
 
     def watching_instant_copies(self, watch: Watcher) -> Patches:
         """Watch each copy of a whole parameter tree that is made for one instant."""
-        if not self.copies_whole_instants():
+        if not self.copies_whole_instants:
             return Patches()
         original = self.node_type.get_at_instant
         to_instant = self.find("periods", "instant")

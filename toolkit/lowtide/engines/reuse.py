@@ -79,8 +79,8 @@ class ImportedSystem:
 
             return guarded
 
-        leaf_type = self._engine.find("parameters", "Parameter")
-        for kind, name in ((leaf_type, "update"), (self._engine.node_type, "add_child")):
+        engine = self._engine
+        for kind, name in ((engine.leaf_type, "update"), (engine.node_type, "add_child")):
             patches.set(kind, name, guard(getattr(kind, name)))
 
     def _globals_in_a_tree(self) -> Iterator[tuple[ModuleType, str]]:

@@ -1,7 +1,10 @@
 """Walk a parameter tree of either engine."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
+
+_STEP = re.compile(r"\[(\d+)\]|([^.\[\]]+)")
 
 
 def nodes_of(root: Any) -> Iterator[Any]:
@@ -21,3 +24,14 @@ def is_leaf(node: Any) -> bool:
 
 def leaves_of(root: Any) -> Iterator[Any]:
     return filter(is_leaf, nodes_of(root))
+
+
+def find(root: Any, name: str) -> Any:
+    """What a dotted name such as `a.scale[0].rate` leads to, or None."""
+    found = root
+    try:
+        for index, child in _STEP.findall(name):
+            found = found.brackets[int(index)] if index else getattr(found, child)
+    except (AttributeError, IndexError):
+        return None
+    return found

@@ -247,18 +247,23 @@ def files_with_cases(folder: Path, but: Collection[str], *, everywhere: bool) ->
                 everywhere and not name.endswith(_NOT_CASES)
             )
             if is_likely and place not in but and os.path.isfile(place):
-                with open(place, "rb") as file:
-                    start = file.read(_MOST_BYTES_READ)
-                is_off = (
-                    _SWITCH.search(start.decode(errors="replace")) if b"lowtide" in start else None
-                )
-                if (
-                    b"output" in start
-                    and _HAS_CASES.search(start)
-                    and _HAS_INPUT.search(start)
-                    and not is_off
-                ):
+                start = _start_of(place)
+                is_off = b"lowtide" in start and _SWITCH.search(start.decode(errors="replace"))
+                if _looks_like_cases(start) and not is_off:
                     yield Path(place)
+
+
+def holds_cases(place: str) -> bool:
+    return os.path.isfile(place) and _looks_like_cases(_start_of(place))
+
+
+def _start_of(place: str) -> bytes:
+    with open(place, "rb") as file:
+        return file.read(_MOST_BYTES_READ)
+
+
+def _looks_like_cases(start: bytes) -> bool:
+    return b"output" in start and bool(_HAS_CASES.search(start) and _HAS_INPUT.search(start))
 
 
 def _line(node: Node) -> int:

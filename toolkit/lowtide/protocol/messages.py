@@ -17,6 +17,9 @@ STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
 COVERAGE_PIECE = "coverage-piece"
 """What the names of the data files in a job's scratch folder start with."""
 
+MOST_CHANGED_SHARED = 20
+"""How many names one `ChangedShared` holds."""
+
 Warnings = dict[str, int]
 """How often each warning was given, by its text."""
 
@@ -294,46 +297,42 @@ class ProfileReport(Message):
     stacks: list[Stack]
 
 
-class Reads(Message):
-    reader: str
-    """A case, or a cache."""
-    things: list[str]
-    """Those that this worker has not mentioned before. It numbers them as it goes."""
-    bits: str
-    """One for each thing so far, compressed and in base 64."""
+class Dependencies(Message):
+    case: str
+    """For a Python test, its file. Empty for what belongs only to links."""
+    links: list[str]
+    known: int
+    """How many names this process has sent before. It numbers them as it goes."""
+    names: list[str]
+    numbers: str
+    """Packed, and in base 64."""
 
 
 # Too large for a socket, and wanted by every process of a job. They lie in its scratch folder.
 
-SURVEY, FINGERPRINTS, WATCHLIST = "survey", "fingerprints", "watchlist"
+INVENTORY, SNAPSHOT = "inventory", "snapshot"
 
 
-class Survey(Message):
-    """What is to be fingerprinted."""
-
-    places: dict[str, str]
-    digests: dict[str, str]
+class Inventory(Message):
+    folder: str
     packages: list[str]
-    homes: list[str]
-    """The folders whose own place makes no difference."""
-    reforms: list[str]
-    extensions: list[str]
+    files: dict[str, str]
+    """Digests, of the project's code and data."""
 
 
-class Fingerprints(Message):
-    things: dict[str, int]
+class Snapshot(Message):
+    """Everything that a case could depend on, as it is once the country has loaded."""
+
+    digests: dict[str, str] = {}
+    parameters: dict[str, str] = {}
+    formulas: dict[str, str] = {}
+    """The variable that each formula belongs to."""
+    words: dict[str, list[str]] = {}
+    """The names that each function uses."""
+    aliases: list[list[str]] = []
+    """Groups of names that lead to the same mutable object."""
+    opened_by_the_loader: list[str] = []
     error: str = ""
-
-
-class Watchlist(Message):
-    """What fingerprinting found that a worker must watch, beyond variables and parameters."""
-
-    caches: dict[str, list[str]] = {}
-    """For a formula or a reform, where it could keep something between cases."""
-    routes: dict[str, dict[str, list[str]]] = {}
-    """For a variable whose formulas reach some of those only through helpers, each helper's."""
-    snapshots: list[str] = []
-    """The functions that use copies of parameters which lie outside any tree."""
 
 
 # From whatever watches a process.

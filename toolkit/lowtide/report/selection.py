@@ -18,17 +18,14 @@ def selection_blocks(run: Run) -> Iterator[Block]:
     if selection.is_audit:
         yield from _audit_blocks(run, selection)
         return
-    cases = [case for case in run.cases.values() if case.index is not None]
+    cases = run.cases.values()
     selected = sum(case.outcome != "unaffected" for case in cases)
     yield Heading(f"What changed in {run.batch}")
     if selection.everything:
         yield Text(f"Every case is selected, because {one_line(selection.everything, 2000)}.")
     else:
         share = f", which took {selection.share:.1%} of the time when they were recorded"
-        yield Text(
-            f"{selected:,} of {counted(len(cases), 'YAML case')} selected{share}. "
-            "Python tests always run."
-        )
+        yield Text(f"{selected:,} of {counted(len(cases), 'case')} selected{share}.")
     if selection.changes:
         rows = [[thing, f"{count:,}"] for thing, count in selection.changes[:_CHANGES]]
         yield Table(["Change", "Cases>"], rows)

@@ -307,7 +307,7 @@ class Profile(Event):
 
 
 class Reads(Event):
-    """What a case read, or what was read where a cache may have been filled."""
+    """What a case read, in a run that made a record of version 1."""
 
     worker: int
     reader: str
@@ -315,23 +315,40 @@ class Reads(Event):
     bits: str
 
 
+class Dependencies(Event, omit_defaults=True):
+    """What a case depends on, or some links. The fields are those of the message."""
+
+    worker: int
+    case: str
+    links: list[str]
+    known: int
+    names: list[str]
+    numbers: str
+
+
 class Selection(Event):
     is_audit: bool
     """Whether every case is run all the same."""
     everything: str | None = None
     because: dict[str, dict[str, list[int]]] = {}
-    """The selected YAML cases, by reason and by file. Empty if there is a reason for everything."""
+    """What is selected, by reason and by file. A file of Python tests has no indexes."""
     changes: list[tuple[str, int]] = []
     unread: list[str] = []
     share: float = 1.0
     """Of the time that the recorded cases took."""
+    read_as: dict[str, str] = {}
+    """For each of `unread`, the dependency that a case would have if it read it."""
+    skipped_tests: dict[str, list[tuple[str, int, str]]] = {}
+    """The id, line and name of each unaffected Python test, by file."""
+    record: str = ""
+    """The digest of the record that was selected with."""
 
     def reasons(self) -> dict[str, str]:
         return {
-            f"{path}::{index}": reason
+            case: reason
             for reason, files in self.because.items()
             for path, indexes in files.items()
-            for index in indexes
+            for case in [f"{path}::{index}" for index in indexes] or [path]
         }
 
 

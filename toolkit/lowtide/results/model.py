@@ -144,19 +144,22 @@ class Run:
     def unread_changes(self) -> list[str]:
         """The changed variables and parameters that no case read, in the record or in this run."""
         selection = self.last(events.Selection)
-        return (
-            [thing for thing in selection.unread if thing not in self.things_read]
-            if selection
-            else []
-        )
+        if selection is None:
+            return []
+        return [x for x in selection.unread if selection.read_as.get(x, x) not in self.things_read]
 
     @property
     def missed_by_selection(self) -> list[Case]:
         selection = self.last(events.Selection)
         if selection is None or selection.everything:
             return []
-        reasons, cases = selection.reasons(), self.cases.values()
-        return [c for c in cases if c.is_failure and c.index is not None and c.id not in reasons]
+        reasons, skipped = selection.reasons(), selection.skipped_tests
+        return [
+            case
+            for case in self.cases.values()
+            if case.is_failure
+            and (case.path in skipped if case.index is None else case.id not in reasons)
+        ]
 
     @property
     def has_sources(self) -> bool:

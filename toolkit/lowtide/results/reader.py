@@ -78,6 +78,8 @@ class _Reader:
                 run.warnings[event.where] = event.counts
             case events.Reads():
                 run.things_read.update(event.things)
+            case events.Dependencies():
+                run.things_read.update(name.partition(" at ")[0] for name in event.names)
             case events.Judges():
                 run.judges = sorted({*run.judges, *event.plugins})
             case events.Problem():
@@ -206,8 +208,11 @@ class _Reader:
         selection = self.run.last(events.Selection)
         if selection and not selection.is_audit:
             reasons = selection.reasons()
+            unforeseen = (
+                "only pytest could find it" if selection.record else "Python tests always run"
+            )
             for case in (case for case in self.run.cases.values() if case.outcome != "unaffected"):
-                python = "Python tests always run" if case.index is None else None
+                python = reasons.get(case.path, unforeseen) if case.index is None else None
                 case.selected_because = selection.everything or reasons.get(case.id, python)
 
     def _check_judges(self) -> None:

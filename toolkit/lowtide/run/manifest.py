@@ -76,6 +76,7 @@ class Manifest:
         rows = [
             _found(e) for e in entries if e.is_case and e.id not in own and e.id not in self._past
         ]
+        rows += [each for each in unaffected if each.position is None]
         ends, deselected = self._explain(absent, ready, rows)
         self._journal.write(
             events.Manifest(
@@ -99,7 +100,7 @@ class Manifest:
         )
         for path, cases in given_away.items():
             self._journal.write(events.Collected(path, unmatched=cases))
-        self._write_ends([*ends, *(events.End(case, "unaffected") for case in unaffected)])
+        self._write_ends([*ends, *(events.End(case.id, "unaffected") for case in unaffected)])
         if order.setup.only_selects:
             return Work([])
         tasks = [task for name in files for task in self._first_tasks(name)]
@@ -125,9 +126,11 @@ class Manifest:
 
     def _affected_among(
         self, entries: Sequence[Entry], ready: Ready
-    ) -> tuple[Sequence[Entry], list[str], dict[str, list[str]]]:
+    ) -> tuple[Sequence[Entry], list[Found], dict[str, list[str]]]:
         """What this shard runs, its cases that need not run, and those that another shard runs."""
-        if selection := self._select(ready):
+        resumed = self._order.resumed
+        selection = resumed.last(events.Selection) if resumed else None
+        if selection is None and (selection := self._select(ready)):
             self._journal.write(selection)
         if not selection or selection.is_audit or selection.everything:
             return entries, [], {}
@@ -141,10 +144,16 @@ class Manifest:
             ].entries
         )
         given_away: dict[str, list[str]] = {}
-        for entry in (e for e in entries if e.id in reasons and e not in ours):
+        for entry in (e for e in entries if e.is_case and e.id in reasons and e not in ours):
             given_away.setdefault(entry.path, []).append(entry.id)
-        unaffected = [entry.id for entry in entries if entry.is_case and entry.id not in reasons]
-        ours.update(entry for entry in entries if not entry.is_case)
+        unaffected = []
+        for entry in (entry for entry in entries if entry.id not in reasons):
+            tests = selection.skipped_tests.get(entry.path, ())
+            unaffected += (
+                [_found(entry)]
+                if entry.is_case
+                else [Found(case, entry.path, None, line, name) for case, line, name in tests]
+            )
         return [entry for entry in self._plan.entries if entry in ours], unaffected, given_away
 
     def _stands_for_itself(self, name: str) -> bool:

@@ -9,15 +9,7 @@ from lowtide.plan.shards import Shard
 from lowtide.plan.sources import Sources
 from lowtide.results.model import Run
 from lowtide.results.past import Cost
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """A record to select against. It is read before the run, which may replace its folder."""
-
-    folder: str
-    content: bytes | None
-    is_audit: bool
+from lowtide.selection.earlier import EarlierRecord
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,8 @@ class Order:
     resumed: Run | None = None
     """What this run's own journal holds already."""
     words: Sequence[str] | None = None
-    earlier: Earlier | None = None
+    earlier: EarlierRecord | None = None
+    affected_ignore: Sequence[str] = ()
 
     @property
     def part(self) -> str | None:

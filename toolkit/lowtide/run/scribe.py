@@ -48,6 +48,8 @@ def event_for(worker: int, message: messages.Message) -> Event:
         case messages.ProfileReport():
             variables = [events.Variable(**cost._asdict()) for cost in message.costs]
             return events.Profile(variables, [(*stack,) for stack in message.stacks])
-        case messages.Reads():
-            return events.Reads(worker, message.reader, message.things, message.bits)
+        case messages.Dependencies():
+            return events.Dependencies(
+                worker, message.case, message.links, message.known, message.names, message.numbers
+            )
     raise TypeError(f"no event stands for {type(message).__name__}")

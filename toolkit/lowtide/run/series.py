@@ -22,7 +22,7 @@ from lowtide.process.interrupts import Interrupts
 from lowtide.process.meters import system_meter
 from lowtide.process.watchdog import Watchdog
 from lowtide.protocol.messages import Job
-from lowtide.results import events
+from lowtide.results import events, verdict_inputs
 from lowtide.results.events import Event, Header
 from lowtide.results.folder import OutFolder, record_name
 from lowtide.results.journal import Journal, Listener, drop_torn_line
@@ -205,9 +205,17 @@ class Series:
         selector = None
         if "reads" in order.setup.probes:
             # Late, because numpy would only add to the peak of a run that records nothing.
-            from lowtide.run.affected import Selector
+            from lowtide.selection.selector import Selector
 
-            selector = Selector(order, scratch, self._machine)
+            selector = Selector(
+                order.plan,
+                order.sources,
+                verdict_inputs.for_selection(order.plan, order.setup, self._machine),
+                order.earlier,
+                order.affected_ignore,
+                scratch,
+                is_filtered=bool(order.setup.keyword),
+            )
         with closing(pool):
             manifest = (
                 Manifest(order, journal, selector.select) if selector else Manifest(order, journal)

@@ -57,6 +57,17 @@ def tear_down(session: pytest.Session, but_for: pytest.Item | None = None) -> No
     session._setupstate.teardown_exact(but_for)
 
 
+def fixtures_that_outlive_the_file(item: pytest.Item) -> list[str]:
+    """Those that this test has used, apart from pytest's own."""
+    used = getattr(getattr(item, "_request", None), "_fixture_defs", {})
+    return [
+        name
+        for name, fixture in used.items()
+        if fixture.scope in ("package", "session")
+        and not getattr(fixture.func, "__module__", "").startswith("_pytest")
+    ]
+
+
 def forget_output(item: pytest.Item) -> None:
     item._report_sections.clear()
 

@@ -60,10 +60,13 @@ class Server:
         self._tear_down()
         for probe in self._probes:
             self._send(probe.finish())
+        self._scene.observer.stop()
 
     def _open(self, path: str) -> Collected:
         self._scene.country.use_shortcuts(on=path.endswith(YAML_SUFFIXES))
         report = self._collection.open(self._session, path)
+        for probe in self._probes:
+            self._send(probe.seen())
         given = self._scene.recorder.take_warnings()
         return replace(report, warnings=given) if given else report
 
@@ -75,6 +78,7 @@ class Server:
             return Result("not_run", str(error))
         self._tear_down(but_for=item)
         following = order.following and self._collection.following(*order.following)
+        self._scene.observer.start(is_case=self._scene.engine.is_case(item))
         with contextlib.ExitStack() as watched:
             for probe in self._probes:
                 watched.enter_context(probe.watching(order.case, item))

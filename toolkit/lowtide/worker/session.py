@@ -1,5 +1,6 @@
 """One pytest session: find the batch's files, then serve cases or fork the workers that do."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -11,6 +12,8 @@ import pytest
 
 from lowtide.config.errors import InputError
 from lowtide.engines.adapter import Engine
+from lowtide.engines.observer import Observer
+from lowtide.plan.batch import YAML_SUFFIXES
 from lowtide.protocol import messages
 from lowtide.protocol.channel import Channel
 from lowtide.protocol.messages import Finished, Job
@@ -26,7 +29,7 @@ from lowtide.worker.pytest_root import root_arguments
 from lowtide.worker.recorder import Recorder
 from lowtide.worker.release import Release
 from lowtide.worker.serving import Server, dump_stacks_to, flush_output
-from lowtide.worker.unaided import Observer
+from lowtide.worker.unaided import Unaided
 
 _OWN_FRAMES = 12
 
@@ -44,15 +47,19 @@ class Session:
         self._channel = channel
         self._log = log
         self._collection = Collection(job, engine)
+        self._observer = Observer(engine)
+        for probe in probes:
+            probe.starting(self._observer)
         self._country = Country(engine, job)
+        self._observer.baseline = self._country.baseline
         self._recorder = Recorder(channel, job)
         self._isolation = Isolation(setup.allow_plugins) if setup.isolated else None
-        self._systems: Release | Observer
+        self._systems: Release | Unaided
         if setup.release:
             size, switch = setup.reform_cache_size, self._country.use_shortcuts
             self._systems = Release(engine, size, self._recorder.watch, switch)
         else:
-            self._systems = Observer(engine, self._recorder)
+            self._systems = Unaided(engine, self._recorder)
         self._why_whole: str | None = None
         self._is_settled = False
         self._judges: list[str] = []
@@ -121,6 +128,16 @@ class Session:
                 self._refusal = error
         return (yield)
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        is_folder = isinstance(collector, pytest.Directory | pytest.Session)
+        with contextlib.ExitStack() as watched:
+            for probe in (
+                () if is_folder or collector.path.suffix in YAML_SUFFIXES else self._probes
+            ):
+                watched.enter_context(probe.collecting(self._job.layout.name(collector.path)))
+            return (yield)
+
     def _needs_whole(self, reason: str | None) -> bool:
         self._why_whole = reason
         if reason and not self._plugins.judges():
@@ -170,7 +187,10 @@ class Session:
             country.start_again()
             self._collection.use_baseline(country.baseline, session.items)
         release = self._systems if isinstance(self._systems, Release) else None
-        self._scene = Scene(self._engine, country, session, self._recorder, release)
+        observer = self._observer
+        observer.baseline = country.baseline
+        observer.trees = country.copies.trees if country.copies else None
+        self._scene = Scene(self._engine, observer, country, session, self._recorder, release)
         ready = self._prepare(session)
         self._channel.send(ready)
         order = self._channel.receive()
@@ -191,7 +211,8 @@ class Session:
                 country.baseline if self._job.has_plain_cases else None, country.exposed
             )
         for probe in self._probes:
-            probe.prepared()
+            for message in probe.prepared():
+                self._channel.send(message)
         self._judges = self._plugins.judges()
         why_fresh = self._plugins.why_fresh() if self._setup.fork else None
         return messages.Ready(

@@ -12,7 +12,7 @@ from lowtide.worker.heap import own_usage
 from lowtide.worker.recorder import Recorder
 
 
-class Observer:
+class Unaided:
     """Holds no system or simulation, except weakly."""
 
     def __init__(self, engine: Engine, recorder: Recorder) -> None:

@@ -9,19 +9,20 @@ from msgspec import to_builtins
 
 from lowtide.config.errors import InputError
 from lowtide.config.secrets import without_secrets
+from lowtide.config.settings import DEFAULT_AFFECTED_IGNORE
 from lowtide.config.text import some_of
 from lowtide.plan.census import Entry
 from lowtide.plan.shards import Shard
 from lowtide.plan.sources import changed
 from lowtide.report.terminal import say
 from lowtide.results import events, merge
-from lowtide.results.folder import record_name
 from lowtide.results.journal import read_events
 from lowtide.results.model import Case, Run
 from lowtide.results.past import costs_in, read_past
 from lowtide.results.reader import DamagedError, read_run
 from lowtide.run import provenance
-from lowtide.run.order import Earlier, Order
+from lowtide.run.order import Order
+from lowtide.selection.earlier import find_record
 from lowtide.workflows.request import Request
 
 
@@ -51,26 +52,18 @@ def with_records(orders: Sequence[Order], request: Request) -> list[Order]:
     for order in orders:
         earlier = None
         if folder := request.affected_since:
-            earlier = Earlier(str(folder), _record_in(folder, order), is_audit=False)
+            earlier = find_record(folder, order.plan.batch.name, is_audit=False)
         elif not request.resume:
-            contents = ((folder, _record_in(folder, order)) for folder in given if folder)
-            earlier = next(
-                (Earlier(str(f), content, True) for f, content in contents if content), None
-            )
+            records = (find_record(f, order.plan.batch.name, is_audit=True) for f in given if f)
+            earlier = next((each for each in records if each.content), None)
         setup = order.setup
         if request.record or earlier:
             # The engine fills in a breakdown from a set, so another seed would look like a change.
             seed = provenance.choose_hash_seed(default=1)
             setup = replace(setup, probes=[*setup.probes, "reads"], hash_seed=seed)
-        found.append(replace(order, earlier=earlier, setup=setup))
+        ignore = request.chosen("affected-ignore", DEFAULT_AFFECTED_IGNORE)
+        found.append(replace(order, earlier=earlier, setup=setup, affected_ignore=ignore))
     return found
-
-
-def _record_in(folder: Path, order: Order) -> bytes | None:
-    file, others = folder / record_name(order.plan.batch.name), list(folder.glob("records/*.npz"))
-    # Paths name a batch, and other paths may well hold some of the same cases.
-    file = others[0] if not file.exists() and len(others) == 1 else file
-    return file.read_bytes() if file.is_file() else None
 
 
 def only_failures(orders: Sequence[Order], request: Request) -> list[Order]:
@@ -122,8 +115,6 @@ def resumed(orders: Sequence[Order], request: Request) -> list[Order]:
         raise InputError(f"{folder} holds no run to resume")
     if len(merge.by_command(runs)) > 1 or not all(r.setup.elastic and r.has_sources for r in runs):
         raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
-    if any(run.outcomes["unaffected"] for run in runs):
-        raise InputError("a run with --affected-since cannot be resumed: run it again")
     changes = [
         change for run, order in zip(runs, orders, strict=False) for change in _changes(run, order)
     ]

@@ -95,7 +95,7 @@ def _join_records(homes: Sequence[Path], out: OutFolder) -> None:
     files = [file for home in homes for file in sorted(home.glob("records/*.npz"))]
     if not files:
         return
-    from lowtide.results.record import Record, UnusableError, joined
+    from lowtide.selection.record import Record, UnusableError, joined
 
     for name in dict.fromkeys(file.name for file in files):
         records = []

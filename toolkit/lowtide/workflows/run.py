@@ -34,7 +34,7 @@ def main(request: Request) -> Exit:
 
 def _setup(request: Request) -> Setup:
     if request.resume:
-        request.refuse("with --resume", "last_failed", "coverage", "affected_since")
+        request.refuse("with --resume", "last_failed", "coverage")
     if request.last_failed:
         request.refuse(
             "with --last-failed, which takes its cases from --out", "shard", "affected_since"

@@ -57,8 +57,7 @@ class CheapCopies:
 
             patches.set(system_type, _CLEAR_CACHES, clear_filled)
         if all(map(_copies_by_default, self._variable_types)):
-            variable_type = self._engine.find("variables", "Variable")
-            patches.set(variable_type, "__deepcopy__", _deepcopy_variable)
+            patches.set(self._engine.variable_type, "__deepcopy__", _deepcopy_variable)
         return patches
 
     def _check_against_the_engine(self) -> None:

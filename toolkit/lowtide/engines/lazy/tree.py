@@ -38,8 +38,8 @@ class LazyTrees:
         self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shared = Values()
         self.histories = Histories()
-        self.on_read: Callable[[Node], None] = lambda template: None
-        """For a probe, which cannot otherwise see a value being read from a shell."""
+        self.on_read: Callable[[Node, str], None] = lambda template, instant: None
+        """For the observer, which cannot otherwise see a value being read from a shell."""
         self.fills = 0
         self.is_filling = False
         self._shell_types: dict[type, type | None] = {}
@@ -104,8 +104,6 @@ class LazyTrees:
 
         def get(shell: Node, name: str) -> Any:
             if name in without_filling and _has_origin(shell):
-                if name == "get_at_instant":
-                    self.on_read(_own(shell, _ORIGIN)[0])
                 return MethodType(without_filling[name], shell)
             if name == "__class__":
                 return kind
@@ -145,6 +143,7 @@ class LazyTrees:
     def _read(self, shell: Node, instant: str) -> Any:
         if self.is_shell(shell):
             template, values = _own(shell, _ORIGIN)
+            self.on_read(template, instant)
             return values.value(self.histories.value_at(template, instant))
         return shell._get_at_instant(instant)
 
@@ -204,7 +203,7 @@ class _Ready:
 
 
 def _is_their_own(kind: type, hook: str) -> bool:
-    """A probe's hook only watches, and so changes nothing about a copy."""
+    """The observer's hook only watches, and so changes nothing about a copy."""
     module = getattr(vars(kind).get(hook), "__module__", None) or ""
     return hook in vars(kind) and not module.startswith("lowtide.")
 

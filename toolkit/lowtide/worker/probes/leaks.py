@@ -1,6 +1,5 @@
 """The memory tests of `lowtide leaks`. They run in the nested session, after its last case."""
 
-import functools
 import gc
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -12,7 +11,7 @@ import pytest
 
 from lowtide.config.quantities import MIB, counted, show_size
 from lowtide.engines.adapter import ABSENT, Engine, System
-from lowtide.engines.patching import Patches
+from lowtide.engines.observer import Subscriber
 from lowtide.protocol.messages import Alive, Job, LeakCheck, LeakReport, Message, Survivor
 from lowtide.worker.heap import Allocations, own_usage
 from lowtide.worker.probes import Probe, Scene
@@ -46,12 +45,9 @@ class LeakChecks(Probe):
         self._engine, self._session = scene.engine, scene.session
         self._recorder, self._release = scene.recorder, scene.release
         self._tracker = _Tracker(scene.engine)
+        scene.observer.subscribe(self._tracker)
         scene.session.config.pluginmanager.register(self)
         return ()
-
-    def close(self) -> None:
-        if hasattr(self, "_tracker"):
-            self._tracker.patches.undo()
 
     @contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
@@ -211,18 +207,19 @@ class LeakChecks(Probe):
                 yield Survivor(maker, kind, chain.text, chain.pattern, chain.holder)
 
 
-class _Tracker:
+class _Tracker(Subscriber):
     """Knows which simulations and systems are alive, and which case made each."""
+
+    in_python_tests = True
 
     def __init__(self, engine: Engine) -> None:
         self.case = _UNKNOWN
         self._kinds = (engine.simulation_type, engine.system_type)
         self._makers: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._older = weakref.WeakSet(self._scan())
-        self.patches = Patches()
-        for kind in self._kinds:
-            self.patches.set(kind, "__init__", self._noting(kind.__init__, makes_result=False))
-            self.patches.set(kind, "clone", self._noting(kind.clone, makes_result=True))
+
+    def created(self, made: Any) -> None:
+        self._makers[made] = self.case
 
     def alive(self, kind: type) -> list[Any]:
         """Those that the run made. The scan finds what was copied without a constructor."""
@@ -235,19 +232,6 @@ class _Tracker:
 
     def _scan(self) -> list[Any]:
         return [each for each in gc.get_objects() if issubclass(type(each), self._kinds)]
-
-    def _noting(self, method: Any, *, makes_result: bool) -> Any:
-        @functools.wraps(method)
-        def noting(owner: Any, *arguments: Any, **named: Any) -> Any:
-            if not makes_result:
-                # First, because a constructor that fails can already have been stored somewhere.
-                self._makers[owner] = self.case
-            result = method(owner, *arguments, **named)
-            if makes_result:
-                self._makers[result] = self.case
-            return result
-
-        return noting
 
 
 create = LeakChecks

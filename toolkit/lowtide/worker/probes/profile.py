@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pytest
 from lowtide.config.quantities import MIB
 from lowtide.engines import calculations
 from lowtide.engines.adapter import System
+from lowtide.engines.observer import WALKS_THE_TREE, Subscriber
 from lowtide.engines.trees import nodes_of
 from lowtide.protocol.messages import Job, Message, ProfileReport, Stack, VariableCost
 from lowtide.worker.heap import own_usage
@@ -55,17 +56,17 @@ class _Frame:
     entered: float = 0.0
 
 
-class Profile(Probe):
+class Profile(Probe, Subscriber):
     """Every moment of a YAML case belongs to exactly one frame, so own times add up to the case."""
 
     def __init__(self, job: Job) -> None:
         self._layout = job.layout
         self._places: dict[str, tuple[str, int]] = {}
-        self._patched: ExitStack | None = None
         self._reset()
 
     def loaded(self, scene: Scene) -> Iterable[Message]:
         self._scene = scene
+        scene.observer.subscribe(self)
         self._trees = scene.country.copies.trees if scene.country.copies else None
         self._many_nodes = max(sum(1 for _ in nodes_of(scene.country.tree)) // 2, 500)
         if scene.release:
@@ -75,22 +76,20 @@ class Profile(Probe):
     @contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
         if not self._scene.engine.is_case(item):
-            self.close()
             yield
             return
-        self._patch()
         self._resident, self._last = own_usage().resident, time.perf_counter()
         self._fills = self._trees.fills if self._trees else 0
-        self._enter(_SYSTEM, None)
+        self.calculation_started(_SYSTEM, None)
         try:
             yield
         finally:
-            self._leave()
+            self.calculation_ended(None)
             self._close_case(case)
 
     def lent(self, system: System, key: str) -> None:
-        self._leave()
-        self._enter(_SIMULATION, None)
+        self.calculation_ended(None)
+        self.calculation_started(_SIMULATION, None)
 
     def returned(self, system: System) -> None:
         pass
@@ -110,33 +109,17 @@ class Profile(Probe):
         self._reset()
         return [ProfileReport(costs, stacks)] if costs else ()
 
-    def close(self) -> None:
-        if self._patched:
-            self._patched.close()
-            self._patched = None
-
     def _reset(self) -> None:
         self._costs: dict[str, _Cost] = {}
         self._in_case: dict[str, _Cost] = {}
         self._frame = _Frame(_Cost(("", 1)), None)
         self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
-    def _patch(self) -> None:
-        if not self._patched:
-            engine, self._patched = self._scene.engine, ExitStack()
-            self._patched.enter_context(calculations.deeper_recursion())
-            self._patched.enter_context(
-                calculations.around_calculations(engine, self._enter, self._leave)
-            )
-            self._patched.enter_context(
-                calculations.on_whole_copies(engine, self._trees, self._note)
-            )
-
-    def _note(self, habit: str) -> None:
+    def copying(self, what: str) -> None:
         if self._frame.cost.place[0]:
-            self._frame.cost.habits.add(habit)
+            self._frame.cost.habits.add(what)
 
-    def _enter(self, name: str, simulation: Any) -> None:
+    def calculation_started(self, name: str, simulation: Any) -> None:
         now = self._charge()
         frame = self._frame.children.get(name)
         if frame is None:
@@ -149,7 +132,7 @@ class Profile(Probe):
         cost.depth += 1
         frame.entered, self._frame = now, frame
 
-    def _leave(self) -> None:
+    def calculation_ended(self, value: Any) -> None:
         now, frame = self._charge(), self._frame
         frame.total += now - frame.entered
         frame.cost.depth -= 1
@@ -175,7 +158,7 @@ class Profile(Probe):
         self._resident = resident
         if self._trees:
             if self._trees.fills - self._fills > self._many_nodes:
-                self._note(calculations.WALKS_THE_TREE)
+                self.copying(WALKS_THE_TREE)
             self._fills = self._trees.fills
 
     def _close_case(self, case: str) -> None:

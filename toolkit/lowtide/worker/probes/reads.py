@@ -1,118 +1,118 @@
-"""Record what each case depends on, and fingerprint all that a case could depend on."""
+"""Record what each case depends on, and take the snapshot of all that it could depend on."""
 
 import base64
 import os
 import sys
 import traceback
 import warnings
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import pytest
 
 from lowtide.engines.adapter import System
-from lowtide.engines.reads.fingerprints import Fingerprinter
-from lowtide.engines.reads.helpers import HelperWatch
-from lowtide.engines.reads.watch import Read, ReadWatch, thing_of
-from lowtide.plan import things
-from lowtide.plan.keys import names_in_key
+from lowtide.engines.loaded import LoadedCountry
+from lowtide.engines.observer import Observer
+from lowtide.plan.batch import YAML_SUFFIXES
 from lowtide.protocol import messages
-from lowtide.protocol.messages import Fingerprints, Job, Message, Reads, Survey, Watchlist
+from lowtide.protocol.messages import Dependencies, Inventory, Job, Message, Snapshot
+from lowtide.selection import dependencies
+from lowtide.selection.files import ProjectFiles
+from lowtide.selection.record import pack
+from lowtide.selection.recorder import Recorder
+from lowtide.selection.snapshot import SnapshotMaker
+from lowtide.worker import internals
 from lowtide.worker.probes import Probe, Scene
 
 
 class Recording(Probe):
-    """A case's reads include, through a cache, those of every build of its system."""
+    """A Python test's dependencies are sent under the name of its file."""
 
     def __init__(self, job: Job) -> None:
-        self._survey = Path(job.scratch, messages.SURVEY)
-        self._taken = Path(job.scratch, messages.FINGERPRINTS)
-        self._watchlist = Path(job.scratch, messages.WATCHLIST)
-        self._fork = 0
-        self._patched: ExitStack | None = None
-        self._numbers: dict[Read, int] = {}
-        self._sent: dict[str, int] = {}
-        self._found: list[Message] = []
+        self._layout = job.layout
+        self._snapshot_file = Path(job.scratch, messages.SNAPSHOT)
+        inventory = messages.decode(Path(job.scratch, messages.INVENTORY).read_bytes())
+        assert isinstance(inventory, Inventory)
+        self._known = inventory.files
+        self._files = ProjectFiles(inventory.folder, inventory.packages, job.scratch)
+        self._systems: weakref.WeakSet[System] = weakref.WeakSet()
+        self._fork = self._sender = 0
+        self._numbers: dict[str, int] = {}
+        self._found: list[tuple[str, list[str], set[str]]] = []
+
+    def starting(self, observer: Observer) -> None:
+        self._observer = observer
+        self._recorder = Recorder(self._files, self._known, observer)
+
+    @contextmanager
+    def collecting(self, name: str) -> Iterator[None]:
+        self._observer.start(is_case=False)
+        with self._watching(name):
+            yield
+        if self._recorder.is_loading:
+            self._observer.stop()
 
     def loaded(self, scene: Scene) -> Iterable[Message]:
-        self._scene = scene
-        if not self._taken.exists():
-            self._fingerprint()
+        # Before the fork, which would otherwise get its own copy of each page that this touches.
+        self._recorder.find_functions()
+        if not self._snapshot_file.exists():
+            self._take_snapshot(scene)
+        self._recorder.finish_loading()
+        scene.session.config.pluginmanager.register(self)
         if scene.release:
             scene.release.borrowers.append(self)
         return ()
 
-    def prepared(self) -> None:
+    def prepared(self) -> Iterable[Message]:
         if self._fork:
             os.waitpid(self._fork, 0)
-        found = messages.decode(self._watchlist.read_bytes()) if self._taken.exists() else None
-        listed, scene = found if isinstance(found, Watchlist) else Watchlist(), self._scene
-        self._caches, copies = listed.caches, scene.country.copies
-        helpers = HelperWatch(scene.country.baseline, listed.routes)
-        trees = copies.trees if copies else None
-        self._watch = ReadWatch(scene.engine, trees, self._caches, helpers, listed.snapshots)
+        return self.seen()
+
+    def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[None]:
+        is_yaml = item.path.suffix in YAML_SUFFIXES
+        return self._watching(case if is_yaml else self._layout.name(item.path))
 
     @contextmanager
-    def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
-        if not self._scene.engine.is_case(item):
-            self.close()
+    def _watching(self, reader: str) -> Iterator[None]:
+        self._found.append((reader, [], found := set[str]()))
+        with self._recorder.watching(reader, found):
             yield
-            return
-        if not self._patched:
-            self._patched = ExitStack()
-            self._patched.enter_context(self._watch.on(self._scene.country.baseline))
-        watch, self._uses = self._watch, list[str]()
-        watch.begin()
-        yield
-        # A reform's own formulas are not known by name, so all of the case counts as theirs.
-        watch.remember(
-            [name for thing in self._uses for name in self._caches.get(thing, ())], set(watch.reads)
-        )
-        for name, reads in watch.cached.items():
-            if len(reads) > self._sent.get(name, 0):
-                self._sent[name] = len(reads)
-                self._found.append(self._packed(things.CACHE + name, reads))
-        self._found.append(self._packed(case, watch.take()))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._recorder.note_fixtures(internals.fixtures_that_outlive_the_file(item))
+        return (yield)
 
     def lent(self, system: System, key: str) -> None:
-        watch = self._watch
-        if key:
-            watch.remember([f"of the system {key}"], set(watch.reads))
-        reforms, extensions = names_in_key(key)
-        self._uses = [
-            *(things.REFORM + n for n in reforms),
-            *(things.EXTENSION + n for n in extensions),
-        ]
-        watch.reads.update((thing, "") for thing in self._uses)
+        self._recorder.system_acquired(system, key, is_new=system not in self._systems)
+        self._systems.add(system)
 
     def returned(self, system: System) -> None:
-        pass
+        self._recorder.system_released(system)
 
     def seen(self) -> Iterable[Message]:
         found, self._found = self._found, []
-        return found
+        found += [("", keys, names) for keys, names in self._recorder.links]
+        self._recorder.links.clear()
+        if between := self._recorder.take_between_cases():
+            found.append(("", [dependencies.EVERY_CASE], between))
+        return [self._message(*each) for each in found]
 
-    def close(self) -> None:
-        if self._patched:
-            self._patched.close()
-            self._patched = None
+    def _message(self, case: str, links: list[str], names: set[str]) -> Dependencies:
+        if self._sender != os.getpid():
+            self._sender, self._numbers = os.getpid(), {}
+        numbers, known = self._numbers, len(self._numbers)
+        new = sorted(names.difference(numbers))
+        numbers |= {name: number for number, name in enumerate(new, known)}
+        packed = base64.b64encode(pack([numbers[name] for name in names])).decode()
+        return Dependencies(case, links, known, new, packed)
 
-    def _packed(self, reader: str, reads: set[Read]) -> Reads:
-        numbers, new = self._numbers, [read for read in reads if read not in self._numbers]
-        numbers |= {read: number for number, read in enumerate(new, len(numbers))}
-        bits = bytearray(len(numbers) // 8 + 1)
-        for number in map(numbers.__getitem__, reads):
-            bits[number >> 3] |= 128 >> (number & 7)
-        return Reads(
-            reader, list(map(thing_of, new)), base64.b64encode(zlib.compress(bits, 1)).decode()
-        )
-
-    def _fingerprint(self) -> None:
-        """In a fork where that is safe, because the engine imports a reform only for its cases."""
+    def _take_snapshot(self, scene: Scene) -> None:
+        """In a fork where that is safe, so that it overlaps with building the first system."""
         if sys.platform != "linux":
-            self._write_fingerprints()
+            self._write_snapshot(scene)
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -120,31 +120,24 @@ class Recording(Probe):
             if self._fork:
                 return
             try:
-                self._write_fingerprints()
+                self._write_snapshot(scene)
             finally:
                 os._exit(0)
 
-    def _write_fingerprints(self) -> None:
-        scene, survey = self._scene, messages.decode(self._survey.read_bytes())
-        assert isinstance(survey, Survey)
+    def _write_snapshot(self, scene: Scene) -> None:
+        country, plugins = scene.country, scene.session.config.pluginmanager.get_plugins()
         try:
-            fingerprinter = Fingerprinter(
-                scene.engine, scene.country.baseline, scene.country.tree, survey
+            table_type = self._observer.reads.table_type
+            loaded = LoadedCountry(
+                scene.engine, country.baseline, country.tree, country.exposed, table_type
             )
-            plugins = (
-                plugin
-                for _, plugin in scene.session.config.pluginmanager.list_name_plugin()
-                if plugin
-            )
-            taken, listed = fingerprinter.take(plugins)
+            snapshot = SnapshotMaker(loaded, self._recorder, self._files, self._known).take(plugins)
         except Exception as error:
             traceback.print_exc()
-            taken, listed = Fingerprints({}, repr(error)), Watchlist()
-        # In this order, because a worker that finds the fingerprints takes the other for granted.
-        for file, message in ((self._watchlist, listed), (self._taken, taken)):
-            partial = file.with_suffix(f".{os.getpid()}")
-            partial.write_bytes(messages.encode(message))
-            partial.replace(file)
+            snapshot = Snapshot(error=repr(error))
+        partial = self._snapshot_file.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(messages.encode(snapshot))
+        partial.replace(self._snapshot_file)
 
 
 create = Recording

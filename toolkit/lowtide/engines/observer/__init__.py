@@ -1,0 +1,217 @@
+"""The one place where lowtide hooks into an engine to see what cases do with it."""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lowtide.engines.adapter import Engine, System
+from lowtide.engines.lazy.tree import LazyTrees
+from lowtide.engines.observer.reads import Reads
+from lowtide.engines.patching import Patches
+
+COPIES_THE_SYSTEM = "copies the system"
+COPIES_THE_TREE = "copies the parameter tree"
+WALKS_THE_TREE = "walks the whole parameter tree"
+
+
+class Subscriber:
+    """Override the events that you need. The engine is patched only for those that someone does."""
+
+    in_python_tests = False
+    """Whether it also listens during Python tests, which otherwise get an untouched engine."""
+    needs_reads = False
+    """Reads are too many for a call each, so they are gathered in `Observer.reads`."""
+
+    def calculation_started(self, name: str, simulation: Any) -> None:
+        pass
+
+    def calculation_ended(self, value: Any) -> None:
+        """`value` is None if it raised."""
+
+    def assigning(self, owner: Any, name: str, value: Any) -> None:
+        """An attribute of a variable, a parameter or a node is about to be set."""
+
+    def adding_child(self, node: Any, name: str, child: Any) -> None:
+        pass
+
+    def created(self, made: Any) -> None:
+        """A simulation or a system is being constructed, or has been cloned."""
+
+    def copying(self, what: str) -> None:
+        """A whole system or parameter tree is being copied or walked."""
+
+
+class Observer:
+    """Its patches stay in place between cases, because each change to a class slows Python down."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.reads = Reads(engine, self._patch_trees)
+        self.trees: LazyTrees | None = None
+        self.baseline: System | None = None
+        self._subscribers: list[Subscriber] = []
+        self._listening: list[Subscriber] = []
+        self._is_case = False
+        self._patches = Patches()
+        self._tree_patches = Patches()
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        """One that needs reads must subscribe before the country is imported."""
+        self._subscribers.append(subscriber)
+        if subscriber.needs_reads:
+            self.reads.watch_variables()
+
+    def start(self, *, is_case: bool) -> None:
+        listening = [each for each in self._subscribers if is_case or each.in_python_tests]
+        had_read_everything, self.reads.has_whole_tree = self.reads.has_whole_tree, False
+        if (listening, is_case) != (self._listening, self._is_case):
+            self.stop()
+            self._listening, self._is_case = listening, is_case
+            self._patch_systems()
+            self._patch_calculations()
+            self._patch_variables()
+            self._patch_trees()
+        elif had_read_everything:
+            self._patch_trees()
+
+    def stop(self) -> None:
+        self._listening = []
+        self._tree_patches.undo()
+        self._patches.undo()
+
+    def _event(self, name: str) -> Callable[..., None] | None:
+        unheard = getattr(Subscriber, name)
+        methods: list[Callable[..., None]] = [
+            getattr(each, name)
+            for each in self._listening
+            if getattr(type(each), name) is not unheard
+        ]
+
+        def tell_all(*arguments: Any) -> None:
+            for method in methods:
+                method(*arguments)
+
+        return tell_all if len(methods) > 1 else next(iter(methods), None)
+
+    @property
+    def _needs_reads(self) -> bool:
+        return any(each.needs_reads for each in self._listening)
+
+    def _before(self, kind: type, name: str, notice: Callable[..., None]) -> None:
+        method = getattr(kind, name)
+
+        @functools.wraps(method)
+        def noticed(*arguments: Any, **named: Any) -> Any:
+            notice(*arguments, **named)
+            return method(*arguments, **named)
+
+        self._patches.set(kind, name, noticed)
+
+    def _patch_systems(self) -> None:
+        engine = self.engine
+        if created := self._event("created"):
+            for kind in (engine.simulation_type, engine.system_type):
+                # Before, because a constructor that fails can already have stored its object.
+                self._before(kind, "__init__", lambda made, *_, **__: created(made))
+                self._patches.set(kind, "clone", _then(kind.clone, created))
+        if copying := self._event("copying"):
+
+            def of_a_root(what: str, node: Any, *_: Any) -> None:
+                if not vars(node).get("name", True) and not (self.trees and self.trees.is_filling):
+                    copying(what)
+
+            self._before(engine.system_type, "clone", lambda *_, **__: copying(COPIES_THE_SYSTEM))
+            for name in ("clone", "__reduce_ex__", "get_descendants"):
+                what = WALKS_THE_TREE if name == "get_descendants" else COPIES_THE_TREE
+                self._before(engine.node_type, name, functools.partial(of_a_root, what))
+        if adding := self._event("adding_child"):
+            self._before(
+                engine.node_type, "add_child", lambda node, name, child: adding(node, name, child)
+            )
+        if self._needs_reads:
+            self.reads.ignore_clones(self._patches, type(self.baseline))
+            self._before(engine.system_type, "load_parameters", self.reads.note_whole_tree)
+
+    def _patch_calculations(self) -> None:
+        started, ended = self._event("calculation_started"), self._event("calculation_ended")
+        if not (started and ended):
+            return
+        calculate = self.engine.simulation_type.calculate
+
+        @functools.wraps(calculate)
+        def observed(simulation: Any, variable_name: str, *arguments: Any, **named: Any) -> Any:
+            started(variable_name, simulation)
+            value = None
+            try:
+                value = calculate(simulation, variable_name, *arguments, **named)
+            finally:
+                ended(value)
+            return value
+
+        self._patches.set(self.engine.simulation_type, "calculate", observed)
+        # That adds a frame to every five or six of the engine's, and formulas recurse deeply.
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + limit // 4)
+        self._patches.on_undo(lambda: sys.setrecursionlimit(limit))
+
+    def _patch_variables(self) -> None:
+        if self._is_case and (assigning := self._event("assigning")):
+            self._patches.set(self.engine.variable_type, "__setattr__", _telling(assigning))
+
+    def _patch_trees(self) -> None:
+        engine, patches, reads = self.engine, self._tree_patches, self.reads
+        patches.undo()
+        if assigning := self._event("assigning"):
+            # A Python test may build many whole trees, and shares none of them with a case.
+            parts = [engine.leaf_type, engine.entry_type] if self._is_case else []
+            parts += [engine.node_type] if self._is_case and self._needs_reads else []
+            for kind in (engine.at_instant_type, *parts):
+                patches.set(kind, "__setattr__", _telling(assigning))
+        if self._needs_reads:
+            reads.watch_parameters(patches, self.trees)
+            for name in ("clone", "__deepcopy__"):
+                patches.set(engine.node_type, name, self._copying_a_node(name))
+        if (assigning or self._needs_reads) and engine.copies_whole_instants:
+            # This one call reads every parameter and builds a whole tree, whoever needs it.
+            construct = engine.at_instant_type.__init__
+            patches.set(engine.at_instant_type, "__init__", self._unobserved(construct))
+
+    def _copying_a_node(self, name: str) -> Callable[..., Any]:
+        """The copy reads nothing, and the hooks would make it several times slower."""
+        method = self.engine.node_type.clone if name == "clone" else copy.deepcopy
+        unobserved = self._unobserved(method)
+
+        def copying(node: Any, *memo: Any) -> Any:
+            is_a_fill = self.trees and self.trees.is_filling
+            return (method if is_a_fill else unobserved)(node, *memo)
+
+        return copying
+
+    def _unobserved(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def unobserved(*arguments: Any) -> Any:
+            self._tree_patches.undo()
+            try:
+                return function(*arguments)
+            finally:
+                self._patch_trees()
+
+        return unobserved
+
+
+def _then(method: Callable[..., Any], notice: Callable[[Any], None]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def noticed(*arguments: Any, **named: Any) -> Any:
+        notice(result := method(*arguments, **named))
+        return result
+
+    return noticed
+
+
+def _telling(assigning: Callable[..., None]) -> Callable[[Any, str, Any], None]:
+    def assign(owner: Any, name: str, value: Any) -> None:
+        assigning(owner, name, value)
+        object.__setattr__(owner, name, value)
+
+    return assign

@@ -1,0 +1,64 @@
+"""Make a hit in the project's `lru_cache`s count as the miss did. A hit runs no Python."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lowtide.engines.patching import Patches
+
+if TYPE_CHECKING:
+    from lowtide.selection.recorder import Recorder
+
+
+def watch_lru_caches(recorder: "Recorder", name_of: Callable[[str], str | None]) -> None:
+    original = functools.lru_cache
+
+    @functools.wraps(original)
+    def lru_cache(maxsize: Any = 128, typed: bool = False) -> Any:
+        if callable(maxsize):
+            return lru_cache(128, typed)(maxsize)
+        plain = original(maxsize, typed)
+
+        def decorate(function: Any) -> Any:
+            frame: Any = sys._getframe(1)
+            while frame.f_globals.get("__name__") in ("functools", __name__):
+                frame = frame.f_back
+            codes = (frame.f_code, getattr(inspect.unwrap(function), "__code__", frame.f_code))
+            is_the_projects = any(name_of(code.co_filename) for code in codes)
+            return _replaying(function, plain, recorder) if is_the_projects else plain(function)
+
+        return decorate
+
+    Patches().set(functools, "lru_cache", lru_cache)
+
+
+def _replaying(function: Any, cache: Any, recorder: "Recorder") -> Any:
+    name = getattr(function, "__qualname__", "")
+    filled_while_loading: list[object] = []
+
+    def miss(*arguments: Any, **named: Any) -> Any:
+        if recorder.is_loading:
+            # What it reads is not seen yet, so its digest has the value instead.
+            filled_while_loading.append(value := function(*arguments, **named))
+            return value, None
+        with recorder.inner_scope() as scope:
+            value = function(*arguments, **named)
+        return value, recorder.to_replay(scope)
+
+    remembering = cache(miss)
+
+    @functools.wraps(function)
+    def cached(*arguments: Any, **named: Any) -> Any:
+        value, scope = remembering(*arguments, **named)
+        if scope:
+            recorder.replay(scope)
+        if not recorder.is_loading:
+            recorder.handed_out(name, value)
+        return value
+
+    methods = ("cache_info", "cache_clear", "cache_parameters")
+    vars(cached).update({each: getattr(remembering, each) for each in methods})
+    vars(cached)["filled_while_loading"] = filled_while_loading
+    return cached

@@ -1,0 +1,162 @@
+"""Work out what has changed since a record, and which of its columns each change reaches.
+
+Every difference between the two snapshots must be claimed by one of the rules here. One that is
+not selects every case.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from lowtide.plan.sources import changed
+from lowtide.protocol.messages import Snapshot
+from lowtide.selection import dependencies as d
+from lowtide.selection.parameters import ChangedParameters, covering
+from lowtide.selection.record import Record
+
+# A case that depends on one of these has a column of that very name.
+_DIRECT = (d.VARIABLE, d.EVERY_VARIABLE, d.FUNCTION, d.CONSTANT, d.FOLDER)
+
+
+class Changes:
+    """`causes` has the changes that reach each column, in the words that people are shown."""
+
+    def __init__(
+        self,
+        old: Record,
+        new: Snapshot,
+        accounted_for: Iterable[str],
+        ignore: Sequence[str],
+    ) -> None:
+        self._old, self._new = old.head, new
+        self._accounted_for = {*old.head.accounted_for, *accounted_for}
+        self._ignore = ignore
+        self._numbers = {name: number for number, name in enumerate(old.head.columns)}
+        self._written = set(old.head.links)
+        self.causes: dict[int, list[str]] = {}
+        self.everywhere: list[str] = []
+        """The changes that select every case."""
+        self.reviewed: dict[str, str] = {}
+        """The changed variables, formulas and parameters, each with its dependency."""
+        # Files that were imported late from outside the project's packages could use any name.
+        self._unknown_code = [
+            name
+            for name in old.head.columns
+            if name.startswith(d.FILE)
+            and name.endswith(".py")
+            and old.head.digests.get(name)
+            and d.function(name.removeprefix(d.FILE), d.MODULE) not in new.digests
+        ]
+        unstable = [name for name, digest in old.head.digests.items() if digest == d.UNSTABLE]
+        differing = changed(old.head.digests, new.digests)
+        # An empty digest and none at all both mean that it is not there.
+        differing = [n for n in differing if old.head.digests.get(n) or new.digests.get(n)]
+        for name in dict.fromkeys([*differing, *unstable]):
+            if not self._claim(name):
+                self.everywhere.append(name)
+        self._claim_parameters()
+        self._follow_links(old)
+
+    def _claim(self, name: str) -> bool:
+        if name.startswith(_DIRECT):
+            self._reach(name, label := self._label(name))
+            if label.startswith((d.VARIABLE, d.FORMULA)) and name in self._new.digests:
+                self.reviewed[label] = name
+        elif name.startswith(d.CONSTANTS_OF):
+            function = name.removeprefix(d.CONSTANTS_OF)
+            if self._old.digests.get(function) == self._new.digests.get(function):
+                self._reach(function, d.CONSTANTS_OF + self._label(function))
+        elif name.startswith(d.DESCRIPTION):
+            # Of a variable that came or went, its own digest tells.
+            if name in self._old.digests and name in self._new.digests:
+                self._reach_users_of("." + name.rpartition(".")[2], [name])
+        elif name.startswith(d.FILE):
+            return self._claim_file(name)
+        else:
+            return False
+        return True
+
+    def _claim_file(self, name: str) -> bool:
+        """C code opens files unseen, so data that no case was seen to read is not claimed."""
+        self._reach(name, name)
+        file = name.removeprefix(d.FILE)
+        was_seen = name in self._numbers or name in self._written
+        is_covered = file.endswith(".py") or file in self._accounted_for
+        return was_seen or is_covered or is_ignored(file, self._ignore)
+
+    def _claim_parameters(self) -> None:
+        parameters = ChangedParameters(self._old.parameters, self._new.parameters)
+        for name in parameters.names:
+            if parameters.is_leaf(name) and name in self._new.parameters:
+                self.reviewed[d.PARAMETER + name.partition("[")[0]] = (
+                    d.PARAMETER + name.partition("[")[0]
+                )
+        for column, number in self._numbers.items():
+            if column.startswith(d.ALWAYS):
+                self.causes[number] = [column.removeprefix(d.ALWAYS)]
+            elif names := parameters.behind(column):
+                scales = dict.fromkeys(name.partition("[")[0] for name in names)
+                leaves = [name for name in scales if not parameters.is_node(name)]
+                self.causes[number] = [d.PARAMETER + name for name in leaves or scales]
+
+    def _follow_links(self, old: Record) -> None:
+        links = {
+            key: np.flatnonzero(flags)
+            for key, flags in zip(old.head.links, old.rows(), strict=False)
+        }
+        # Hooks that run between cases use nothing that a case left, or they would judge them all.
+        if (between := links.pop(d.EVERY_CASE, None)) is not None:
+            self.everywhere += self.among(between.tolist())
+        is_reached = np.zeros(len(self._numbers), bool)
+        while True:
+            is_reached[list(self.causes)] = True
+            due = {key: row[is_reached[row]] for key, row in links.items() if is_reached[row].any()}
+            if not due:
+                return
+            for key, row in due.items():
+                del links[key]
+                self._reach_link(key, self.among(row.tolist()))
+
+    def among(self, columns: Iterable[int]) -> list[str]:
+        """The changes that reach any of these columns."""
+        found = (self.causes.get(number, ()) for number in columns)
+        return list(dict.fromkeys(itertools.chain.from_iterable(found)))
+
+    def _reach_link(self, key: str, causes: list[str]) -> None:
+        if key == d.EVERY_LATER_CASE:
+            self.everywhere += causes
+        elif key.startswith(d.NAME):
+            self._reach_users_of(key.removeprefix(d.NAME), causes)
+        elif key.startswith(d.PARAMETER):
+            wanted = covering(key.removeprefix(d.PARAMETER))
+            self._reach_all(lambda column: d.split_dates(column)[0] in wanted, causes)
+        else:
+            for column in (key, *([d.EVERY_VARIABLE] if key.startswith(d.VARIABLE) else ())):
+                self._reach(column, *causes)
+
+    def _reach_users_of(self, word: str, causes: list[str]) -> None:
+        words = {word}.union(*(group for group in self._new.aliases if word in group))
+        for function, used in self._new.words.items():
+            if not words.isdisjoint(used):
+                self._reach(function, *causes)
+        for column in self._unknown_code:
+            self._reach(column, *causes)
+
+    def _reach_all(self, is_wanted: Callable[[str], bool], causes: list[str]) -> None:
+        for column in filter(is_wanted, self._numbers):
+            self._reach(column, *causes)
+
+    def _reach(self, column: str, *causes: str) -> None:
+        if (number := self._numbers.get(column)) is not None:
+            self.causes[number] = list(dict.fromkeys([*self.causes.get(number, ()), *causes]))
+
+    def _label(self, name: str) -> str:
+        variable = self._new.formulas.get(name)
+        return d.FORMULA + variable if variable else name
+
+
+def is_ignored(file: str, patterns: Sequence[str]) -> bool:
+    """A pattern may match the whole name, or any end of it that follows a slash."""
+    return any(fnmatchcase(f"/{file}", f"*/{each.lstrip('/')}") for each in patterns)

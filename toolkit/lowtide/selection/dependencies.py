@@ -1,0 +1,69 @@
+"""The names of what a case can depend on. They are stored in records, and shown to people."""
+
+import hashlib
+from pathlib import PurePath
+
+VARIABLE = "variable "
+"""Its attributes, or that there is no such variable."""
+EVERY_VARIABLE = "the list of variables"
+PARAMETER = "parameter "
+"""With dates, its value on those. Without, all its entries and its metadata."""
+UNDER = "all parameters under "
+EXISTS = "whether there is a parameter "
+FUNCTION = "function "
+"""FILE:NAME. The name `<module>` stands for all of the file that is in no function."""
+CONSTANT = "constant "
+"""MODULE.NAME, imported during a case. `MODULE.*` stands for all that the module holds."""
+FILE = "file "
+FOLDER = "folder "
+FIXTURE = "fixture "
+SYSTEM = "system "
+"""The system that was built for a reform key."""
+NAME = "name "
+"""No case depends on this itself. It stands for every function that uses the name."""
+CACHE = "cache "
+"""An `lru_cache`, whose results can be filled in after it has handed them out."""
+EVERY_CASE = "every case"
+"""Links what hooks use between cases."""
+EVERY_LATER_CASE = "every later case"
+"""Links what a case left where there is no telling who can use it."""
+ALWAYS = "always: "
+"""Followed by what the case did that lowtide cannot follow."""
+
+# These have digests in a snapshot, but a case depends on them only through those above.
+CONSTANTS_OF = "a constant used by "
+DESCRIPTION = "the description of "
+LOADING = "loading: "
+"""Followed by something that ran or was read while the country loaded."""
+FORMULA = "formula "
+"""How a variable's formula is shown."""
+
+UNSTABLE = "unstable"
+"""A digest that always counts as changed."""
+MODULE = "<module>"
+_AT = " at "
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
+
+
+def function(file: str, name: str) -> str:
+    return f"{FUNCTION}{file}:{name}"
+
+
+def module_word(path: str) -> str:
+    """What other code calls the module in this file."""
+    file = PurePath(path)
+    return file.parent.name if file.stem == "__init__" else file.stem
+
+
+def with_dates(dependency: str, dates: list[str]) -> str:
+    return f"{dependency}{_AT}{' '.join(dates)}"
+
+
+def split_dates(dependency: str) -> tuple[str, list[str]]:
+    """`parameter a.b at 2024-01-01` gives `parameter a.b` and its one date."""
+    name, at, dates = dependency.rpartition(_AT)
+    is_dated = at and dependency.startswith((PARAMETER, UNDER)) and dates[:4].isdecimal()
+    return (name, dates.split()) if is_dated else (dependency, [])

@@ -1,0 +1,231 @@
+"""A record: what each case of a batch depended on, and the digests of all that at the time."""
+
+import base64
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from lowtide.results.events import Dependencies
+from lowtide.selection import dependencies as d
+
+VERSION = 2
+_DAMAGE = (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
+
+Row = NDArray[np.uint32]
+"""Column numbers, in ascending order."""
+
+
+class UnusableError(Exception):
+    pass
+
+
+class RecordedCase(NamedTuple):
+    """A YAML case, known again by its file and its content wherever it moves, or a Python file."""
+
+    path: str
+    position: int | None
+    digest: str
+    passed: bool
+    seconds: float
+    changed_shared: bool = False
+    tests: Sequence[tuple[str, int, str]] = ()
+    """Of a Python file: each test's id, line and name."""
+
+    @property
+    def id(self) -> str:
+        return self.path if self.position is None else f"{self.path}::{self.position}"
+
+
+class Head(msgspec.Struct):
+    version: int
+    batch: str
+    contents: dict[str, str]
+    """The digest of each test file, so that an unchanged one need not be read again."""
+    digests: dict[str, str] = {}
+    """What has no digest did not exist, and reading that is a dependency like any other."""
+    parameters: dict[str, str] = {}
+    accounted_for: list[str] = []
+    """The files whose content shows in other digests: parameters, and other batches' cases."""
+    cases: list[RecordedCase] = []
+    links: list[str] = []
+    columns: list[str] = []
+
+
+@dataclass
+class Record:
+    """Has a row for each link and then for each case: the columns that it depends on.
+
+    Neighbours depend on nearly the same, so a row is stored as its differences from the last.
+    """
+
+    head: Head
+    differences: Row = field(default_factory=lambda: np.zeros(0, np.uint32))
+    lengths: Row = field(default_factory=lambda: np.zeros(0, np.uint32))
+
+    def rows(self) -> Iterator[NDArray[np.bool_]]:
+        """A flag for each column. The same array is given each time, with new values."""
+        flags, start = np.zeros(len(self.head.columns), bool), 0
+        for length in self.lengths.tolist():
+            flags[np.cumsum(self.differences[start : start + length])] ^= True
+            start += length
+            yield flags
+
+    def to_bytes(self) -> bytes:
+        file, text = io.BytesIO(), json.dumps(msgspec.to_builtins(self.head)).encode()
+        head = np.frombuffer(text, np.uint8)
+        np.savez_compressed(file, head=head, differences=self.differences, lengths=self.lengths)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Record":
+        try:
+            with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+                values = json.loads(arrays["head"].tobytes())
+                if values["version"] not in (1, VERSION):
+                    raise UnusableError(
+                        f"has version {values['version']!r}, and this lowtide reads {VERSION}"
+                    )
+                if "reads" in arrays:
+                    return _from_version_1(values, arrays["reads"])
+                record = cls(
+                    msgspec.convert(values, Head), arrays["differences"], arrays["lengths"]
+                )
+        except (*_DAMAGE, msgspec.ValidationError):
+            raise UnusableError("is damaged") from None
+        rows = len(record.head.links) + len(record.head.cases)
+        if (len(record.lengths), record.lengths.sum()) != (rows, len(record.differences)):
+            raise UnusableError("is damaged")
+        return record
+
+
+class Builder:
+    """Gathers rows that are numbered in different ways, and keeps them compressed meanwhile."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, int] = {}
+        self._cases: dict[str, bytes] = {}
+        self._links: dict[str, bytes] = {}
+
+    def add_events(self, events: Iterable[Dependencies]) -> None:
+        """As workers sent them. Each numbers the dependencies in the order that it meets them."""
+        numbers: dict[int, Row] = {}
+        for event in events:
+            if event.names or not event.known:
+                known = numbers[event.worker] if event.known else np.zeros(0, np.uint32)
+                numbers[event.worker] = np.append(known, self._numbers(event.names))
+            row = numbers[event.worker][unpack(base64.b64decode(event.numbers))]
+            self._add(self._cases, [event.case] if event.case else [], row)
+            self._add(self._links, event.links, row)
+
+    def add_record(self, record: Record, names: Mapping[int, str]) -> None:
+        """All of its links, and some of its cases under these names."""
+        numbers, links = self._numbers(record.head.columns), record.head.links
+        for position, flags in enumerate(record.rows()):
+            if position < len(links):
+                self._add(self._links, [links[position]], numbers[flags])
+            elif name := names.get(position - len(links)):
+                self._add(self._cases, [name], numbers[flags])
+
+    def link(self, keys: Sequence[str], case: str) -> None:
+        if case in self._cases:
+            self._add(self._links, keys, unpack(self._cases[case]))
+
+    def has(self, case: str) -> bool:
+        return case in self._cases
+
+    def finish(self, head: Head, files: Collection[str] = ()) -> Record:
+        """For the cases in `head`. A link by a file stays only if it is read, or among `files`."""
+        head.links = [
+            key
+            for key in self._links
+            if not key.startswith(d.FILE) or key in self.columns or key in files
+        ]
+        packed = [*map(self._links.get, head.links), *(self._cases.get(c.id) for c in head.cases)]
+        is_used = np.zeros(len(self.columns), bool)
+        for row in filter(None, packed):
+            is_used[unpack(row)] = True
+        head.columns = [
+            name for name, used in zip(self.columns, is_used.tolist(), strict=True) if used
+        ]
+        renumbered = (np.cumsum(is_used) - 1).astype(np.uint32)
+        last = nothing = np.zeros(0, np.uint32)
+        differences = []
+        for each in packed:
+            now = renumbered[unpack(each)] if each else nothing
+            differences.append(_steps(np.setxor1d(last, now, assume_unique=True)))
+            last = now
+        lengths = np.array(list(map(len, differences)), np.uint32)
+        return Record(head, np.concatenate([nothing, *differences]), lengths)
+
+    def _numbers(self, names: Sequence[str]) -> Row:
+        return np.array([self.columns.setdefault(n, len(self.columns)) for n in names], np.uint32)
+
+    def _add(self, rows: dict[str, bytes], keys: Sequence[str], row: Row) -> None:
+        for key in keys:
+            rows[key] = pack(np.append(unpack(rows[key]), row) if key in rows else row)
+
+
+def pack(numbers: Any) -> bytes:
+    steps = _steps(np.sort(np.asarray(numbers, np.uint32)))
+    # A step of nothing repeats a number, unless it is the first.
+    distinct = np.append(steps[:1], steps[1:][steps[1:] > 0])
+    return zlib.compress(distinct.astype("<u4").tobytes(), 1)
+
+
+def unpack(packed: bytes) -> Row:
+    return np.cumsum(np.frombuffer(zlib.decompress(packed), "<u4"), dtype=np.uint32)
+
+
+def _steps(row: Row) -> Row:
+    return np.diff(row, prepend=np.uint32(0)).astype(np.uint32)
+
+
+def joined(records: Sequence[Record]) -> Record:
+    """Of shards. Anything on whose digest they disagree will always count as changed."""
+    heads, builder = [record.head for record in records], Builder()
+    for record in records:
+        builder.add_record(record, dict(enumerate(case.id for case in record.head.cases)))
+    head = msgspec.structs.replace(
+        heads[0],
+        version=min(each.version for each in heads),
+        digests=_agreed([each.digests for each in heads], [set(each.columns) for each in heads]),
+        cases=list({case.id: case for each in heads for case in each.cases}.values()),
+    )
+    if any(each.parameters != head.parameters for each in heads):
+        head.digests[f"{d.LOADING}the parameters, which differed between shards"] = d.UNSTABLE
+    return builder.finish(head, head.digests)
+
+
+def _agreed(tables: list[dict[str, str]], columns: list[set[str]]) -> dict[str, str]:
+    """A shard has the digest of a file outside the project's packages only if it read that file."""
+    agreed = {}
+    for name in dict.fromkeys(name for table in tables for name in table):
+        is_on_demand = name.startswith((d.FILE, d.FOLDER, d.CONSTANT))
+        values = {
+            table.get(name)
+            for table, read in zip(tables, columns, strict=True)
+            if name in table or name in read or not is_on_demand
+        }
+        agreed[name] = (values.pop() or "") if len(values) == 1 else d.UNSTABLE
+    return agreed
+
+
+def _from_version_1(values: dict[str, Any], reads: NDArray[np.uint8]) -> Record:
+    """Its rows were a bit for each column, with the cases first and then the caches."""
+    cases = msgspec.convert(values["cases"], list[RecordedCase])
+    builder = Builder()
+    numbers = builder._numbers(values["columns"])
+    keys = [*(case.id for case in cases), *(d.CACHE + name for name in values["caches"])]
+    for position, (key, bits) in enumerate(zip(keys, reads, strict=True)):
+        rows = builder._cases if position < len(cases) else builder._links
+        builder._add(rows, [key], numbers[np.unpackbits(bits, count=len(numbers)).astype(bool)])
+    digests = {name: str(value) for name, value in values["fingerprints"].items()}
+    return builder.finish(Head(1, values["batch"], values["contents"], digests, cases=cases))

@@ -1,0 +1,330 @@
+"""Gather what each case depends on, from everything that watches a worker."""
+
+import contextlib
+import functools
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from lowtide.engines.adapter import System
+from lowtide.engines.edits import is_part_of
+from lowtide.engines.observer import Observer, Subscriber, reads
+from lowtide.engines.observer.reads import Read
+from lowtide.selection import dependencies as d
+from lowtide.selection.caches import watch_lru_caches
+from lowtide.selection.files import ProjectFiles
+from lowtide.selection.inputs import Inputs
+from lowtide.selection.outline import ANY_NAME, Outline, Piece
+from lowtide.selection.state import State
+from lowtide.selection.tracing import start_tracing
+from lowtide.selection.values import is_project_module
+
+_PREFIXES = {
+    reads.VALUE: d.PARAMETER,
+    reads.ENTRIES: d.PARAMETER,
+    reads.EXISTS: d.EXISTS,
+    reads.UNDER: d.UNDER,
+    reads.VARIABLES: d.EVERY_VARIABLE,
+}
+Function = tuple[str, str]
+"""The path of its file, and its qualified name."""
+
+
+@dataclass
+class Scope:
+    """All that was seen during one case, one import, or one call of a cached function."""
+
+    reads: set[Read] = field(default_factory=set)
+    functions: set[Function] = field(default_factory=set)
+    others: set[str] = field(default_factory=set)
+
+
+class Recorder(Subscriber):
+    """Starts before the country is imported. Until `finish_loading`, it notes what loading does.
+
+    What one case leaves for another is kept as a *link*: whoever depends on one of the link's keys
+    also depends on all that was seen where it was left.
+    """
+
+    in_python_tests = needs_reads = True
+
+    def __init__(self, files: ProjectFiles, known: Collection[str], observer: Observer) -> None:
+        """`known` names the files that the snapshot will cover, whether they load or not."""
+        self._files, self._known, self._observer = files, known, observer
+        self._name_of = functools.cache(files.name)
+        self._outline = functools.cache(lambda path: Outline(path, keeps_code=False))
+        self._state = State(observer.engine, self._name_of)
+        self.loading = self._scope = Scope()
+        self.opened_by_the_loader: set[str] = set()
+        self.namespaces: dict[str, dict[str, Any]] = {}
+        """The globals of each file that ran while loading, by its path."""
+        self.links: list[tuple[list[str], set[str]]] = []
+        self._names: dict[Function, list[str]] = {}
+        self._reader: str | None = None
+        self._made: set[str] = set()
+        self._left_behind: set[str] = set()
+        self._assigned: list[tuple[Any, str]] | None = None
+        """What the project has set on the engine's objects, while a case has its system."""
+        observer.subscribe(self)
+        Inputs(self, observer.engine.package)
+        watch_lru_caches(self, self._name_of)
+        self._tracer = start_tracing(self._started)
+
+    @property
+    def is_loading(self) -> bool:
+        return self._scope is self.loading
+
+    def finish_loading(self) -> None:
+        if not self._tracer.renew():
+            self.loading.others.add(d.ALWAYS + "a profiler kept lowtide from seeing what ran")
+        self._switch_to(Scope())
+
+    def find_functions(self) -> None:
+        # A conftest may have frozen them, and then they cannot be listed.
+        gc.unfreeze()
+        self._state.find_functions()
+
+    @contextlib.contextmanager
+    def watching(self, reader: str, found: set[str]) -> Iterator[None]:
+        """Around a case, or the import of a file of Python tests. It fills `found` at the end."""
+        outer, self._reader = self._switch_to(Scope()), reader
+        try:
+            yield
+        finally:
+            self._compare_state()
+            scope = self._switch_to(outer)
+            scope.reads -= self._observer.reads.take_own_values()
+            found |= self._dependencies(scope)
+            if not self._tracer.renew():
+                found.add(d.ALWAYS + "a profiler kept lowtide from seeing what ran")
+            if self._left_behind:
+                self.links.append((sorted(self._left_behind), found))
+            self._reader, self._left_behind, self._made = None, set(), set()
+
+    def take_between_cases(self) -> set[str]:
+        """What hooks ran or read outside any case."""
+        return self._dependencies(self._switch_to(Scope()))
+
+    def system_acquired(self, system: System, key: str, *, is_new: bool) -> None:
+        if key and is_new:
+            # Later cases get this system from the cache, and will not be seen to build it.
+            self.links.append(([d.SYSTEM + key], self._dependencies(self._current())))
+            self._state.find_functions()
+        self._scope.others.update([d.SYSTEM + key] if key else ())
+        self._observer.reads.check_system(system)
+        self._state.watch_system(system)
+        self._assigned = []
+
+    def system_released(self, system: System) -> None:
+        """Now, so that nothing here keeps the system from being evicted."""
+        assigned, self._assigned = self._assigned or [], None
+        is_shared = self._observer.reads.ignoring(is_part_of)
+        for name in {name for owner, name in assigned if is_shared(system, owner)}:
+            self._left_behind.update(self._keys(None, name))
+        self._compare_state()
+
+    def note_fixtures(self, names: Iterable[str]) -> None:
+        """Those that outlive a file. A test may leave anything in one."""
+        keys = {d.FIXTURE + name for name in names}
+        self._scope.others |= keys
+        self._left_behind |= keys
+
+    # What the observer tells.
+
+    def adding_child(self, node: Any, name: str, child: Any) -> None:
+        self._observer.reads.note_new_child(node, name, child)
+
+    def assigning(self, owner: Any, name: str, value: Any) -> None:
+        is_at_instant = issubclass(type(owner), self._observer.engine.at_instant_type)
+        if name in ("_name", "_instant_str") if is_at_instant else self._assigned is None:
+            return
+        frame: Any = sys._getframe(1)
+        while frame.f_globals.get("__name__", "").startswith("lowtide."):
+            frame = frame.f_back
+        if not self._name_of(frame.f_code.co_filename):
+            return
+        if is_at_instant:
+            self._observer.reads.note_own_value(owner, name, self._observer.baseline)
+        elif self._assigned is not None:
+            self._assigned.append((owner, name))
+
+    # What `Inputs` tells.
+
+    def opened(self, path: str, *, is_folder: bool, by_the_loader: bool) -> None:
+        for name in self._files.names(path):
+            if self.is_loading and by_the_loader:
+                self.opened_by_the_loader.add(name)
+            elif path not in self._made:
+                self._scope.others.add((d.FOLDER if is_folder else d.FILE) + name)
+
+    def wrote(self, path: str, *, from_scratch: bool) -> None:
+        if self._reader:
+            self._made.update([path] if from_scratch else ())
+            self._left_behind.update(d.FILE + name for name in self._files.names(path))
+
+    def escaped(self, how: str) -> None:
+        if self._reader:
+            self._scope.others.add(d.ALWAYS + how)
+
+    def importing(self, load: Callable[[], Any]) -> Any:
+        if self.is_loading:
+            return load()
+        with self.inner_scope() as scope:
+            module = load()
+        if keys := self._late_module(module):
+            self.links.append((keys, self._dependencies(self.to_replay(scope))))
+            self._state.find_functions()
+        return module
+
+    def imported(self, name: str, attributes: Sequence[str] | None, by: FrameType) -> None:
+        module: Any = sys.modules.get(name)
+        if self.is_loading or not is_project_module(module, self._name_of):
+            return
+        piece = self._piece((by.f_code.co_filename, by.f_code.co_qualname))
+        wanted = [each for each in attributes or () if each != "*"]
+        for each in (module, *map(vars(module).get, wanted)):
+            self._scope.others.update(self._late_module(each))
+        named = wanted or ["*", *piece.attributes.intersection(["__version__"])]
+        self._scope.others.update(f"{d.CONSTANT}{name}.{each}" for each in named)
+        if self._reader:
+            self._state.watch_globals(vars(module), wanted or piece.attributes, piece)
+
+    # What the caches tell.
+
+    @contextlib.contextmanager
+    def inner_scope(self) -> Iterator[Scope]:
+        outer = self._switch_to(inner := Scope())
+        try:
+            yield inner
+        finally:
+            self._switch_to(outer)
+            outer.functions |= inner.functions
+            self.replay(Scope(inner.reads, set(), inner.others))
+
+    def to_replay(self, scope: Scope) -> Scope:
+        """A variable may have been calculated before the call, so then all the case counts."""
+        scope = self._current() if any(type(read) is str for read in scope.reads) else scope
+        names = {name for function in scope.functions for name in self._names_of(function)}
+        whole_tree = [reads.WHOLE_TREE] if self._observer.reads.has_whole_tree else []
+        return Scope({*scope.reads, *whole_tree}, set(), scope.others | names)
+
+    def replay(self, scope: Scope) -> None:
+        self._observer.reads.current |= scope.reads
+        self._scope.others |= scope.others
+
+    def handed_out(self, cache: str, value: object) -> None:
+        self._scope.others.add(d.CACHE + cache)
+        if self._reader:
+            self._state.watch_result(d.CACHE + cache, value)
+
+    # The code that runs.
+
+    def _started(self, code: CodeType) -> bool:
+        function = (code.co_filename, code.co_qualname)
+        if function in self._scope.functions:
+            return True
+        if not self._name_of(code.co_filename):
+            return False
+        self._scope.functions.add(function)
+        namespace = sys._getframe(2).f_globals
+        if self.is_loading:
+            self.namespaces[code.co_filename] = namespace
+        elif self._reader and code.co_flags & inspect.CO_OPTIMIZED:
+            self._state.watch_function(function, self._piece(function), namespace)
+        return True
+
+    def _piece(self, function: Function) -> Piece:
+        if not self._name_of(function[0]):
+            return Piece()
+        outline = self._outline(function[0])
+        return outline.pieces.get(outline.piece_of(function[1]) or "") or Piece()
+
+    def _names_of(self, function: Function) -> list[str]:
+        if function not in self._names:
+            path, file = function[0], self._name_of(function[0]) or ""
+            is_loaded = path in self.namespaces
+            piece = self._outline(path).piece_of(function[1])
+            if piece is None or not (is_loaded or file in self._known):
+                self._names[function] = [d.FILE + name for name in self._files.names(path)]
+            else:
+                # A file that was imported late has no digests of its constants.
+                pieces = dict.fromkeys([piece] if is_loaded else [piece, d.MODULE])
+                self._names[function] = [d.function(file, each) for each in pieces]
+        return self._names[function]
+
+    def _late_module(self, module: object) -> list[str]:
+        path = vars(module).get("__file__") if is_project_module(module, self._name_of) else None
+        return self._names_of((path, d.MODULE)) if path and path not in self.namespaces else []
+
+    def _current(self) -> Scope:
+        self._scope.reads = self._observer.reads.current
+        return self._scope
+
+    def _switch_to(self, scope: Scope) -> Scope:
+        outer, self._scope = self._current(), scope
+        self._observer.reads.current = scope.reads
+        return outer
+
+    def _dependencies(self, scope: Scope) -> set[str]:
+        found = scope.others.union(*map(self._names_of, scope.functions))
+        dates: dict[str, list[str]] = {}
+        for read in scope.reads:
+            if type(read) is not tuple:
+                found.add(f"{d.VARIABLE}{read}")
+                continue
+            kind, node, key, date = read
+            name = (
+                f"{_PREFIXES[kind]}{node}.{key}" if node and key else _PREFIXES[kind] + node + key
+            )
+            if date:
+                dates.setdefault(name, []).append(date)
+            else:
+                found.add(name)
+        return found.union(d.with_dates(name, sorted(set(each))) for name, each in dates.items())
+
+    # What a case leaves behind.
+
+    def _compare_state(self) -> None:
+        for owner, name in self._state.changes():
+            self._left_behind.update(self._keys(owner, name))
+
+    def _keys(self, owner: Any, name: str) -> Iterator[str]:
+        """What another case must depend on, if it is able to use this attribute."""
+        if type(owner) is str:
+            yield owner
+        elif type(owner) is FunctionType:
+            # The functions that one function defines share its variables.
+            path, outer = (
+                owner.__code__.co_filename,
+                owner.__code__.co_qualname.split(".<locals>")[0],
+            )
+            for piece in (
+                each for each in self._outline(path).pieces if f"{each}.".startswith(f"{outer}.")
+            ):
+                yield self._names_of((path, piece))[0]
+            yield from self._names_of((path, owner.__code__.co_qualname))
+            yield from [d.NAME + name] if name in vars(owner) else ()
+        elif type(owner) is dict:
+            yield from self._keys_of_a_global(owner, name)
+        elif any(name in self._piece(function).words for function in self._scope.functions):
+            yield d.NAME + name
+            yield d.NAME + ANY_NAME + getattr(owner, "__name__", "tax_benefit_system")
+        else:
+            # Its name was made up on the spot, so there is no telling who else can use it.
+            yield d.EVERY_LATER_CASE
+
+    def _keys_of_a_global(self, namespace: dict[str, Any], name: str) -> Iterator[str]:
+        path = namespace.get("__file__") or ""
+        if path not in self.namespaces and self._name_of(path):
+            yield from self._names_of((path, d.MODULE))
+            value = namespace.get(name)
+            if isinstance(value, list | dict | set) or hasattr(value, "__dict__"):
+                loaded = (pair for each in self.namespaces.values() for pair in each.items())
+                yield from (d.NAME + other for other, held in loaded if held is value)
+        if self._name_of(path) != self._reader:
+            yield d.NAME + name
+            yield d.NAME + ANY_NAME + d.module_word(path)

@@ -1,0 +1,311 @@
+"""Choose the cases that a change can affect, and make the record for the next such choice."""
+
+import hashlib
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lowtide.plan import casefile
+from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.census import Entry, Plan, collector_off, content_digest
+from lowtide.plan.lint import holds_cases
+from lowtide.plan.sources import PYTEST_SETTINGS, Sources, package_homes
+from lowtide.protocol import messages
+from lowtide.protocol.messages import Inventory, Ready, Snapshot
+from lowtide.results import events
+from lowtide.results.journal import read_events
+from lowtide.results.model import Case
+from lowtide.results.reader import read_run
+from lowtide.selection import dependencies as d
+from lowtide.selection.changes import Changes, is_ignored
+from lowtide.selection.earlier import EarlierRecord
+from lowtide.selection.files import ProjectFiles, files_under
+from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
+
+_MOST_NAMED = 10
+
+
+class Selector:
+    """Skips a case only if it passed, is as it was, and nothing that it depends on has changed.
+
+    It keeps no record or snapshot in memory while cases run: those would take a worker's room.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        sources: Sources,
+        settings: Mapping[str, str],
+        earlier: EarlierRecord | None,
+        ignore: Sequence[str],
+        scratch: str,
+        *,
+        is_filtered: bool,
+    ) -> None:
+        """`settings` has all that bears on a verdict, apart from the project's files."""
+        self._plan, self._earlier, self._ignore = plan, earlier, ignore
+        self._started = time.time_ns()
+        self._files = ProjectFiles(plan.batch.folder, list(map(str, package_homes(plan))), scratch)
+        self._digests = {name: d.digest(value) for name, value in settings.items()}
+        self._partly_run = {
+            plan.layout.name(target.path) for target in plan.targets if target.selector
+        } | set(plan.files if is_filtered else ())
+        self._case_digests: dict[str, list[str]] = {}
+        self._case_files: list[str] = []
+        self.trouble = ""
+        """Why this run can neither select nor record."""
+        self._snapshot_file = Path(scratch, messages.SNAPSHOT)
+        self._snapshot_file.unlink(missing_ok=True)
+        known = self._take_inventory(sources)
+        inventory = Inventory(self._files.folder, self._files.packages, known)
+        Path(scratch, messages.INVENTORY).write_bytes(messages.encode(inventory))
+
+    def _take_inventory(self, sources: Sources) -> dict[str, str]:
+        """Returns the files that any value could have been made from."""
+        plan, digests = self._plan, {}
+        for name, place in sources.places.items():
+            if os.path.basename(place) in PYTEST_SETTINGS:
+                self._digests[f"pytest's settings in {name}"] = sources.digests[name]
+            else:
+                digests[place] = sources.digests[name]
+        digests |= {str(path): plan.contents[name] for name, path in plan.files.items()}
+        planned, known = set(map(str, plan.files.values())), {}
+        tops = [*self._files.packages, *(str(target.path) for target in plan.targets)]
+        settings = set(sources.places.values()) - digests.keys()
+        for path in dict.fromkeys([*digests, *(each for top in tops for each in files_under(top))]):
+            if path in settings:
+                continue
+            name = self._files.name(path) or path
+            self._digests[d.FILE + name] = digest = digests.get(path) or content_digest(path)
+            if path.endswith(YAML_SUFFIXES) and (path in planned or holds_cases(path)):
+                self._case_files.append(name)
+            elif not is_ignored(name, self._ignore) or name.endswith(".py"):
+                known[name] = digest
+        return known
+
+    def select(self, ready: Ready) -> events.Selection | None:
+        """The country has loaded. None if there is nothing to select against."""
+        if (earlier := self._earlier) is None:
+            return None
+        with collector_off():
+            if (snapshot := self._snapshot()) is None:
+                return self._everything(self.trouble)
+            if earlier.content is None:
+                return self._everything(f"{earlier.folder} holds no record of this batch")
+            try:
+                old = Record.from_bytes(earlier.content)
+            except UnusableError as error:
+                return self._everything(f"the record in {earlier.folder} {error}")
+            if old.head.version < VERSION:
+                return self._everything(
+                    f"the record in {earlier.folder} has version {old.head.version}, which does "
+                    "not say what code each case ran. This run makes a new one"
+                )
+            if ready.judges or ready.max_warnings is not None:
+                judges = ", ".join(ready.judges) or "max_warnings"
+                return self._everything(f"{judges} judges all the tests together")
+            return self._compare(old, snapshot)
+
+    def record(self, journal: Path) -> Record | None:
+        """Of this run's cases, those that were not run because they were unaffected among them."""
+        with collector_off():
+            snapshot = self._snapshot()
+            return None if snapshot is None else self._build_record(journal, snapshot)
+
+    def _snapshot(self) -> Snapshot | None:
+        file = self._snapshot_file
+        found = (
+            messages.decode(file.read_bytes())
+            if file.exists()
+            else Snapshot(error="its process died")
+        )
+        assert isinstance(found, Snapshot)
+        if found.error:
+            self.trouble = f"the loaded country could not be fingerprinted: {found.error}"
+            return None
+        found.digests |= self._digests
+        return found
+
+    def _everything(self, reason: str) -> events.Selection:
+        assert self._earlier
+        return events.Selection(
+            self._earlier.is_audit, everything=reason, record=self._record_mark()
+        )
+
+    def _record_mark(self) -> str:
+        content = self._earlier.content if self._earlier else None
+        return hashlib.sha256(content or b"").hexdigest()[:16]
+
+    def _compare(self, old: Record, snapshot: Snapshot) -> events.Selection:
+        self._add_files(snapshot.digests, old.head.digests)
+        # Only the constants that some case imported were stored.
+        for name in [
+            n for n in snapshot.digests if n.startswith(d.CONSTANT) and n not in old.head.digests
+        ]:
+            del snapshot.digests[name]
+        changes = Changes(old, snapshot, self._accounted_for(snapshot), self._ignore)
+        rows, reasons = self._match(old)
+        counts = Counter(reasons.values())
+        reached = np.array(sorted(changes.causes), np.intp)
+        by_columns: dict[bytes, list[str]] = {}
+        entries = {row: case for case, row in rows.items()}
+        for row, flags in enumerate(itertools.islice(old.rows(), len(old.head.links), None)):
+            if row in entries and (columns := reached[flags[reached]]).size:
+                if (key := columns.tobytes()) not in by_columns:
+                    by_columns[key] = changes.among(columns.tolist())
+                counts.update(by_columns[key])
+                reasons.setdefault(entries[row], by_columns[key][0])
+        everywhere = list(dict.fromkeys(changes.everywhere))
+        shown = ", ".join(everywhere[:_MOST_NAMED])
+        selection = self._everything(f"lowtide cannot tell which cases depend on {shown}")
+        total = len(self._plan.entries)
+        selection.changes = [*((name, total) for name in everywhere), *counts.most_common()]
+        selection.read_as = {k: v for k, v in changes.reviewed.items() if k not in counts}
+        selection.unread = sorted(selection.read_as)
+        if not everywhere:
+            selection.everything, selection.because = None, _grouped(self._plan.entries, reasons)
+            cases = {case: old.head.cases[row] for case, row in rows.items()}
+            selection.skipped_tests = {
+                each.path: list(each.tests)
+                for name, each in cases.items()
+                if each.position is None and name not in reasons
+            }
+            chosen = sum(each.seconds for name, each in cases.items() if name in reasons)
+            selection.share = chosen / (sum(each.seconds for each in cases.values()) or 1)
+        return selection
+
+    def _accounted_for(self, snapshot: Snapshot) -> list[str]:
+        loaded = (name for name in snapshot.opened_by_the_loader if not name.endswith(".py"))
+        return [*self._case_files, *(name for name in loaded if d.FILE + name in self._digests)]
+
+    def _add_files(self, digests: dict[str, str], wanted: Iterable[str]) -> list[str]:
+        """Files and folders that cases read, and that lie outside the inventory."""
+        added = [n for n in wanted if n.startswith((d.FILE, d.FOLDER)) and n not in digests]
+        digests |= {name: self._files.digest(name) for name in added}
+        return added
+
+    def _match(self, old: Record) -> tuple[dict[str, int], dict[str, str]]:
+        """Each planned case's row in the earlier record, and the reasons that lie in the cases."""
+        contents, cases = self._plan.contents, old.head.cases
+        in_place: dict[tuple[str, int | None], int] = {}
+        moved: dict[tuple[str, str], list[int]] = {}
+        for row, case in enumerate(cases):
+            if old.head.contents.get(case.path) == contents.get(case.path):
+                in_place[case.path, case.position] = row
+            else:
+                moved.setdefault((case.path, case.digest), []).append(row)
+        rows, reasons = {}, {}
+        edited = {path for path, _ in moved}
+        for entry in self._plan.entries:
+            found = in_place.get((entry.path, entry.index))
+            if entry.path in edited and (digest := self._digest_of(entry.path, entry.index)):
+                found = twins.pop(0) if (twins := moved.get((entry.path, digest))) else None
+            if found is None or entry.error:
+                reasons[entry.id] = "new or edited"
+                continue
+            rows[entry.id] = found
+            if not cases[found].passed:
+                reasons[entry.id] = "did not pass"
+            elif cases[found].changed_shared:
+                reasons[entry.id] = "changed a shared system"
+            elif not entry.is_case and entry.path in self._partly_run:
+                reasons[entry.id] = "only some tests of its file were asked for"
+        return rows, reasons
+
+    def _digest_of(self, path: str, index: int | None) -> str:
+        if index is None:
+            return ""
+        if path not in self._case_digests:
+            file = self._plan.files[path]
+            digests = casefile.case_digests(file)
+            # After an edit these would be of other cases than those that were planned and run.
+            is_as_planned = content_digest(file) == self._plan.contents[path]
+            self._case_digests[path] = digests if is_as_planned else []
+        return next(iter(self._case_digests[path][index:]), "")
+
+    def _build_record(self, journal: Path, snapshot: Snapshot) -> Record:
+        run, builder = read_run(journal), Builder()
+        builder.add_events(e for e in read_events(journal) if isinstance(e, events.Dependencies))
+        groups: dict[str, list[Case]] = {}
+        for case in run.cases.values():
+            if case.path in self._plan.files:
+                is_python = not case.path.endswith(YAML_SUFFIXES)
+                groups.setdefault(case.path if is_python else case.id, []).append(case)
+        skipped = [name for name, cases in groups.items() if cases[0].outcome == "unaffected"]
+        recorded = self._carry_over(builder, skipped, groups, run.last(events.Selection))
+        for name in groups.keys() - set(skipped):
+            first, cases = groups[name][0], groups[name]
+            digest, is_python = self._digest_of(first.path, first.index), name == first.path
+            if not (digest or is_python) or (is_python and name in self._partly_run):
+                continue
+            if is_python and run.header.rerun is not None:
+                continue
+            if first.changed_shared:
+                builder.link(_keys_of_edits(first.changed_shared), name)
+            recorded[name] = RecordedCase(
+                first.path,
+                first.index,
+                digest,
+                all(case.outcome == "passed" for case in cases) and builder.has(name),
+                round(sum(case.seconds for case in cases), 4),
+                bool(first.changed_shared) and not first.only_aliases,
+                [(case.id, case.line, case.name) for case in cases if is_python],
+            )
+        head = Head(VERSION, self._plan.batch.name, dict(self._plan.contents))
+        head.parameters, head.accounted_for = snapshot.parameters, self._accounted_for(snapshot)
+        head.cases = [recorded[name] for name in groups if name in recorded]
+        record = builder.finish(head, snapshot.digests)
+        head.digests = {k: v for k, v in snapshot.digests.items() if not k.startswith(d.CONSTANT)}
+        head.digests |= {
+            k: snapshot.digests.get(k, "") for k in head.columns if k.startswith(d.CONSTANT)
+        }
+        for name in self._add_files(head.digests, head.columns):
+            if name.startswith(d.FILE) and self._has_changed(name.removeprefix(d.FILE)):
+                head.digests[name] = d.UNSTABLE
+        return record
+
+    def _carry_over(
+        self,
+        builder: Builder,
+        skipped: list[str],
+        groups: Mapping[str, list[Case]],
+        selection: events.Selection | None,
+    ) -> dict[str, RecordedCase]:
+        """Nothing, if a resumed run finds another record than the one that it selected with."""
+        content = self._earlier.content if self._earlier else None
+        if not (skipped and content and selection and selection.record == self._record_mark()):
+            return {}
+        old = Record.from_bytes(content)
+        rows, _ = self._match(old)
+        builder.add_record(old, {rows[name]: name for name in skipped})
+        return {
+            name: old.head.cases[rows[name]]._replace(position=groups[name][0].index)
+            for name in skipped
+        }
+
+    def _has_changed(self, file: str) -> bool:
+        try:
+            return os.stat(self._files.path(file)).st_ctime_ns > self._started
+        except OSError:
+            return False
+
+
+def _keys_of_edits(names: list[str]) -> list[str]:
+    if len(names) >= messages.MOST_CHANGED_SHARED:
+        return [d.EVERY_LATER_CASE]
+    return [prefix + name for name in names for prefix in (d.PARAMETER, d.VARIABLE)]
+
+
+def _grouped(
+    entries: Iterable[Entry], reasons: Mapping[str, str]
+) -> dict[str, dict[str, list[int]]]:
+    grouped: dict[str, dict[str, list[int]]] = {}
+    for entry in (entry for entry in entries if entry.id in reasons):
+        indexes = grouped.setdefault(reasons[entry.id], {}).setdefault(entry.path, [])
+        indexes += [] if entry.index is None else [entry.index]
+    return grouped

@@ -1,0 +1,164 @@
+"""A digest of everything that a case could depend on, taken once the country has loaded."""
+
+import functools
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from types import FunctionType, ModuleType
+from typing import Any
+
+from lowtide.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry
+from lowtide.protocol.messages import Snapshot
+from lowtide.selection import dependencies as d
+from lowtide.selection.files import ProjectFiles
+from lowtide.selection.outline import ANY_NAME, Outline, Piece
+from lowtide.selection.parameters import add_history
+from lowtide.selection.recorder import Recorder
+from lowtide.selection.values import Values, constants_in, is_project_class
+
+
+class SnapshotMaker:
+    """Holds on to all that it looks at, so it is best run in a process that then ends."""
+
+    def __init__(
+        self,
+        country: LoadedCountry,
+        recorder: Recorder,
+        files: ProjectFiles,
+        known: Mapping[str, str],
+    ) -> None:
+        """`known` has the digest of each file in the packages and the batch's folders."""
+        self._country, self._recorder, self._files, self._known = country, recorder, files, known
+        self._name_of = functools.cache(files.name)
+        self._values = Values(files, country, d.digest(repr(sorted(known.items()))))
+        self._snapshot = Snapshot()
+        self._digests = self._snapshot.digests
+
+    def take(self, plugins: Iterable[object]) -> Snapshot:
+        country, values = self._country, self._values
+        is_ours = functools.cache(lambda kind: is_project_class(kind, self._name_of))
+        for part in country.tree_parts(is_ours):
+            add_history(self._snapshot.parameters, part, values.digest)
+        self._variables()
+        self._system()
+        self._constants()
+        self._code({self._file_of(plugin) for plugin in plugins})
+        for dependency in self._recorder.loading.others:
+            is_unknown = dependency.startswith(d.ALWAYS)
+            self._digests[d.LOADING + dependency] = (
+                d.UNSTABLE if is_unknown else self._files.digest(dependency)
+            )
+        self._snapshot.opened_by_the_loader = sorted(self._recorder.opened_by_the_loader)
+        self._snapshot.aliases = values.aliases()
+        return self._snapshot
+
+    def _variables(self) -> None:
+        for name, variable in self._country.variables.items():
+            self._digests[d.VARIABLE + name] = self._values.digest(
+                [variable, type(variable).__mro__]
+            )
+            for key in PROSE:
+                self._digests[f"{d.DESCRIPTION}{name}.{key}"] = d.digest(
+                    repr(getattr(variable, key, None))
+                )
+            for code in (getattr(each, "__code__", None) for each in variable.formulas.values()):
+                if code and (file := self._name_of(code.co_filename)):
+                    self._snapshot.formulas.setdefault(d.function(file, code.co_qualname), name)
+        each = [self._digests[d.VARIABLE + name] for name in self._country.variables]
+        self._digests[d.EVERY_VARIABLE] = d.digest(repr(each))
+
+    def _system(self) -> None:
+        country, digest = self._country, self._values.digest
+
+        def is_the_projects(function: FunctionType) -> bool:
+            return bool(self._name_of(function.__code__.co_filename))
+
+        classes = sorted(country.classes_of_parameters, key=lambda kind: kind.__qualname__)
+        for name, value in (
+            *country.system_parts(),
+            *country.engine_attributes(is_the_projects),
+            *((kind.__qualname__, kind) for kind in classes),
+        ):
+            key = f"{d.LOADING}the value of {name}"
+            self._digests[key] = d.digest(
+                self._digests.get(key, "") + digest(value, name.rpartition(".")[2])
+            )
+        for name, value in country.system_prose():
+            self._digests[f"{d.DESCRIPTION}the system.{name}"] = digest(value)
+
+    def _constants(self) -> None:
+        """For imports that are made during a case."""
+        for name, module in list(sys.modules.items()):
+            if not (
+                name.replace(".", "_").isidentifier() and self._values.is_project_module(module)
+            ):
+                continue
+            path = vars(module).get("__file__")
+            if path is None or path in self._recorder.namespaces:
+                self._digests[f"{d.CONSTANT}{name}.*"] = self._values.digest(module)
+                for key, value in constants_in(vars(module)):
+                    self._digests[f"{d.CONSTANT}{name}.{key}"] = self._values.digest(value, key)
+
+    def _code(self, plugins: Collection[str | None]) -> None:
+        ran: dict[str, list[str]] = {}
+        for path, name in self._recorder.loading.functions:
+            ran.setdefault(path, []).append(name)
+        unloaded = (self._files.path(name) for name in self._known if name.endswith(".py"))
+        for path in dict.fromkeys([*ran, *unloaded]):
+            file, outline = self._name_of(path) or path, Outline(path)
+            namespace = self._recorder.namespaces.get(path)
+            for name, piece in outline.pieces.items():
+                self._piece(d.function(file, name), piece, namespace, path)
+                words = self._snapshot.words[d.function(file, name)]
+                words += [original for original, alias in outline.renamed if alias in words]
+            if path in plugins:
+                # pytest finds a hook or a fixture by its name, so even a new one is in use.
+                whole = [piece.digest for piece in outline.pieces.values()]
+                self._digests[f"{d.LOADING}{d.FILE}{file}"] = d.digest(repr(whole))
+            for name in sorted(ran.get(path, ()), key=lambda name: "<lambda>" in name):
+                self._ran_while_loading(file, name, outline, namespace or {})
+
+    def _piece(self, name: str, piece: Piece, namespace: dict[str, Any] | None, path: str) -> None:
+        self._digests[name] = piece.digest
+        words = piece.words
+        if namespace is not None:
+            # A name that its module does not have is a local.
+            words = words - piece.names.difference(piece.attributes, namespace)
+            if constants := self._constants_of(piece, namespace, with_engine_data=True):
+                self._digests[d.CONSTANTS_OF + name] = constants
+        # As an attribute, to tell reading a variable's label from giving it one.
+        words = words | {
+            f".{word}" for word in piece.attributes.intersection((*PROSE, *SYSTEM_PROSE))
+        }
+        if ANY_NAME in words:
+            words = words | {ANY_NAME + word for word in (*words, d.module_word(path))}
+        self._snapshot.words[name] = list(words)
+
+    def _ran_while_loading(
+        self, file: str, ran: str, outline: Outline, namespace: dict[str, Any]
+    ) -> None:
+        if (name := outline.piece_of(ran)) is None:
+            self._digests[f"{d.LOADING}{d.FILE}{file}"] = self._files.digest(d.FILE + file)
+            return
+        key, is_a_lambda = d.LOADING + d.function(file, name), "<lambda>" in ran
+        if name != ran and not is_a_lambda:
+            return  # A class's body or a comprehension, which its piece covers.
+        piece = outline.pieces[name] if is_a_lambda else outline.effects(name, namespace)
+        if piece.tokens:
+            # What it made of parameters and variables shows in the digests of those.
+            constants = self._constants_of(piece, namespace, with_engine_data=False)
+            self._digests[key] = d.digest(piece.digest + constants)
+
+    def _constants_of(
+        self, piece: Piece, namespace: dict[str, Any], *, with_engine_data: bool
+    ) -> str:
+        used = [
+            (name, self._values.digest(value, name, with_engine_data=with_engine_data))
+            for name, value in self._values.used(namespace, piece)
+        ]
+        return d.digest(repr(used)) if used else ""
+
+    def _file_of(self, plugin: object) -> str | None:
+        module = (
+            plugin if isinstance(plugin, ModuleType) else sys.modules.get(type(plugin).__module__)
+        )
+        return getattr(module, "__file__", None)

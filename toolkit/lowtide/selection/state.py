@@ -1,0 +1,242 @@
+"""Notice when a case changes something of the project's that outlives it.
+
+Code can change only what it can reach. So when a function first starts in a case, a signature is
+taken of what its names lead to, and those signatures are compared when the case ends.
+"""
+
+import contextlib
+import enum
+import functools
+import gc
+import logging
+import marshal
+import zlib
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import PurePath
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from lowtide.engines.adapter import Engine, System
+from lowtide.engines.loaded import WATCHED_ELSEWHERE
+from lowtide.selection.outline import Piece
+from lowtide.selection.values import (
+    ATOMS,
+    constants_in,
+    held_by,
+    is_project_class,
+    is_project_module,
+)
+
+_PLAIN = ATOMS | {str, bytes}
+_NEVER_A_CACHE = (enum.Enum, enum.EnumType, PurePath, logging.Logger, np.generic, np.ufunc)
+_HELD_IN_C: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.partial: ("func", "args", "keywords"),
+}
+_MANY = 32
+_Signatures = dict[str, int]
+
+
+class State:
+    """Watches *owners*: modules' globals, classes, functions and systems, each by attribute."""
+
+    def __init__(self, engine: Engine, name_of: Callable[[str], str | None]) -> None:
+        self._engine = engine
+        self._name_of = name_of
+        self._is_ours: Callable[[Any], bool] = functools.lru_cache(10_000)(
+            lambda kind: is_project_class(kind, name_of)
+        )
+        self._by_identity: tuple[type, ...] = (
+            engine.system_type,
+            engine.node_type,
+            engine.leaf_type,
+        )
+        self._by_identity += (engine.scale_type, engine.at_instant_type, engine.variable_type)
+        self._functions: dict[tuple[str, str], WeakSet[FunctionType]] = {}
+        self._owners: dict[int, tuple[Any, _Signatures]] = {}
+        self._whole: set[int] = set()
+        self._results: dict[int, tuple[str, Any, int]] = {}
+        self._immutable: dict[int, object] = {}
+        self._is_comparing = False
+
+    def find_functions(self) -> None:
+        """A running function cannot be got from its frame, so those that keep things are listed."""
+        for each in gc.get_objects():
+            if type(each) is FunctionType and (
+                each.__closure__ or each.__defaults__ or each.__kwdefaults__
+            ):
+                code = each.__code__
+                if self._name_of(code.co_filename):
+                    self._functions.setdefault((code.co_filename, code.co_qualname), WeakSet()).add(
+                        each
+                    )
+
+    def watch_function(self, key: tuple[str, str], piece: Piece, namespace: dict[str, Any]) -> None:
+        is_open = "globals" in piece.names
+        self.watch_globals(namespace, list(namespace) if is_open else piece.names, piece)
+        if is_open:
+            self._whole.add(id(namespace))
+        for function in self._functions.get(key, ()):
+            self._watch(function)
+
+    def watch_globals(self, namespace: dict[str, Any], names: Iterable[str], by: Piece) -> None:
+        _, before = self._owners.setdefault(id(namespace), (namespace, {}))
+        for name in names:
+            value = namespace.get(name)
+            if name not in before:
+                before[name] = self._signature(value)
+            if type(value) is ModuleType and is_project_module(value, self._name_of):
+                # The names that are new to it end the recursion.
+                known = self._owners.get(id(vars(value)), (None, {}))[1]
+                whole = dict(constants_in(vars(value))) if by.takes_whole(name) else {}
+                wanted = {*by.attributes, *whole}
+                self.watch_globals(vars(value), wanted.difference(known), by)
+
+    def watch_result(self, dependency: str, value: Any) -> None:
+        """What an `lru_cache` hands out can be filled in afterwards."""
+        if type(value) not in _PLAIN and id(value) not in self._results:
+            self._results[id(value)] = (dependency, value, self._signature(value))
+
+    def watch_system(self, system: System) -> None:
+        for owner in (*self._engine.layers(system, None), *system.entities):
+            self._watch(owner)
+            self._watch(type(owner))
+        for kind in self._engine.simulation_classes:
+            self._watch(kind)
+
+    def changes(self) -> list[tuple[Any, str]]:
+        """Each owner and attribute that changed. A cache's result has its dependency as owner."""
+        self._is_comparing = True
+        try:
+            return list(self._compare())
+        finally:
+            self._owners, self._whole, self._results = {}, set(), {}
+            self._is_comparing = False
+
+    def _compare(self) -> Iterator[tuple[Any, str]]:
+        nothing = self._signature(None)
+        for key, (owner, before) in self._owners.items():
+            held = self._attributes(owner)
+            for name in before.keys() | held.keys() if key in self._whole else before:
+                if before.get(name, nothing) != self._signature(held.get(name)):
+                    yield owner, name
+        for dependency, value, signature in self._results.values():
+            if self._signature(value) != signature:
+                yield dependency, ""
+
+    def _watch(self, owner: Any) -> None:
+        if id(owner) not in self._owners and not self._is_comparing:
+            self._whole.add(id(owner))
+            _, before = self._owners[id(owner)] = (owner, {})
+            for name, value in self._attributes(owner).items():
+                before[name] = self._signature(value)
+
+    def _attributes(self, owner: Any) -> dict[str, Any]:
+        if type(owner) is dict:
+            return owner
+        if type(owner) is FunctionType:
+            return held_by(owner, self._name_of(owner.__code__.co_filename))
+        is_the_engines = isinstance(owner, type) and not self._is_ours(owner)
+        return {
+            name: value
+            for name, value in vars(owner).items()
+            # The observer swaps the engine's methods, and Python adds its own notes to a class.
+            if name[:2] != "__"
+            and name not in WATCHED_ELSEWHERE
+            and not (is_the_engines and type(value) is FunctionType)
+        }
+
+    def _signature(self, value: Any) -> int:
+        if type(value) is ModuleType:
+            # A package gains an attribute when one of its modules is first imported.
+            value = None
+        # With identities, because the same number from another parameter is a change too.
+        marks: list[object] = []
+        seen, pending = set(), [value]
+        while pending:
+            marks.append(key := id(value := pending.pop()))
+            if type(value) in _PLAIN:
+                marks.append(value)
+            elif key not in seen and key not in self._immutable:
+                seen.add(key)
+                pending += self._inside(value, marks)
+        return hash(tuple(marks))
+
+    def _inside(self, value: Any, marks: list[object]) -> Iterable[Any]:
+        """What it holds. Whatever can be summed up at once goes into `marks` instead."""
+        kind = type(value)
+        if issubclass(kind, (*_NEVER_A_CACHE, *self._by_identity, ModuleType)):
+            return ()
+        if kind is FunctionType or issubclass(kind, type):
+            return self._inside_code(value)
+        if issubclass(kind, self._engine.simulation_type):
+            # It keeps whatever it is asked to calculate.
+            marks.append(self._is_comparing)
+            return ()
+        if issubclass(kind, np.ndarray):
+            marks.append(zlib.crc32(value.tobytes()))
+            return ()
+        if kind.__module__.startswith("pandas"):
+            # It builds indexes of its own as it is read, and its cells are C's.
+            marks.append(getattr(value, "shape", None))
+            return ()
+        if issubclass(kind, dict):
+            held = [*self._items(dict.keys(value), marks), *self._items(dict.values(value), marks)]
+        elif issubclass(kind, list | tuple | set | frozenset | deque):
+            held = [] if self._is_immutable(value) else self._items(value, marks)
+        else:
+            held = [getattr(value, name) for name in _HELD_IN_C.get(kind, ())]
+        return held if kind.__module__ == "builtins" else [*held, *self._of_an_instance(value)]
+
+    def _inside_code(self, value: Any) -> Iterable[Any]:
+        """The project's own functions and classes are owners, and are compared apart."""
+        if type(value) is not FunctionType:
+            is_the_engines = value.__module__.startswith(self._engine.package)
+            for base in value.__mro__ if is_the_engines or self._is_ours(value) else ():
+                if base is value or self._is_ours(base):
+                    self._watch(base)
+        elif self._name_of(value.__code__.co_filename):
+            self._watch(value)
+        elif value.__closure__ and "__wrapped__" in vars(value):
+            held = held_by(value, None)
+            return [held[name] for name in held if name != "filled_while_loading"]
+        return ()
+
+    def _of_an_instance(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if self._is_ours(kind):
+            yield kind
+        is_the_engines = kind.__module__.startswith(self._engine.package)
+        for name, held in getattr(value, "__dict__", {}).items():
+            if not (is_the_engines and name in WATCHED_ELSEWHERE):
+                yield held
+        for base in kind.__mro__ if hasattr(kind, "__slots__") else ():
+            for name, slot in vars(base).items():
+                if type(slot) is MemberDescriptorType:
+                    yield getattr(value, name, None)
+
+    def _items(self, items: Collection[Any], marks: list[object]) -> list[Any]:
+        if len(items) > _MANY:
+            with contextlib.suppress(ValueError):
+                # The quickest way through nested plain data. Version 2 ignores reference counts.
+                marks.append(marshal.dumps(list(items), 2))
+                return []
+        return list(items)
+
+    def _is_immutable(self, value: Any) -> bool:
+        """Large tables are often tuples, and need then be gone through only once."""
+        if type(value) in (tuple, frozenset) and len(value) > _MANY and _is_plain(value):
+            self._immutable[id(value)] = value
+        return id(value) in self._immutable
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (tuple, frozenset):
+        return all(map(_is_plain, value))
+    return type(value) in _PLAIN
