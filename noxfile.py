@@ -147,7 +147,7 @@ def newest(session, engine):
 @nox.session
 @nox.parametrize("engine", ["policyengine-3.49", "openfisca-46"], ids=["policyengine", "openfisca"])
 def differential(session, engine):
-    """Compare lowtide with the engine's own command on many random suites."""
+    """Compare with the engine on random suites, or with `-- --selecting` audit selection."""
     install(session, *ENGINES[engine], *TEST_TOOLS)
     env = {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPATH": "tests"}
     session.run("python", "-m", "differential", *session.posargs, env=env)
@@ -192,6 +192,6 @@ def benchmark(session):
 
 @nox.session
 def benchmark_selection(session):
-    """Try `--affected-since` on real countries. Give `-- steps`, `-- cost` or `-- mutations`."""
+    """Try `--affected-since` on real countries. `-- --help` lists the kinds."""
     install(session, "uv")
     session.run("python", "benchmarks/selection.py", *session.posargs)

@@ -3,23 +3,20 @@
 import argparse
 import compileall
 import json
-import random
-import re
 import shutil
 import statistics
+import subprocess
 import sys
 import zlib
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
-from lowtide.results.events import Manifest
+from lowtide.results.events import Manifest, Selection
 from lowtide.results.journal import read_events
 from lowtide.workflows.compare.bisection import between
 from lowtide.workflows.compare.environments import releases, uv
-
-A_DATED_VALUE = re.compile(r"(?m)^(\s+\d{4}-\d\d-\d\d: )[\d_.]+$")
-A_RETURN = re.compile(r"(?m)^( {8})return ")
 
 
 def unpack(package, version):
@@ -32,19 +29,27 @@ def unpack(package, version):
     return home
 
 
-def sample(home, package, one_in):
-    """Name a fixed share of the YAML files as the batch, the same ones in every release."""
-    files = (str(f.relative_to(home)) for f in home.glob(f"{package}/tests/policy/**/*.yaml"))
-    paths = sorted(name for name in files if zlib.crc32(name.encode()) % one_in == 0)
+def sample(home, package, one_in, python_one_in=0):
+    """Name a fixed share of the test files as the batch, the same ones in every release."""
+    paths = [
+        name
+        for pattern, share in (("*.yaml", one_in), ("test_*.py", python_one_in))
+        for file in (home.glob(f"{package}/tests/policy/**/{pattern}") if share else ())
+        if zlib.crc32((name := str(file.relative_to(home))).encode()) % share == 0
+    ]
+    write_batch(home, package, sorted(paths))
+
+
+def write_batch(home, package, paths):
     (home / "sample.toml").write_text(
         f'[tool.lowtide]\ncountry = "{package}"\n'
         f"[tool.lowtide.batches.sample]\npaths = {json.dumps(paths)}\n"
     )
 
 
-def run(python, name, home, *options):
+def run(python, name, home, *options, **env):
     words = ["--config=sample.toml", "--memory=6GiB", *options]
-    return lowtide(python, name, "run", words, home, beside=[home])
+    return lowtide(python, name, "run", words, home, beside=[home], **env)
 
 
 def share_of_cpu(made, cpu):
@@ -72,7 +77,7 @@ def steps(options):
         return run(python, name, home, *words)
 
     for version in versions:
-        sample(home := unpack(package, version), package, options.one_in)
+        sample(home := unpack(package, version), package, options.one_in, options.python_one_in)
         if earlier is None:
             made = step(f"steps/{version}", home, "--record")
             share_of_cpu(made, cpu)
@@ -116,61 +121,119 @@ def cost(options):
     ], 0
 
 
-def mutate(text, is_formula, draw):
-    pattern = A_RETURN if is_formula else A_DATED_VALUE
-    return pattern.sub(rf"\g<1>return {draw} + " if is_formula else rf"\g<1>{draw}", text)
+def values_in(name, home, made):
+    """Each case's outcome and all that it calculated. A case is known by its file and its name."""
+    rows = map(json.loads, (OUT / f"{name}.values").read_text().splitlines())
+    digests = {case.removeprefix(f"{home}/"): digest for case, _, digest in rows}
+    seen, found = Counter(), {}
+    for case in made["cases"]:
+        seen[key := (case["path"], case["name"])] += 1
+        found[*key, seen[key]] = (case, (case["outcome"], digests.get(case["id"])))
+    return found
 
 
-def mutations(options):
-    """Break something at random, run everything, and audit what selection would have run."""
-    package = "policyengine_uk"
-    python = environment(options.core, f"{package}=={options.version}", HYPOTHESIS)
-    sample(home := unpack(package, options.version), package, options.one_in)
-    before = run(python, "mutations/record", home, "--record")
-    passed = {case["id"] for case in before["cases"] if case["outcome"] == "passed"}
-    files = [
-        *home.glob(f"{package}/variables/**/*.py"),
-        *home.glob(f"{package}/parameters/**/*.yaml"),
-    ]
-    files = sorted(f for f in files if mutate(t := f.read_text(), f.suffix == ".py", 1) != t)
-    dice, lines, failures = random.Random(options.seed), [], 0
-    for _ in range(options.rounds):
-        originals = {file: file.read_text() for file in dice.sample(files, options.at_once)}
-        try:
-            for file, text in originals.items():
-                file.write_text(mutate(text, file.suffix == ".py", dice.randint(2, 99)))
-            earlier = f"--durations={OUT}/mutations/record"
-            made = run(python, "mutations/audit", home, "--record", earlier)
-        finally:
-            for file, text in originals.items():
-                file.write_text(text)
-        broken = passed - {case["id"] for case in made["cases"] if case["outcome"] == "passed"}
-        selection = made["selection"]
-        # A round that selects everything cannot miss, and so shows nothing.
-        failures += len(selection["missed"]) + bool(selection["everything"])
-        formulas = sum(file.suffix == ".py" for file in originals)
-        lines.append(
-            f"{formulas} formula files and {len(originals) - formulas} of parameters: "
-            f"{len(broken)} of {len(passed)} cases broke, {selection['share']:.0%} of their time "
-            f"was selected, missed: {selection['missed']} {selection['everything'] or ''}"
-        )
+def audit_steps(python, title, checkouts, options):
+    """Run every case of each checkout, and check what the one before's record would have run."""
+    lines, failures, earlier, before = [], 0, None, {}
+    for label, home in checkouts:
+        name = f"audit/{title}/{label}"
+        if options.resume and (OUT / name / "results.json").exists():
+            made = read_run(name)
+        else:
+            (probe := OUT / f"{name}.values").parent.mkdir(parents=True, exist_ok=True)
+            probe.write_text("")
+            words = ["--record", *([f"--durations={earlier}"] if earlier else []), *options.words]
+            made = run(
+                python, name, home, *words, PYTEST_PLUGINS="value_probe", VALUE_PROBE=str(probe)
+            )
+        after = values_in(name, home, made)
+        if earlier:
+            (journal,) = (OUT / name).glob("journals/*")
+            selection = next(e for e in read_events(journal) if isinstance(e, Selection))
+            reasons = selection.reasons()
+
+            def is_selected(case, selection=selection, reasons=reasons):
+                is_python = case["index"] is None
+                return selection.everything or (
+                    case["path"] not in selection.skipped_tests
+                    if is_python
+                    else case["id"] in reasons
+                )
+
+            changed = [
+                c for key, (c, value) in after.items() if key in before and before[key][1] != value
+            ]
+            missed = [case["id"] for case in changed if not is_selected(case)]
+            cpu = [(case["cpu_seconds"], is_selected(case)) for case in made["cases"]]
+            share = sum(seconds for seconds, chosen in cpu if chosen) / sum(s for s, _ in cpu)
+            failures += len(missed)
+            lines.append(
+                f"{label}: {len(changed)} of {len(after):,} changed, {share:.1%} of the CPU time "
+                f"selected, missed: {missed} {selection.everything or ''}"
+            )
+            print(lines[-1], flush=True)
+        earlier, before = OUT / name, after
     return lines, failures
+
+
+def audit(options):
+    """Whether any case whose values or outcome changed between two US releases was skipped."""
+    package = "policyengine_us"
+    versions = between(releases(package), options.first, options.last)[: options.steps + 1]
+    python = environment(options.core, f"{package}=={versions[0]}", HYPOTHESIS)
+
+    def checkouts():
+        for version in versions:
+            sample(home := unpack(package, version), package, options.one_in, options.python_one_in)
+            yield version, home
+
+    return audit_steps(python, package, checkouts(), options)
+
+
+def commits(options):
+    """The same audit over the last commits of a repository that change its package."""
+    home = OUT / "releases" / options.package
+    shutil.rmtree(home, ignore_errors=True)
+    subprocess.run(["git", "clone", "--quiet", options.repository, home], check=True)
+    log = [
+        "git",
+        "log",
+        "--first-parent",
+        "--format=%h",
+        f"-{options.steps + 1}",
+        "--",
+        options.package,
+    ]
+    names = subprocess.run(log, cwd=home, check=True, capture_output=True, text=True).stdout.split()
+
+    def checkouts():
+        for name in reversed(names):
+            subprocess.run(["git", "checkout", "--quiet", name], cwd=home, check=True)
+            write_batch(home, options.package, options.tests.split(","))
+            yield name, home
+
+    return audit_steps(options.python, options.package, checkouts(), options)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(required=True)
     for work, defaults in (
-        (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10}),
+        (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10, "python_one_in": 1}),
         (cost, {"version": "2.145.7", "one_in": 10}),
-        (mutations, {"version": "3.4.6", "rounds": 100, "at_once": 1, "seed": 0, "one_in": 20}),
+        (
+            audit,
+            {"first": "2.56.1", "last": "2.68.0", "steps": 10, "one_in": 7, "python_one_in": 1},
+        ),
+        (commits, {"repository": "", "package": "", "tests": "tests", "python": "", "steps": 10}),
     ):
         kind = kinds.add_parser(work.__name__, help=work.__doc__)
         kind.set_defaults(work=work)
         for name, default in {"core": "3.49.22", **defaults}.items():
             kind.add_argument(f"--{name.replace('_', '-')}", type=type(default), default=default)
-    kinds.choices["steps"].add_argument("--resume", action="store_true", help="keep finished steps")
-    options = parser.parse_args()
+        kind.add_argument("--resume", action="store_true", help="keep finished steps")
+    options, words = parser.parse_known_args()
+    options.words = words
     lines, failures = options.work(options)
     print("", *lines, sep="\n")
     sys.exit(1 if failures else 0)

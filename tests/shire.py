@@ -74,10 +74,15 @@ FORMULAS = {
     },
     "lists": f"return {ONE}('newcomer' in list({SYSTEM}.get_variables()))",
     "inspects": f"return {ONE}('second' in dir(parameters(period).lots))",
-    "grows": f"return {ONE}{SYSTEM}.parameters.index.relative_change('2001-01-01', '2020-01-01')",
-    "seeks": f"try: {SYSTEM}.parameters.{'get_child(%r)' if IS_POLICYENGINE else 'children[%r]'}\n"
-    % "lost"
-    + f"except (ValueError, KeyError): return {ONE}0\nreturn {ONE}1",
+    "grows": f"return {ONE}{SYSTEM}.parameters.growth."
+    + (
+        "relative_change('2001-01-01', '2020-01-01')"
+        if IS_POLICYENGINE
+        else "values_list[0].value - 100"
+    ),
+    "seeks": f"try: {SYSTEM}.parameters."
+    + ("get_child('lost')" if IS_POLICYENGINE else "lost")
+    + f"\nexcept (ValueError, AttributeError): return {ONE}0\nreturn {ONE}1",
     "tries": f"try: import shire.optional\nexcept ImportError: return {ONE}0\nreturn {ONE}1",
     "unread": f"return {ONE}1",
 }
@@ -177,7 +182,7 @@ FILES = {
             "cut": 20,
             "parsed": 1,
             "lots/first": 1,
-            "index": 100,
+            "growth": 100,
         }.items()
     },
     "shire/parameters/plots.yaml": {"first": value(1)},
@@ -326,7 +331,7 @@ ROUNDS = {
         (parameter("price"), "cloned", "parameter depth"),
         (parameter("behind"), "viewed", "parameter view"),
         (parameter("wharf"), "recalled", "a constant used by " + function("snapshot.py:earlier")),
-        (gains("index", 2010), "grows", "parameter index"),
+        (gains("growth", 2010), "grows", "parameter growth"),
         (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),
         (edit("shire/parameters/bands.yaml", "500", "NUMBER"), "banded", "parameter bands"),
         (edit("shire/late.py", "8", "NUMBER"), "late", function("late.py:number")),

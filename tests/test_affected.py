@@ -127,7 +127,7 @@ def test_what_changes_no_case_selects_nothing(project):
         shire.edit("shire/variables/salary.py", "label = 'salary'", "label = 'pay'"),
         shire.edit("shire/unused_reform.py", "pass", "self.neutralize_variable('rent')"),
         shire.edit("shire/NOTES.md", "Nothing", "Still nothing"),
-        *(shire.gains(name, 2030) for name in ("rent/share", "grants/a", "stamp", "zones/north")),
+        *(shire.gains(name, 2030) for name in ("fee", "grants/a", "stamp", "zones/north")),
     ):
         apply(project, changes)
     project.write("shire/new.py", "print('nothing imports this')")

@@ -61,8 +61,11 @@ class LoadedCountry:
     def is_large(self, value: object) -> bool:
         return issubclass(type(value), self._large)
 
-    def is_data(self, value: Any) -> bool:
+    def is_data(self, value: Any, depth: int = 0) -> bool:
         """Whether it is, or is made from, variables or parameters."""
+        if type(value) in (list, tuple, dict):
+            members = value.values() if type(value) is dict else value
+            return bool(value) and depth < 4 and all(self.is_data(x, depth + 1) for x in members)
         kind = value if issubclass(type(value), type) else type(value)
         is_an_entry = issubclass(type(value), self._engine.entry_type)
         return is_an_entry or self.is_large(value) or issubclass(kind, self.variable_type)

@@ -236,7 +236,7 @@ class Series:
         )
         if selector and is_worth_keeping and (record := selector.record(self.journals[-1])):
             self.out.claim(record_name(order.plan.batch.name)).write_bytes(record.to_bytes())
-        elif selector and selector.trouble:
+        elif selector and selector.trouble and supervisor.has_loaded:
             journal.write(events.Note(f"no record was made: {selector.trouble}.", urgent=True))
         # As with memory, our own cost counts where we are the way that the suite is run.
         own = _own_cpu_seconds() - started if order.setup.elastic else 0.0

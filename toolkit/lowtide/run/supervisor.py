@@ -58,7 +58,7 @@ class Supervisor:
         self._last_case: dict[int, str] = {}
         self._changed: dict[int, m.ChangedShared] = {}
         self._replayed: dict[Lane, list[str]] = {}
-        self._has_loaded = self._is_halted = self._is_replaying = False
+        self.has_loaded = self._is_halted = self._is_replaying = False
         self._known: set[int] = set()
         """The processes that the scheduler is in charge of."""
         self._ready_workers: set[int] = set()
@@ -171,8 +171,8 @@ class Supervisor:
         self.watchdog.note_peak(ready.peak_bytes)
         self._pool.alive[worker].mark_log()
         self._ready_workers.add(worker)
-        if not self._has_loaded:
-            self._has_loaded, self.can_fork = True, ready.can_fork
+        if not self.has_loaded:
+            self.has_loaded, self.can_fork = True, ready.can_fork
             self._meter(self._setup.memory, exact=True)
             if self._is_over:
                 return

@@ -4,8 +4,9 @@ Every difference between the two snapshots must be claimed by one of the rules h
 not selects every case.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -18,6 +19,8 @@ from lowtide.selection.record import Record
 
 # A case that depends on one of these has a column of that very name.
 _DIRECT = (d.VARIABLE, d.EVERY_VARIABLE, d.FUNCTION, d.CONSTANT, d.FOLDER)
+# For one column. More would only slow down the counts of a change that touches thousands of files.
+_MOST_CAUSES = 50
 
 
 class Changes:
@@ -49,6 +52,13 @@ class Changes:
             and old.head.digests.get(name)
             and d.function(name.removeprefix(d.FILE), d.MODULE) not in new.digests
         ]
+        self.read: set[str] = set()
+        """The changes that reach some column."""
+        self._descriptions: dict[str, list[str]] = {}
+        self._users: dict[str, list[str]] = {}
+        for function in self._numbers.keys() & new.words.keys():
+            for word in new.words[function]:
+                self._users.setdefault(word, []).append(function)
         unstable = [name for name, digest in old.head.digests.items() if digest == d.UNSTABLE]
         differing = changed(old.head.digests, new.digests)
         # An empty digest and none at all both mean that it is not there.
@@ -56,6 +66,8 @@ class Changes:
         for name in dict.fromkeys([*differing, *unstable]):
             if not self._claim(name):
                 self.everywhere.append(name)
+        for attribute, names in self._descriptions.items():
+            self._reach_users_of(f".{attribute}", names)
         self._claim_parameters()
         self._follow_links(old)
 
@@ -71,7 +83,7 @@ class Changes:
         elif name.startswith(d.DESCRIPTION):
             # Of a variable that came or went, its own digest tells.
             if name in self._old.digests and name in self._new.digests:
-                self._reach_users_of("." + name.rpartition(".")[2], [name])
+                self._descriptions.setdefault(name.rpartition(".")[2], []).append(name)
         elif name.startswith(d.FILE):
             return self._claim_file(name)
         else:
@@ -93,13 +105,13 @@ class Changes:
                 self.reviewed[d.PARAMETER + name.partition("[")[0]] = (
                     d.PARAMETER + name.partition("[")[0]
                 )
-        for column, number in self._numbers.items():
+        for column in self._numbers:
             if column.startswith(d.ALWAYS):
-                self.causes[number] = [column.removeprefix(d.ALWAYS)]
+                self._reach(column, column.removeprefix(d.ALWAYS))
             elif names := parameters.behind(column):
                 scales = dict.fromkeys(name.partition("[")[0] for name in names)
                 leaves = [name for name in scales if not parameters.is_node(name)]
-                self.causes[number] = [d.PARAMETER + name for name in leaves or scales]
+                self._reach(column, *(d.PARAMETER + name for name in leaves or scales))
 
     def _follow_links(self, old: Record) -> None:
         links = {
@@ -130,27 +142,32 @@ class Changes:
         elif key.startswith(d.NAME):
             self._reach_users_of(key.removeprefix(d.NAME), causes)
         elif key.startswith(d.PARAMETER):
-            wanted = covering(key.removeprefix(d.PARAMETER))
-            self._reach_all(lambda column: d.split_dates(column)[0] in wanted, causes)
+            for name in covering(key.removeprefix(d.PARAMETER)):
+                for column in self._dated.get(name, ()):
+                    self._reach(column, *causes)
         else:
             for column in (key, *([d.EVERY_VARIABLE] if key.startswith(d.VARIABLE) else ())):
                 self._reach(column, *causes)
 
     def _reach_users_of(self, word: str, causes: list[str]) -> None:
         words = {word}.union(*(group for group in self._new.aliases if word in group))
-        for function, used in self._new.words.items():
-            if not words.isdisjoint(used):
-                self._reach(function, *causes)
-        for column in self._unknown_code:
+        users = {function for each in words for function in self._users.get(each, ())}
+        for column in (*users, *self._unknown_code):
             self._reach(column, *causes)
 
-    def _reach_all(self, is_wanted: Callable[[str], bool], causes: list[str]) -> None:
-        for column in filter(is_wanted, self._numbers):
-            self._reach(column, *causes)
+    @functools.cached_property
+    def _dated(self) -> dict[str, list[str]]:
+        """The columns, by their names without dates."""
+        found: dict[str, list[str]] = {}
+        for column in self._numbers:
+            found.setdefault(d.split_dates(column)[0], []).append(column)
+        return found
 
     def _reach(self, column: str, *causes: str) -> None:
         if (number := self._numbers.get(column)) is not None:
-            self.causes[number] = list(dict.fromkeys([*self.causes.get(number, ()), *causes]))
+            self.read.update(causes)
+            known = [*self.causes.get(number, ()), *causes[:_MOST_CAUSES]]
+            self.causes[number] = list(dict.fromkeys(known))[:_MOST_CAUSES]
 
     def _label(self, name: str) -> str:
         variable = self._new.formulas.get(name)

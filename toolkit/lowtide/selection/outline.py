@@ -54,6 +54,8 @@ class Piece:
     """Its attributes, what it imports or declares global, and its strings that could be names."""
     passed_on: set[str] = field(default_factory=set)
     """The names and attributes that it uses as values, and not just to take an attribute of."""
+    stores: set[tuple[str, ...]] = field(default_factory=set)
+    """The dotted names that it assigns to or into, as in `a.b = 1`, `a[k] = 1` or `global a`."""
 
     @functools.cached_property
     def words(self) -> set[str]:
@@ -137,6 +139,8 @@ class Outline:
 
     def _add_parts(self, node: Any, owner: str | None, piece: Piece, prefix: str) -> None:
         kind = type(node)
+        if kind in (ast.Attribute, ast.Subscript) and type(node.ctx) is not ast.Load:
+            piece.stores.add(_dotted(node))
         if kind is ast.Attribute:
             piece.passed_on.add(node.attr)
             while type(node) is ast.Attribute:
@@ -151,6 +155,7 @@ class Outline:
             return
         if kind is ast.Global:
             piece.attributes.update(node.names)
+            piece.stores.update((name,) for name in node.names)
         elif kind is ast.alias:
             piece.attributes.update([node.name] if node.name != "*" else ())
             self.renamed += [(node.name, node.asname)] if node.asname else []
@@ -177,6 +182,15 @@ class Outline:
             self._add(
                 [type(node).__name__, node.args, *node.body], name, piece, f"{name}.<locals>."
             )
+
+
+def _dotted(node: ast.expr) -> tuple[str, ...]:
+    """`a.b[k].c` gives a and b."""
+    names: list[str] = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        names = [node.attr, *names] if isinstance(node, ast.Attribute) else []
+        node = node.value
+    return (node.id, *names) if isinstance(node, ast.Name) else ()
 
 
 def _assigns(statement: ast.stmt, names: set[str]) -> bool:

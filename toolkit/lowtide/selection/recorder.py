@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import inspect
+import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -158,6 +159,8 @@ class Recorder(Subscriber):
         for name in self._files.names(path):
             if self.is_loading and by_the_loader:
                 self.opened_by_the_loader.add(name)
+            elif by_the_loader and path.endswith(".py") and os.path.exists(path):
+                pass  # What runs in it is seen, function by function.
             elif path not in self._made:
                 self._scope.others.add((d.FOLDER if is_folder else d.FILE) + name)
 

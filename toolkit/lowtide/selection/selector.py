@@ -165,7 +165,7 @@ class Selector:
         selection = self._everything(f"lowtide cannot tell which cases depend on {shown}")
         total = len(self._plan.entries)
         selection.changes = [*((name, total) for name in everywhere), *counts.most_common()]
-        selection.read_as = {k: v for k, v in changes.reviewed.items() if k not in counts}
+        selection.read_as = {k: v for k, v in changes.reviewed.items() if k not in changes.read}
         selection.unread = sorted(selection.read_as)
         if not everywhere:
             selection.everything, selection.because = None, _grouped(self._plan.entries, reasons)

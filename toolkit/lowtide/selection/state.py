@@ -63,6 +63,8 @@ class State:
         self._whole: set[int] = set()
         self._results: dict[int, tuple[str, Any, int]] = {}
         self._immutable: dict[int, object] = {}
+        self._stored_into: set[tuple[int, str]] = set()
+        self._ever_changed: set[tuple[int, str]] = set()
         self._is_comparing = False
 
     def find_functions(self) -> None:
@@ -82,6 +84,14 @@ class State:
         self.watch_globals(namespace, list(namespace) if is_open else piece.names, piece)
         if is_open:
             self._whole.add(id(namespace))
+        for names in piece.stores:
+            owner: Any = namespace
+            for name in names:
+                value = (owner if type(owner) is dict else vars(owner)).get(name)
+                if not isinstance(value, ModuleType | type):
+                    self._stored_into.update([(id(owner), name)] if value is not None else ())
+                    break
+                owner = value if isinstance(value, type) else vars(value)
         for function in self._functions.get(key, ()):
             self._watch(function)
 
@@ -117,14 +127,18 @@ class State:
             return list(self._compare())
         finally:
             self._owners, self._whole, self._results = {}, set(), {}
-            self._is_comparing = False
+            self._stored_into, self._is_comparing = set(), False
 
     def _compare(self) -> Iterator[tuple[Any, str]]:
-        nothing = self._signature(None)
+        nothing, unproven = self._signature(None), self._stored_into - self._ever_changed
         for key, (owner, before) in self._owners.items():
             held = self._attributes(owner)
             for name in before.keys() | held.keys() if key in self._whole else before:
                 if before.get(name, nothing) != self._signature(held.get(name)):
+                    self._ever_changed.add((key, name))
+                    yield owner, name
+                elif (key, name) in unproven:
+                    # It may have been given the very value that it was loaded with.
                     yield owner, name
         for dependency, value, signature in self._results.values():
             if self._signature(value) != signature:
