@@ -1,7 +1,9 @@
 """A scratch project, and builders for Tideland's cases."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
+import io
 import json
 import os
 import shlex
@@ -10,10 +12,13 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 import yaml
+
+from lowtide.cli import main
 
 MIB = 2**20
 REPOSITORY = Path(__file__).parents[1]
@@ -148,12 +153,28 @@ class Project:
             text, _ = process.communicate(stdin, timeout=120)
         finally:
             process.kill()
-        words = process.args
-        out = words[words.index("--out") + 1] if "--out" in words else "lowtide-results"
-        return Result(process.returncode, text, self.root / out)
+        return self._result(process.returncode, text, process.args)
 
     def lowtide(self, arguments, **env):
         return self.shell(f"lowtide {arguments}", **env)
+
+    def call(self, arguments, **env):
+        """The same in this process, which is far quicker for a command that starts no worker."""
+        words, text, env = shlex.split(arguments), io.StringIO(), self.env | env
+        with (
+            contextlib.chdir(self.root),
+            contextlib.redirect_stdout(text),
+            contextlib.redirect_stderr(text),
+            mock.patch.dict(os.environ, env, clear=True),
+            mock.patch.object(sys, "path", [*env.get("PYTHONPATH", "").split(":"), *sys.path]),
+        ):
+            importlib.invalidate_caches()
+            code = main(words)
+        return self._result(code, text.getvalue(), words)
+
+    def _result(self, code, text, words):
+        out = words[words.index("--out") + 1] if "--out" in words else "lowtide-results"
+        return Result(code, text, self.root / out)
 
     def loaded_mib(self):
         """What a run of one trivial case takes, so that budgets can be set relative to it."""

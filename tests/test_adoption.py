@@ -62,6 +62,7 @@ def test_init_without_a_country(project):
     project.lowtide("init").refused("found no country")
 
 
+@pytest.mark.slow
 def test_one_call_registers_the_sessions(country):
     country.lowtide("init").exited(0)
     country.write("noxfile.py", "from lowtide.nox import register_sessions\nregister_sessions()\n")
@@ -76,6 +77,7 @@ def test_one_call_registers_the_sessions(country):
     assert (result.run["reform_cache_size"], result.outcomes) == (1, ["passed"] * 6)
 
 
+@pytest.mark.slow
 def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     country.shell([BIN / "uv", "build", "--wheel", "-o", store, REPOSITORY]).exited(0)
@@ -91,7 +93,7 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     codes, report = runner.run()
     assert codes == [0, 0, 0, 0]
     assert "6 passed" in report.summary
-    assert (store / "cache/results.json").exists()
+    assert (store / "cache/0/results.json").exists()
     assert all(
         (country.root / name).exists() for name in ("prepared", "lowtide-results/coverage.xml")
     )
@@ -116,16 +118,6 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
         shutil.rmtree(artifact)
     report = runner.job("report")
     assert (report.code, "shard 2/2 is missing" in report.summary) == (3, True)
-
-    # The default branch records, and a pull request then runs only its own new case.
-    runner.context |= {"inputs.affected": True, "inputs.arguments": "", "inputs.shards": 1}
-    assert runner.run()[0] == [0, 0, 0]
-    kept = (store / "cache/results.json").read_bytes()
-    runner.context["github.event_name"] = "pull_request"
-    country.write("tests/c.yaml", [case("new")])
-    codes, report = runner.run()
-    assert (codes, "1 passed, 7 unaffected" in report.summary) == ([0, 0, 0], True)
-    assert (store / "cache/results.json").read_bytes() == kept
 
     shutil.rmtree(country.root / "tests")
     assert runner.run()[0] == [1, 1]

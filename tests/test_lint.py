@@ -60,7 +60,10 @@ def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
     assert [path for _, path, _ in found] == [f"t/{name}.yaml" for name in "abcde"]
     assert found[0] == ("refused", "t/a.yaml", 5)
     assert found[4][0] == ("refused" if IS_POLICYENGINE else "ignored-key")
-    assert "passed" not in project.lowtide("run t").outcomes[:5]
+    cases = project.lowtide("run t").exited(1).run["cases"]
+    assert [(each["path"], each["outcome"] in ("failed", "error")) for each in cases[:5]] == [
+        (f"t/{name}.yaml", True) for name in "abcde"
+    ]
 
 
 def test_twins_and_files_that_never_run(project):

@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import sys
 import tomllib
 from xml.etree import ElementTree
 
@@ -148,9 +149,9 @@ def test_a_country_that_setuptools_installed_editable_is_found(project):
         f"        return PathFinder.find_spec(name, [{str(project.root / 'elsewhere')!r}])\n"
         "sys.meta_path.append(Finder)\n",
     )
-    result = project.lowtide("plan a.yaml", PYTHONPATH=f"{COUNTRIES}:{project.root / 'site'}")
-    # Where the engine's template is installed too, the two are listed to choose from.
-    assert result.code == 0 or "openfisca_own" in result.text
+    script = "from lowtide.workflows.selection import installed_countries as f; print(*f())"
+    found = project.shell([sys.executable, "-c", script], PYTHONPATH=str(project.root / "site"))
+    assert "openfisca_own" in found.exited(0).text.split()
 
 
 def engine_flags():

@@ -1,6 +1,7 @@
 """Sharding, merging and the gate."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -127,16 +128,27 @@ class TestGate:
         project.write("old/results.json", json.dumps(data))
 
     def test_both_sides_of_a_limit_on_growth(self, project):
-        self.baseline(project, peak_bytes=lambda n: n / 1.2, cpu_seconds=lambda n: n / 2)
+        for journal in project.root.glob("shards/*/journals/*"):
+            finish = r'("event": "finish", [^\n]*"cpu_seconds": )[\d.]+'
+            journal.write_text(re.sub(finish, r"\g<1>10", journal.read_text()))
+        self.baseline(project, peak_bytes=lambda n: n / 4, cpu_seconds=lambda n: n / 2)
         gated = "report shards --baseline old"
-        passing = project.lowtide(f"{gated} --max-peak-growth 21% --max-cpu-growth 101%").exited(0)
-        assert "+20.0%" in passing.text
-        assert "Cases that moved most" in passing.text
-        assert (
-            "peak grew +20.0%" in project.lowtide(f"{gated} --max-peak-growth 19%").exited(1).text
-        )
+        passing = project.call(f"{gated} --max-peak-growth 301% --max-cpu-growth 101%").exited(0)
+        summary = (passing.out / "summary.md").read_text()
+        assert ("+300.0%" in passing.text, "Cases that moved most" in summary) == (True, True)
+        assert "peak grew +300.0%" in project.call(f"{gated} --max-peak-growth 299%").exited(1).text
         project.settings('max-cpu-growth = "99%"')
-        assert "CPU grew" in project.lowtide(gated).exited(1).text
+        assert "CPU grew" in project.call(gated).exited(1).text
+
+    @pytest.mark.parametrize(("mib", "seconds", "code"), [(31, 0, 0), (33, 0, 1), (0, 0.5, 0)])
+    def test_growth_within_the_noise_of_a_small_run_misses_no_limit(
+        self, project, mib, seconds, code
+    ):
+        self.baseline(
+            project, peak_bytes=lambda n: n - mib * 2**20, cpu_seconds=lambda n: n - seconds
+        )
+        limits = "--max-peak-growth 10% --max-cpu-growth 1%"
+        project.call(f"report shards --baseline old {limits}").exited(code)
 
     def test_both_sides_of_a_limit_on_headroom(self, project):
         left = project.lowtide("report shards").run["headroom_bytes"]

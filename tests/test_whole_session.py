@@ -3,6 +3,7 @@
 import pytest
 
 from differential.suites import AS_AN_OBJECT, PLUGINS
+from lowtide.worker.hook_source import can_fail
 from support import case, failing, fault
 
 needs_max_warnings = pytest.mark.skipif(pytest.version_tuple < (9, 2), reason="needs pytest 9.2")
@@ -78,7 +79,7 @@ def test_the_limit_on_warnings_is_on_the_whole_suite(project, limit, code):
         "t/test_b.py", "import warnings\ndef test_b():\n  for n in 'abcdef': warnings.warn(n)\n"
     )
     result = project.lowtide("run t --workers 2").exited(code)
-    assert "6 warnings from t/a.yaml:" in result.text or "Warnings: 12" in result.text
+    assert ("12 warnings, and pytest's max_warnings allows 11" in result.text) == bool(code)
     assert sum(each["count"] for each in result.run["warnings"]) == 12
     merged(project).exited(code)
 
@@ -118,3 +119,26 @@ def test_a_plugin_that_only_undoes_its_patch_at_the_end_is_no_judge(project):
     )
     (manifest,) = project.lowtide("run a.yaml --workers 2").exited(0).events("manifest")
     assert (manifest["judged"], manifest["forks"]) == (False, True)
+
+
+def handed_on(session, c):
+    c.go(session, c.x)
+
+
+def by_an_attribute(terminalreporter, c):
+    c.go(terminalreporter._session)
+
+
+def asserts(session):
+    assert session.items
+
+
+def only_looks(session):
+    print(len(session.items), session.config.rootpath)
+
+
+@pytest.mark.parametrize(
+    "hook", [handed_on, by_an_attribute, asserts, only_looks, eval("lambda: 1")]
+)
+def test_which_hooks_could_fail_the_session(hook):
+    assert can_fail(hook, set()) == (hook is not only_looks)

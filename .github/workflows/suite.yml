@@ -38,10 +38,18 @@ on:
       runs-on:
         type: string
         default: ubuntu-latest
+      timeout-minutes:
+        description: How long one shard may take.
+        type: number
+        default: 360
       name:
         description: The prefix of the artifacts and the cache. Each call in one run needs its own.
         type: string
         default: lowtide
+    secrets:
+      env:
+        description: Variables for `prepare` and the tests, as a NAME=value on each line.
+        required: false
 
 permissions:
   contents: read
@@ -62,6 +70,7 @@ env:
 jobs:
   plan:
     runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: 60
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       artifact: ${{ inputs.name }}-plan-${{ github.run_attempt }}
@@ -90,20 +99,31 @@ jobs:
           echo "$UV_PROJECT_ENVIRONMENT/bin" >> "$GITHUB_PATH"
       - &prepare
         name: Prepare
-        run: bash -eo pipefail -c "$PREPARE"
+        env:
+          SECRETS: ${{ secrets.env }}
+        run: |
+          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
+          bash -eo pipefail -c "$PREPARE"
       # Restored once and handed on, because shards that saw different durations would not merge.
       - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: lowtide-durations
-          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-results-
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-
       - name: Plan
         id: plan
         env:
           SHARDS: ${{ inputs.shards }}
         run: |
           # Status 1 is an unreadable file. A shard will report it, and the other files still run.
-          matrix=$(lowtide plan --matrix "$SHARDS" --out lowtide-durations) || [ $? -eq 1 ]
+          plan() { lowtide plan --matrix "$SHARDS" --out lowtide-durations "$@" || [ $? -eq 1 ]; }
+          if [ ! -f lowtide-durations/results.json ]; then
+            matrix=$(plan)
+          elif ! matrix=$(plan --durations lowtide-durations); then
+            rm lowtide-durations/results.json
+            matrix=$(plan)
+            echo "::warning title=lowtide::The cached results cannot be read, and were not used."
+          fi
           [ -n "$matrix" ]
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -114,6 +134,7 @@ jobs:
   shard:
     needs: plan
     runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: ${{ inputs.timeout-minutes }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
@@ -130,7 +151,9 @@ jobs:
         env:
           SHARD: ${{ matrix.shard }}
           EVENT: ${{ github.event_name }}
+          SECRETS: ${{ secrets.env }}
         run: |
+          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
           words=$(xargs printf '%s\n' <<< "$ARGUMENTS")
           IFS=$'\n' read -rd '' -a more <<< "$words" || true
           if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
@@ -153,6 +176,7 @@ jobs:
     needs: [plan, shard]
     if: always()
     runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: 60
     steps:
       - name: Require the plan
         env:
@@ -175,7 +199,9 @@ jobs:
         run: |
           mkdir -p lowtide-shards
           more=()
-          if [ -f lowtide-baseline/results.json ]; then more+=(--baseline lowtide-baseline); fi
+          if [ -f lowtide-baseline/results.json ]; then
+            more+=(--baseline lowtide-baseline --optional-baseline)
+          fi
           exec lowtide report lowtide-shards "${more[@]}" --out lowtide-results
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
@@ -190,15 +216,24 @@ jobs:
         run: |
           echo "The shard jobs' result is $RESULT."
           [ "$RESULT" = success ]
+      # Only the default branch saves, because a pull request's own entry would hide every later
+      # one of that branch. It saves a red run too, or one missed limit would be missed for good.
       - name: Keep the durations and the record
+        id: keep
+        if: ${{ !cancelled() }}
+        env:
+          REF: ${{ github.ref }}
+          EVENT: ${{ github.event_name }}
+          DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         run: |
-          # Part of a suite is no baseline. With no such folder, nothing is cached.
-          if [ "$(cat lowtide-results/benchmark.json)" != "[]" ]; then
-            mkdir lowtide-durations
-            cp lowtide-results/results.json lowtide-durations/
-            if [ -d lowtide-results/records ]; then cp -r lowtide-results/records lowtide-durations/; fi
-          fi
+          if [[ "$EVENT" == pull_request* ]] || [ "$REF" != "refs/heads/$DEFAULT_BRANCH" ]; then exit 0; fi
+          if ! grep -qsE '^\{"format": [0-9]+, "exit_code": [01],' lowtide-results/results.json; then exit 0; fi
+          mkdir lowtide-durations
+          cp lowtide-results/results.json lowtide-durations/
+          if [ -d lowtide-results/records ]; then cp -r lowtide-results/records lowtide-durations/; fi
+          echo "kept=true" >> "$GITHUB_OUTPUT"
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        if: ${{ !cancelled() && steps.keep.outputs.kept == 'true' }}
         with:
           path: lowtide-durations
-          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}

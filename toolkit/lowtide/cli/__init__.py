@@ -40,13 +40,15 @@ def main(arguments: Sequence[str]) -> int:
 
     try:
         request = parse(name, COMMANDS[name], rest)
-        return int(importlib.import_module(f"lowtide.workflows.{name}").main(request))
+        with request.resources:
+            return int(importlib.import_module(f"lowtide.workflows.{name}").main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)
         return Exit.USAGE
     except OSError as error:
         # A full disk, say. Status 1 would pass for an ordinary failed case.
-        say(f"lowtide: error: {error}", sys.stderr)
+        text = f"{error.filename}: {error.strerror}" if error.filename else error
+        say(f"lowtide: error: {text}", sys.stderr)
         return Exit.INCOMPLETE
     except KeyboardInterrupt:
         say("lowtide: interrupted", sys.stderr)

@@ -82,7 +82,8 @@ def parse(command: str, description: str, words: Sequence[str]) -> Request:
         words, given["command"] = words[: words.index("--")], list(words[words.index("--") + 1 :])
     given |= parser.read(words)
     if given.keys() & {"resume", "last_failed"} and not (given.get("paths") or given.get("batch")):
-        earlier = parser.read(recorded_words(given.get("out", Path(folder.DEFAULT))))
+        out = given.get("out", Path(folder.DEFAULT))
+        earlier = parser.read(recorded_words(out, resumes="resume" in given))
         for name in ("shard", "keyword", "affected_since") if "last_failed" in given else ():
             earlier.pop(name, None)
         given = {**earlier, **{name: value for name, value in given.items() if name != "paths"}}
@@ -161,6 +162,7 @@ def _shard(parser: Parser) -> None:
 
 def _gate(parser: Parser) -> None:
     parser.value("--baseline", "DIR", Path, "earlier results to compare with")
+    parser.switch("--optional-baseline", "if --baseline cannot be used, say so and go on")
     for what in ("peak", "cpu"):
         text = f"fail if {what} has grown more than this since the baseline"
         parser.value(f"--max-{what}-growth", "PERCENT", quantities.parse_percent, text)

@@ -1,7 +1,9 @@
 """Exit statuses, and the error that becomes one message without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
+from pathlib import Path
 
 
 class Exit(IntEnum):
@@ -22,3 +24,12 @@ def gravest(statuses: Iterable[Exit]) -> Exit:
 
 class InputError(ValueError):
     """Something that the user gave us cannot be used. The message names it and says why."""
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None

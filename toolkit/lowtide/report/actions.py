@@ -32,6 +32,7 @@ def append_summary(blocks: Iterable[Block]) -> None:
 def annotate(findings: Findings) -> None:
     if findings.status:
         _issue(_errors(findings))
+    _issue(_command("warning", text, title="lowtide") for text in findings.warnings)
     changers = ((run, c) for run in findings.runs for c in run.cases.values() if c.changed_shared)
     _issue(
         _at(run, case, "changed a shared system", ", ".join(case.changed_shared or ()), "warning")

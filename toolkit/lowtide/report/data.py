@@ -48,6 +48,8 @@ def results(findings: Findings) -> dict[str, Any]:
         data["first_release"] = conclusion.first_release
     if lint := findings.last(events.Lint):
         data["findings"] = to_builtins(lint.findings)
+    if findings.warnings:
+        data["notes"] = findings.warnings
     if findings.coverage:
         data["coverage"] = findings.coverage.percent
     return data

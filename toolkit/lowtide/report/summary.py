@@ -93,6 +93,8 @@ def problem_blocks(findings: Findings) -> Iterator[Block]:
             for d in findings.disagreements
         ]
         yield Table(["Batch", "Case", "Outcomes"], rows)
+    for text in findings.warnings:
+        yield Text(f"Warning: {text}")
     if findings.problems:
         yield Heading("Problems")
     for problem in findings.problems:

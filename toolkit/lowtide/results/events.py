@@ -99,6 +99,8 @@ class Header(Event, tag="run"):
     """On GitHub Actions: the workflow's run, and which attempt at it this was."""
     rerun: dict[str, list[str]] | None = None
     """For `--last-failed`: the Python tests that did not pass, by file."""
+    concludes: bool = False
+    """Whether its command's last journal has `concluded`, unless the command was killed."""
 
 
 class Sources(Event):
@@ -372,6 +374,10 @@ class Interrupted(Event):
     pass
 
 
+class Concluded(Event):
+    """All that could still fail the command, such as the gate, is in its journals."""
+
+
 class Audited(Struct):
     plugin: str
     version: str
@@ -436,6 +442,7 @@ class Gate(Event):
     max_peak_growth: float | None = None
     max_cpu_growth: float | None = None
     min_headroom: int | None = None
+    why_no_baseline: str | None = None
 
 
 class Merged(Event):
@@ -445,6 +452,7 @@ class Merged(Event):
     problems: list[Problem]
     runner: str | None
     coverage: CoverageTotal | None
+    warnings: list[str] = []
 
 
 _KINDS = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}

@@ -18,6 +18,13 @@ class Findings:
     outside_problems: Sequence[Problem] = ()
     gate: events.Gate = field(default_factory=events.Gate)
     coverage: events.CoverageTotal | None = None
+    outside_warnings: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What someone should act on, and that fails nothing."""
+        why = self.gate.why_no_baseline
+        return [*self.outside_warnings, *([f"The baseline was not used: {why}."] if why else ())]
 
     def last(self, kind: type[E]) -> E | None:
         """Something that concerns the whole command."""

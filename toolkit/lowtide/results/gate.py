@@ -1,6 +1,7 @@
 """Hold runs against a baseline, and against the limits that a project has set."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,11 +11,26 @@ from lowtide.results.events import Gate, PastCase, PastRun, Problem
 from lowtide.results.model import Case, Run, is_repeatable
 
 _MOVERS = 5
+# Identical runs of a small suite differ by nearly this much, which is more than any usual limit.
+LEAST_PEAK_GROWTH, LEAST_CPU_GROWTH = 32 * MIB, 2.0
 _NOTICEABLE = {"added_bytes": MIB, "seconds": 0.05}
 
 
-def require_comparable(gate: Gate, metric: str, parts: Sequence[str | None]) -> None:
-    for run in gate.baseline or ():
+class Comparable(NamedTuple):
+    """What must be known of a run to tell whether a baseline suits it."""
+
+    batch: str
+    metric: str
+    part: str | None
+
+
+def require_comparable(gate: Gate, runs: Sequence[Comparable], *, strictly: bool) -> None:
+    """`strictly` also refuses a baseline that merely has nothing to compare with."""
+    metric, parts = next((run.metric for run in runs), None), [run.part for run in runs]
+    whole = {run.batch for run in gate.baseline or () if run.complete}
+    if strictly and runs and whole.isdisjoint(run.batch for run in runs):
+        raise InputError(f"the baseline holds no whole run of {runs[0].batch}")
+    for run in gate.baseline or () if runs else ():
         if run.metric != metric:
             raise InputError(
                 f"the baseline measured {run.metric} and these results measure "
@@ -42,11 +58,11 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
             )
     compared = pairs(gate, runs)
     for old, new in compared:
-        for name, before, after, limit in (
-            ("peak", old.peak_bytes, new.peak_bytes, gate.max_peak_growth),
-            ("CPU", old.cpu_seconds, new.cpu_seconds, gate.max_cpu_growth),
+        for name, before, after, limit, least in (
+            ("peak", old.peak_bytes, new.peak_bytes, gate.max_peak_growth, LEAST_PEAK_GROWTH),
+            ("CPU", old.cpu_seconds, new.cpu_seconds, gate.max_cpu_growth, LEAST_CPU_GROWTH),
         ):
-            if limit is not None and before and after > before * (1 + limit):
+            if limit is not None and before and after - before > max(before * limit, least):
                 change = show_change(before, after)
                 yield f"{new.title}: {name} grew {change}, past {limit * 100:g}%"
     has_limit = (gate.max_peak_growth, gate.max_cpu_growth) != (None, None)
@@ -102,6 +118,12 @@ def overlaid(*gates: Gate) -> Gate:
     """Each of its parts from the first gate that has it."""
     parts = {
         name: next((value for gate in gates if (value := getattr(gate, name)) is not None), None)
-        for name in ("baseline", "max_peak_growth", "max_cpu_growth", "min_headroom")
+        for name in (
+            "baseline",
+            "max_peak_growth",
+            "max_cpu_growth",
+            "min_headroom",
+            "why_no_baseline",
+        )
     }
     return Gate(**parts)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from lowtide.config.errors import Exit, InputError
+from lowtide.config.errors import Exit, InputError, writing_to
 from lowtide.results import events
 from lowtide.results.events import Event
 
@@ -16,6 +16,7 @@ class Journal:
     """Appends whole lines, each stamped with a time that never goes back."""
 
     def __init__(self, path: Path, *listeners: Listener, elapsed: float = 0.0) -> None:
+        self._path = path
         self._file = path.open("ab", buffering=0)
         self._listeners = listeners
         self._started = time.monotonic() - elapsed
@@ -23,8 +24,9 @@ class Journal:
     def write(self, event: Event) -> None:
         event.at = round(time.monotonic() - self._started, 3)
         data = events.encode(event).encode()
-        while data:
-            data = data[self._file.write(data) :]
+        with writing_to(self._path):
+            while data:
+                data = data[self._file.write(data) :]
         for listener in self._listeners:
             listener(event)
 

@@ -10,8 +10,10 @@ from lowtide.config.text import some_of
 from lowtide.plan.sources import changed
 from lowtide.results import events
 from lowtide.results.events import Problem
+from lowtide.results.folder import state_of
 from lowtide.results.model import Run
 from lowtide.results.reader import DamagedError, read_run
+from lowtide.results.verdict_inputs import verdict_inputs
 
 # The other events of a shard concern only the command that ran it.
 _JOINED = (
@@ -26,21 +28,32 @@ _JOINED = (
 
 @dataclass
 class Loaded:
-    runs: list[Run] = field(default_factory=list)
+    by_journal: dict[Path, Run] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     """Those that belong to no single run."""
     journals: list[Path] = field(default_factory=list)
+    outdated: list[Path] = field(default_factory=list)
+    """The folders whose journals are older than a command that never got going."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(self.by_journal.values())
 
 
-def load(folders: Sequence[Path]) -> Loaded:
+def load(folders: Sequence[Path], *, even_if_outdated: bool = False) -> Loaded:
     """Each folder is a result folder, or holds some one level down, as downloaded artifacts do."""
     loaded, read = Loaded(), {}
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"no such result folder: {folder}")
-        homes = [folder] if (folder / "journals").is_dir() else sorted(folder.glob("*/"))
+        is_one = (folder / "journals").is_dir() or state_of(folder)
+        homes = [folder] if is_one else sorted(folder.glob("*/"))
+        outdated_homes = [home for home in homes if state_of(home) and not even_if_outdated]
+        loaded.outdated += outdated_homes
+        loaded.problems += [Problem(Exit.INCOMPLETE, never_started(x)) for x in outdated_homes]
+        homes = [home for home in homes if home not in outdated_homes]
         journals = [file for home in homes for file in sorted(home.glob("journals/*.jsonl"))]
-        if not journals:
+        if not journals and not outdated_homes:
             loaded.problems.append(Problem(Exit.INCOMPLETE, f"{folder} holds no journal"))
         for journal in journals:
             loaded.journals.append(journal)
@@ -50,9 +63,16 @@ def load(folders: Sequence[Path]) -> Loaded:
                 loaded.problems.append(Problem(Exit.INCOMPLETE, str(error)))
     outdated = _superseded(read)
     loaded.journals = [journal for journal in loaded.journals if journal not in outdated]
-    loaded.runs = [run for journal, run in read.items() if journal not in outdated]
+    loaded.by_journal = {journal: run for journal, run in read.items() if journal not in outdated}
     loaded.problems += missing_runs(loaded.runs)
     return loaded
+
+
+def never_started(folder: Path) -> str:
+    return (
+        f"the latest command in {folder} was stopped before it started a case, and any results "
+        "there are of an earlier one"
+    )
 
 
 def _superseded(runs: Mapping[Path, Run]) -> set[Path]:
@@ -81,6 +101,11 @@ def missing_runs(runs: Sequence[Run]) -> list[Problem]:
         found = len({run.header.position for run in made})
         if found < planned:
             text = f"the command that ran {made[0].title} made only {found} of its {planned} runs"
+            problems.append(Problem(Exit.INCOMPLETE, text))
+        elif all(run.header.concludes and run.finish for run in made) and not any(
+            run.last(events.Concluded) for run in made
+        ):
+            text = f"the command that ran {made[0].title} was stopped just before its verdict"
             problems.append(Problem(Exit.INCOMPLETE, text))
     return problems
 
@@ -172,13 +197,10 @@ def code_differences(one: Run, other: Run) -> list[str]:
     ours, theirs = one.last(events.Sources), other.last(events.Sources)
     if not ours or not theirs:
         return []
-    packages = changed(one.header.machine.packages, other.header.machine.packages)
-    variables = changed(one.header.batch.env, other.header.batch.env)
-    return [
-        *changed(ours.code, theirs.code),
-        *(f"the package {name}" for name in packages),
-        *(f"the variable {name}" for name in variables),
-    ]
+    inputs = (
+        verdict_inputs(run.header.batch, run.setup, run.header.machine) for run in (one, other)
+    )
+    return [*changed(ours.code, theirs.code), *changed(*inputs)]
 
 
 def _gaps(shards: Sequence[Run]) -> Iterator[str]:

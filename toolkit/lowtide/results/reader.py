@@ -164,7 +164,7 @@ class _Reader:
         run.setup, run.finish, run.halted, self._cpu_accounted = event.setup, None, None, 0.0
         self._resumed_at = event.at or 0.0
         run.problems = [problem for problem in run.problems if not problem.ends_run]
-        for kind in (events.Interrupted, events.Gate):
+        for kind in (events.Interrupted, events.Gate, events.Concluded):
             run.others.pop(kind, None)
 
     def _finish(self, event: events.Finish) -> None:

@@ -20,6 +20,7 @@ def verdict_inputs(batch: Batch, setup: Setup, machine: Machine) -> dict[str, st
     """By the name that a message gives each."""
     options = batch.options
     values = {
+        # Hosted runners take up bug-fix releases at any time.
         "Python": machine.python.rpartition(".")[0],
         "the country": batch.country,
         "--extensions": options.extensions,

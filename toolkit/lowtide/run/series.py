@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace as replace_fields
+
 from lowtide.config.errors import Exit
 from lowtide.config.quantities import cache_label
 from lowtide.config.secrets import without_secrets
@@ -22,7 +24,7 @@ from lowtide.process.interrupts import Interrupts
 from lowtide.process.meters import system_meter
 from lowtide.process.watchdog import Watchdog
 from lowtide.protocol.messages import Job
-from lowtide.results import events, verdict_inputs
+from lowtide.results import events, gate, verdict_inputs
 from lowtide.results.events import Event, Header
 from lowtide.results.folder import OutFolder, record_name
 from lowtide.results.journal import Journal, Listener, drop_torn_line
@@ -51,6 +53,7 @@ class Series:
         interrupts: Interrupts,
         listener: Listener,
         max_failures: int | None = None,
+        limits: events.Gate | None = None,
     ) -> None:
         self.out = out
         self.interrupts = interrupts
@@ -59,6 +62,7 @@ class Series:
         self._planned_runs = planned_runs
         self._listener = listener
         self._max_failures = max_failures
+        self._limits = limits
         self._failures = 0
         self._batch = ""
         self._elapsed = 0.0
@@ -77,7 +81,9 @@ class Series:
 
     def run(self, order: Order, scratch: str | None = None) -> None:
         if order.resumed and order.resumed.is_complete:
-            self._adopt(order.resumed)
+            # Its command may have been interrupted after it, and that is now over.
+            with self._resumed(order, order.resumed, quiet=True) as journal:
+                self.finish(journal, None, 0.0)
             return
         with (
             self._resumed(order, order.resumed) if order.resumed else self._begun(order) as journal
@@ -110,6 +116,7 @@ class Series:
             system_meter().metric(),
             self._machine,
             attempt=provenance.workflow_attempt(),
+            concludes=True,
             **more,
         )
 
@@ -176,24 +183,26 @@ class Series:
             journal.write(events.Sources(order.sources.digests, dict(plan.contents)))
             for text in plan.warnings if shard.number == 1 else ():
                 journal.write(events.Note(text))
+            self._note_limits(journal)
             yield journal
 
-    def _adopt(self, run: Run) -> Path:
-        self._id, self._batch, self._elapsed = run.header.series, run.batch, run.wall_seconds
-        self._names.append(_journal_name(run.header))
-        return self.out.claim(self._names[-1], keep=True)
+    def _note_limits(self, journal: Journal) -> None:
+        """At the start too, so that a run which is killed and resumed is still held to them."""
+        if self._limits and self._limits != events.Gate():
+            journal.write(gate.for_the_journal(replace_fields(self._limits), []))
 
     @contextmanager
-    def _resumed(self, order: Order, run: Run) -> Iterator[Journal]:
-        path = self._adopt(run)
-        drop_torn_line(path)
-        with closing(
-            Journal(path, self._listener, self._watch, elapsed=run.wall_seconds)
-        ) as journal:
+    def _resumed(self, order: Order, run: Run, *, quiet: bool = False) -> Iterator[Journal]:
+        self._id, self._batch = run.header.series, run.batch
+        self._names.append(_journal_name(run.header))
+        drop_torn_line(path := self.out.claim(self._names[-1], keep=True))
+        listeners = [self._watch] if quiet else [self._listener, self._watch]
+        with closing(Journal(path, *listeners, elapsed=run.wall_seconds)) as journal:
             waiting = [
                 case for case in run.cases.values() if not case.ended and case.id not in run.pending
             ]
             journal.write(events.Resumed(order.setup, run.batch, len(waiting)))
+            self._note_limits(journal)
             yield journal
 
     def _supervise(self, order: Order, journal: Journal, scratch: str) -> None:
@@ -235,7 +244,7 @@ class Series:
             self.interrupts.received or order.setup.only_selects or order.sources.edited()
         )
         if selector and is_worth_keeping and (record := selector.record(self.journals[-1])):
-            self.out.claim(record_name(order.plan.batch.name)).write_bytes(record.to_bytes())
+            self.out.write(record_name(order.plan.batch.name), record.to_bytes())
         elif selector and selector.trouble and supervisor.has_loaded:
             journal.write(events.Note(f"no record was made: {selector.trouble}.", urgent=True))
         # As with memory, our own cost counts where we are the way that the suite is run.

@@ -197,6 +197,12 @@ def joined(records: Sequence[Record]) -> Record:
         heads[0],
         version=min(each.version for each in heads),
         digests=_agreed([each.digests for each in heads], [set(each.columns) for each in heads]),
+        # A shard's folder may have kept the record of an earlier run.
+        contents={
+            name: digest
+            for name, digest in heads[0].contents.items()
+            if all(each.contents.get(name) == digest for each in heads)
+        },
         cases=list({case.id: case for each in heads for case in each.cases}.values()),
     )
     if any(each.parameters != head.parameters for each in heads):

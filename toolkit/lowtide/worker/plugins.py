@@ -4,23 +4,19 @@ The rules go by what a plugin is able to do, so they hold for a plugin that nobo
 Only plugins that are known to treat each test alone are let off.
 """
 
-import dis
-import inspect
 import sys
 import threading
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import pytest
 
-from lowtide.engines.bytecode import codes_in
 from lowtide.plan.keys import ENGINES
 from lowtide.protocol.messages import Job
 from lowtide.worker import internals
+from lowtide.worker.hook_source import can_fail
 
 _KNOWN = {
     *("_pytest", "lowtide", *ENGINES),
@@ -35,7 +31,6 @@ _OF_THE_COLLECTION = (
     *("pytest_collectstart", "pytest_make_collect_report", "pytest_collectreport"),
     *("pytest_itemcollected", "pytest_deselected"),
 )
-_DECIDING_NAMES = {"exitstatus", "testsfailed", "shouldfail", "exit", "_exit", "fail", "setattr"}
 
 
 class Plugins:
@@ -50,7 +45,7 @@ class Plugins:
         """Those that could fail the session for what they saw of all its tests together."""
         found = [name for name, _ in self._foreign(*_AROUND_THE_SESSION)]
         ending = [*self._foreign(*_AFTER_THE_TESTS), *self._named(internals.cleanups(self._config))]
-        found += [name for name, function in ending if _can_fail(function, set())]
+        found += [name for name, function in ending if can_fail(function, set())]
         if getattr(self._config.option, "fail_on_flaky", False):
             found.append("pytest_rerunfailures")
         return sorted(set(found))
@@ -98,42 +93,3 @@ class Plugins:
                 for let_off in self._independent
             ):
                 yield name, function
-
-
-def _can_fail(function: Any, seen: set[object]) -> bool:
-    """Whether it, or code that it names, raises, exits, sets a status or hands the session on."""
-    plain = inspect.unwrap(getattr(function, "__func__", function))
-    if not isinstance(plain, FunctionType):
-        return True
-    if plain in seen or (plain.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
-        return False
-    seen.add(plain)
-    codes = list(codes_in(plain.__code__))
-    names = {name for code in codes for name in code.co_names}
-    if names & _DECIDING_NAMES or any(map(_raises_or_lends, codes)):
-        return True
-    if not any(s.opname.startswith("CALL") for code in codes for s in dis.get_instructions(code)):
-        return False  # It only hands functions about, as code that undoes a patch does.
-    named = [plain.__globals__.get(name) for name in names]
-    named += inspect.getclosurevars(plain).nonlocals.values()
-    owners = [getattr(function, "__self__", None), *named]
-    owners = [each for each in owners if each is not None and not isinstance(each, FunctionType)]
-    reached: list[Any] = [each for each in named if isinstance(each, FunctionType)]
-    for owner in owners:
-        members = (inspect.getattr_static(owner, name, None) for name in names)
-        for member in (each for each in members if isinstance(each, FunctionType)):
-            reached.append(member if isinstance(owner, ModuleType) else member.__get__(owner))
-    return any(_can_fail(each, seen) for each in reached)
-
-
-def _raises_or_lends(code: CodeType) -> bool:
-    for step, following in pairwise(dis.get_instructions(code)):
-        loaded = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-        is_lent = (
-            step.opname.startswith(("LOAD_FAST", "LOAD_DEREF"))
-            and "session" in loaded
-            and following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-        )
-        if is_lent or following.opname == "RAISE_VARARGS":
-            return True
-    return False

@@ -15,9 +15,10 @@ def main(request: Request) -> Exit:
     assert request.affected_since
     if request.out and request.out.resolve() == request.affected_since.resolve():
         raise InputError("--out would replace the record with a run of no case: choose another")
+    if not request.out:
+        scratch = request.resources.enter_context(tempfile.TemporaryDirectory(prefix="lowtide-"))
+        request.out, request.is_out_temporary = Path(scratch), True
+    out = request.open_out_folder()
     setup = replace(request.budgeted(), mode="affected", only_selects=True, workers=1)
     orders = earlier.with_records(select_orders(request, setup), request)
-    if request.out:
-        return execute_orders(request, orders)
-    with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
-        return execute_orders(replace(request, out=Path(scratch), is_out_temporary=True), orders)
+    return execute_orders(request, out, orders)

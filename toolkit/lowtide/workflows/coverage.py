@@ -2,7 +2,6 @@
 
 import importlib.util
 import io
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,12 +36,12 @@ def combine(pieces: Sequence[Path], out: OutFolder, *, is_whole: bool) -> Covera
             measurement.combine(list(map(str, pieces)), strict=True, keep=True)
             measurement.save()
             # The name of a data file changes when the project's settings ask for parallel ones.
-            shutil.copyfile(measurement.get_data().data_filename(), out.claim(DATA))
+            out.write(DATA, Path(measurement.get_data().data_filename()).read_bytes())
             total = measurement.report(file=io.StringIO(), ignore_errors=True)
             measurement.xml_report(outfile=str(xml), ignore_errors=True)
         except coverage.CoverageException as error:
             return CoverageTotal(None, least if is_whole and least else None, str(error))
-        shutil.copyfile(xml, out.claim(XML))
+        out.write(XML, xml.read_bytes())
     return CoverageTotal(
         total, least if is_whole and should_fail_under(total, least, precision) else None
     )

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-
-from msgspec import to_builtins
 
 from lowtide.config.errors import InputError
 from lowtide.config.secrets import without_secrets
@@ -16,19 +15,24 @@ from lowtide.plan.shards import Shard
 from lowtide.plan.sources import changed
 from lowtide.report.terminal import say
 from lowtide.results import events, merge
+from lowtide.results.folder import latest_journals, state_of
 from lowtide.results.journal import read_events
 from lowtide.results.model import Case, Run
 from lowtide.results.past import costs_in, read_past
 from lowtide.results.reader import DamagedError, read_run
+from lowtide.results.verdict_inputs import verdict_inputs
 from lowtide.run import provenance
 from lowtide.run.order import Order
 from lowtide.selection.earlier import find_record
 from lowtide.workflows.request import Request
 
 
-def recorded_words(folder: Path) -> list[str]:
+def recorded_words(folder: Path, *, resumes: bool) -> list[str]:
     """The arguments that chose the cases of the run in this folder."""
-    for journal in sorted(folder.glob("journals/*.jsonl"))[:1]:
+    if resumes:
+        _journals_to_resume(folder)
+    journals = latest_journals(folder) if resumes else sorted(folder.glob("journals/*.jsonl"))
+    for journal in journals[:1]:
         if isinstance(header := next(read_events(journal), None), events.Header):
             return header.words or []
     return []
@@ -68,7 +72,9 @@ def with_records(orders: Sequence[Order], request: Request) -> list[Order]:
 
 def only_failures(orders: Sequence[Order], request: Request) -> list[Order]:
     folder = request.out_folder
-    runs = merge.load([folder]).runs if (folder / "journals").is_dir() else []
+    runs = (
+        merge.load([folder], even_if_outdated=True).runs if (folder / "journals").is_dir() else []
+    )
     cases = {case.id: case for run in runs for case in run.cases.values() if case.is_bad}
     narrowed = [_narrowed(order, list(cases.values())) for order in orders]
     if not any(order.shard.entries for order in narrowed):
@@ -105,14 +111,25 @@ def _covers(order: Order, case: Case) -> bool:
     )
 
 
+def _journals_to_resume(folder: Path) -> list[Path]:
+    """A journal says what to run in its first two lines. One that lacks them has run nothing."""
+    journals = latest_journals(folder)
+    start = list(islice(read_events(journals[-1]), 2)) if journals else []
+    if len(start) < 2 or any(isinstance(event, events.Problem) for event in start):
+        journals = journals[:-1]
+    if not journals and (state_of(folder) or latest_journals(folder)):
+        raise InputError(f"cannot resume: {merge.never_started(folder)}. Run it again")
+    if not journals:
+        raise InputError(f"{folder} holds no run to resume")
+    return journals
+
+
 def resumed(orders: Sequence[Order], request: Request) -> list[Order]:
     folder = request.out_folder
     try:
-        runs = [read_run(journal) for journal in sorted(folder.glob("journals/*.jsonl"))]
+        runs = [read_run(journal) for journal in _journals_to_resume(folder)]
     except DamagedError as error:
         raise InputError(f"cannot resume: {error}") from None
-    if not runs:
-        raise InputError(f"{folder} holds no run to resume")
     if len(merge.by_command(runs)) > 1 or not all(r.setup.elastic and r.has_sources for r in runs):
         raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
     changes = [
@@ -140,39 +157,27 @@ def _changes(run: Run, order: Order) -> Iterator[str]:
     assert sources is not None
     yield from changed(sources.tests, order.plan.contents)
     yield from changed(sources.code, order.sources.digests)
-    here = provenance.describe_machine()
-    yield from (f"the package {name}" for name in changed(header.machine.packages, here.packages))
-    yield from (
-        f"the variable {name}" for name in changed(header.batch.env, without_secrets(batch.env))
-    )
-    then, now = header.batch.options.deciding(), batch.options.deciding()
+    hidden = replace(batch, env=without_secrets(batch.env))
+    then = verdict_inputs(header.batch, run.setup, header.machine)
+    yield from changed(then, verdict_inputs(hidden, order.setup, provenance.describe_machine()))
+    # These choose the cases, or what is kept of them.
     for what, before, after in (
-        ("Python", header.machine.python, here.python),
         ("the paths", header.targets, order.plan.target_names),
-        ("the country", header.batch.country, batch.country),
         ("exclude", header.batch.exclude, batch.exclude),
-        ("--rootdir", header.batch.rootdir, batch.rootdir),
-        (
-            "--shard",
-            (header.shard.number, header.shard.count),
-            (order.shard.number, order.shard.count),
-        ),
-        ("--exact", run.setup.exact, order.setup.exact),
-        ("--order", run.setup.order, order.setup.order),
+        ("--name-filter", header.batch.options.name_filter, batch.options.name_filter),
+        ("-k", run.setup.keyword, order.setup.keyword),
+        ("--shard", run.shard_label, f"{order.shard.number}/{order.shard.count}"),
         ("--coverage", run.setup.coverage, order.setup.coverage),
         ("--record", "reads" in run.setup.probes, "reads" in order.setup.probes),
-        ("-k", run.setup.keyword, order.setup.keyword),
-        ("independent-plugins", run.setup.independent_plugins, order.setup.independent_plugins),
-        (
-            "fail-on-changed-shared",
-            run.setup.fail_on_changed_shared,
-            order.setup.fail_on_changed_shared,
-        ),
-        *(
-            (f"--{name.replace('_', '-')}", then[name], now[name])
-            for name in now
-            if name != "verbose"
-        ),
+        ("--affected-since", _has_selected(run), _selects(order) and _has_selected(run)),
     ):
-        if json.dumps(to_builtins(before)) != json.dumps(to_builtins(after)):
+        if json.dumps(before) != json.dumps(after):
             yield what
+
+
+def _has_selected(run: Run) -> bool:
+    return bool((selection := run.last(events.Selection)) and not selection.is_audit)
+
+
+def _selects(order: Order) -> bool:
+    return bool(order.earlier and not order.earlier.is_audit)

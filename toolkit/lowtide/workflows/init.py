@@ -30,8 +30,12 @@ on:
   push:
     branches: [{branch}]
   pull_request:
+  merge_group:
 permissions:
   contents: read
+concurrency:
+  group: ${{{{ github.workflow }}}}-${{{{ github.ref }}}}
+  cancel-in-progress: ${{{{ github.event_name == 'pull_request' }}}}
 jobs:
   suite:
     uses: {workflow}
@@ -139,6 +143,10 @@ def _write_workflows(project: Project, inputs: Mapping[str, Any]) -> Iterator[st
         yield _create(project.root, _WORKFLOWS / "lowtide-suite.yml", text)
     caller = _CALLER.format(branch=json.dumps(project.default_branch()), workflow=workflow)
     caller += "".join(f"      {name}: {json.dumps(value)}\n" for name, value in inputs.items())
+    if secrets := project.secrets():
+        caller += "    secrets:\n      env: |\n"
+        caller += "".join(f"        {name}={value}\n" for name, value in secrets.items())
+        yield f"chose    secrets: {', '.join(secrets)} (the project's test step takes them)"
     yield _create(project.root, _WORKFLOWS / "lowtide.yml", caller)
     if "file://" in source:
         yield f"note     a hosted runner cannot reach {source}: edit `lowtide:` in lowtide.yml"

@@ -17,6 +17,7 @@ _FEWEST_CASES = 9
 
 
 def main(request: Request) -> Exit:
+    out = request.open_out_folder()
     setup = _setup(request)
     control = [replace(setup, release=False, reform_cache_size=None, exact=True)] * request.control
     orders = select_orders(request, setup, *control)
@@ -27,7 +28,7 @@ def main(request: Request) -> Exit:
             say("lowtide: probing the installed pytest plugins")
             series.append(Audit(audit_plugins()))
 
-    return execute(request, len(orders), work)
+    return execute(request, out, len(orders), work)
 
 
 def _setup(request: Request) -> Setup:

@@ -18,6 +18,7 @@ from lowtide.workflows.selection import select_batches
 
 
 def main(request: Request) -> Exit:
+    out = request.open_out_folder()
     batches = select_batches(request)
     files = {path: (batch, name) for batch in batches for path, name in _case_files(batch)}
     found, cases = _check_cases(files)
@@ -34,7 +35,7 @@ def main(request: Request) -> Exit:
             journal.write(events.Lint(findings, len(files), cases))
             series.finish(journal, None, 0.0)
 
-    return execute(request, 1, work)
+    return execute(request, out, 1, work)
 
 
 def _case_files(batch: Batch) -> Iterator[tuple[Path, str]]:

@@ -1,6 +1,5 @@
 """`lowtide plan`."""
 
-import contextlib
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -31,7 +30,7 @@ def main(request: Request) -> Exit:
     blocks += [Text(f"{plan.batch.name}: {text}") for plan, _ in plans for text in plan.warnings]
     blocks += [Text("No cases selected.", "bad")] if is_empty else []
     if request.out:
-        with contextlib.closing(OutFolder(request.out)) as out:
+        with OutFolder(request.out) as out:
             out.write("plan.json", json.dumps({"format": FORMAT, "batches": batches}) + "\n")
     actions.append_summary(blocks)
     if count := request.matrix:

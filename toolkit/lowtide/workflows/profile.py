@@ -9,7 +9,8 @@ from lowtide.workflows.selection import select_orders
 
 
 def main(request: Request) -> Exit:
+    out = request.open_out_folder()
     setup = request.budgeted()
     setup = replace(setup, mode="profile", probes=[*setup.probes, "profile"])
     orders = select_orders(request, setup)
-    return execute_orders(request, orders, read_gate(request, orders))
+    return execute_orders(request, out, orders, read_gate(request, orders))

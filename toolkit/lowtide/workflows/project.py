@@ -24,6 +24,7 @@ _FOR_TESTS = ("test", "tests", "testing", "dev")
 _OLDEST_PYTHON, _USUAL_PYTHON, _NEWEST_PYTHON = 11, 12, 14
 _RUNS_TESTS = re.compile(r"(openfisca|policyengine-core) test|make (test|\$\{\{)|pytest")
 _CALLS_A_SCRIPT = re.compile(r"(?:(?:ba)?sh +)?((?:\./)?[\w./-]+\.sh)")
+_A_SECRET = re.compile(r"\$\{\{ *secrets\.\w+ *\}\}")
 _A_MODEL = re.compile(r"((?:openfisca|policyengine)[-_][\w-]+)", re.IGNORECASE)
 _NOT_COUNTRIES = ("core", "web_api", "survey_manager", "extension_template")
 
@@ -142,7 +143,8 @@ class Project:
     def preparation(self) -> Choice[str]:
         """The project's own scripts that most of its test jobs run before their tests."""
         found: Counter[tuple[str, ...]] = Counter()
-        for commands in self._jobs():
+        for job in self._jobs():
+            commands = [str(step.get("run", "")).strip() for step in job]
             first = next((n for n, text in enumerate(commands) if _RUNS_TESTS.search(text)), None)
             if first is not None:
                 calls = filter(None, map(_CALLS_A_SCRIPT.fullmatch, commands[:first]))
@@ -152,6 +154,17 @@ class Project:
             "the project's test jobs run it first" if scripts else "no test job runs a script first"
         )
         return Choice("\n".join(f"bash {script}" for script in scripts), why)
+
+    def secrets(self) -> dict[str, str]:
+        """The variables that the project's own test steps take from its secrets."""
+        steps = (step for job in self._jobs() for step in job)
+        return {
+            name: value
+            for step in steps
+            if _RUNS_TESTS.search(str(step.get("run", "")))
+            for name, value in step["env"].items()
+            if _A_SECRET.fullmatch(str(value))
+        }
 
     def default_branch(self) -> str:
         for name in ("refs/remotes/origin/HEAD", "HEAD"):
@@ -181,13 +194,15 @@ class Project:
     def _requirements(self) -> list[str]:
         return [*self._table("project").get("dependencies", ()), *self._setup("install_requires")]
 
-    def _jobs(self) -> Iterator[list[str]]:
+    def _jobs(self) -> Iterator[list[dict[str, Any]]]:
+        """The steps of each, with the job's own `env` in theirs."""
         for name in self._workflows:
             try:
-                jobs = yaml.safe_load(self._text(name))["jobs"].values()
-                yield from (
-                    [str(s.get("run", "")).strip() for s in j.get("steps", ())] for j in jobs
-                )
+                for job in yaml.safe_load(self._text(name))["jobs"].values():
+                    env = job.get("env", {})
+                    yield [
+                        step | {"env": env | step.get("env", {})} for step in job.get("steps", ())
+                    ]
             except (yaml.YAMLError, KeyError, TypeError, AttributeError):
                 continue  # GitHub does not run it either, so it says nothing of the tests.
 

@@ -30,7 +30,8 @@ def main(request: Request) -> Exit:
         return _meter(request, request.command, setup)
     if request.replay:
         return _replay(request, request.replay, setup)
-    return execute_orders(request, _with_verification(request, select_orders(request, setup)))
+    out = request.open_out_folder()
+    return execute_orders(request, out, _with_verification(request, select_orders(request, setup)))
 
 
 def _meter(request: Request, command: list[str], setup: Setup) -> Exit:
@@ -38,7 +39,10 @@ def _meter(request: Request, command: list[str], setup: Setup) -> Exit:
         raise InputError("`--` needs a command")
     unused = (*_CHOOSING_CASES, "batch", "verify", "replay", "case_timeout")
     request.refuse("on a command after `--`", *unused)
-    return execute(request, 1, lambda series: meter_command(series, command, setup, terminal.say))
+    out = request.open_out_folder()
+    return execute(
+        request, out, 1, lambda series: meter_command(series, command, setup, terminal.say)
+    )
 
 
 def _replay(request: Request, source: Path, asked: Setup) -> Exit:
@@ -46,6 +50,7 @@ def _replay(request: Request, source: Path, asked: Setup) -> Exit:
     request.out = request.out or Path(folder.DEFAULT, "replay")
     if request.out.resolve() == source.resolve():
         raise InputError("--out would replace the results that --from replays: choose another")
+    out = request.open_out_folder()
     runs = [r for r in merge.load([source]).runs if not request.batch or r.batch in request.batch]
     if not runs:
         raise InputError(f"{source} holds no run to replay")
@@ -60,7 +65,7 @@ def _replay(request: Request, source: Path, asked: Setup) -> Exit:
         if series.journals:
             series.append(differences)
 
-    return execute(request, len(orders), work)
+    return execute(request, out, len(orders), work)
 
 
 def _as_asked(recorded: Setup, request: Request, asked: Setup) -> Setup:

@@ -3,9 +3,12 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace as replace_fields
 
 from lowtide.config.errors import InputError
 from lowtide.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
@@ -13,8 +16,9 @@ from lowtide.config.runners import DEFAULT_RUNNER, HOST
 from lowtide.config.settings import Settings
 from lowtide.config.setup import DEFAULT_CASE_TIMEOUT, Setup
 from lowtide.process.machine import available_memory, default_reserve
-from lowtide.results import folder
+from lowtide.results import folder, gate
 from lowtide.results.events import Gate
+from lowtide.results.folder import OutFolder
 from lowtide.results.past import read_past
 from lowtide.run.provenance import choose_hash_seed
 
@@ -28,6 +32,9 @@ class Request:
     settings: Settings
     words: Sequence[str] = ()
     """The options that chose the cases and how they are judged, written out again."""
+
+    resources: ExitStack = field(default_factory=ExitStack, compare=False)
+    """Closed when the command ends."""
 
     paths: list[str] = field(default_factory=list)
     country_package: str | None = None
@@ -73,6 +80,7 @@ class Request:
     maxfail: int | None = None
 
     baseline: Path | None = None
+    optional_baseline: bool = False
     max_peak_growth: float | None = None
     max_cpu_growth: float | None = None
     min_headroom: int | None = None
@@ -98,6 +106,13 @@ class Request:
     @property
     def out_folder(self) -> Path:
         return self.out or Path(folder.DEFAULT)
+
+    def open_out_folder(self) -> OutFolder:
+        """Call it before any slow step, or a kill would leave older results as the latest."""
+        out = self.resources.enter_context(OutFolder(self.out_folder))
+        if not self.resume:
+            out.begin()
+        return out
 
     def chosen(self, name: str, default: Any = None) -> Any:
         """The option of that name, or else the setting, or else the default."""
@@ -160,13 +175,30 @@ class Request:
         )
 
     def gate_of_options(self) -> Gate:
-        baseline = read_past(self.baseline) if self.baseline else None
-        return Gate(baseline, self.max_peak_growth, self.max_cpu_growth, self.min_headroom)
+        """Without its baseline."""
+        return Gate(None, self.max_peak_growth, self.max_cpu_growth, self.min_headroom)
 
     def gate_of_settings(self) -> Gate:
         names = ("max-peak-growth", "max-cpu-growth", "min-headroom")
         return Gate(None, *(self.settings.values.get(name) for name in names))
 
-    def require_baseline(self, gate: Gate) -> None:
-        if gate.baseline is None and (self.max_peak_growth, self.max_cpu_growth) != (None, None):
+    def with_baseline(self, limits: Gate, runs: Sequence[gate.Comparable]) -> Gate:
+        """With --baseline if there is one. It may be in the folder that is about to be replaced."""
+        if self.optional_baseline and not self.baseline:
+            raise InputError("--optional-baseline has no effect without --baseline")
+        try:
+            limits = (
+                replace_fields(limits, baseline=read_past(self.baseline))
+                if self.baseline
+                else limits
+            )
+            gate.require_comparable(limits, runs, strictly=self.optional_baseline)
+        except InputError as error:
+            if not self.optional_baseline:
+                raise
+            return replace_fields(limits, baseline=None, why_no_baseline=str(error))
+        # A shard leaves these limits to the command that merges the shards.
+        has_limit = (self.max_peak_growth, self.max_cpu_growth) != (None, None)
+        if limits.baseline is None and has_limit and not self.shard:
             raise InputError("a limit on growth needs --baseline, the results to grow from")
+        return limits

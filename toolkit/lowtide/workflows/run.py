@@ -17,6 +17,7 @@ from lowtide.workflows.selection import select_orders
 
 
 def main(request: Request) -> Exit:
+    out = request.open_out_folder()
     orders = select_orders(request, _setup(request))
     orders = earlier.with_known_costs(orders, request)
     orders = earlier.with_records(orders, request)
@@ -28,7 +29,12 @@ def main(request: Request) -> Exit:
     limits = read_gate(request, orders)
     work = _run if request.coverage is None else _run_with_coverage
     return execute(
-        request, len(orders), lambda series: work(series, orders), limits, Display(orders[0].costs)
+        request,
+        out,
+        len(orders),
+        lambda series: work(series, orders),
+        limits,
+        Display(orders[0].costs),
     )
 
 

@@ -27,8 +27,8 @@ def main(request_file: Path) -> None:
         request_file.with_name("refusal").write_text(str(error))
         return
     order = Order(plan, split(plan.entries, 1, {})[0], setup, find_sources(plan))
-    with Interrupts() as interrupts:
-        Series(OutFolder(request_file.with_name("out")), 1, interrupts, Display()).run(order)
+    with Interrupts() as interrupts, OutFolder(request_file.with_name("out")) as out:
+        Series(out, 1, interrupts, Display()).run(order)
 
 
 if __name__ == "__main__":

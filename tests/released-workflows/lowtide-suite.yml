@@ -1,0 +1,204 @@
+# Run a country's YAML suite with lowtide: plan, a matrix of shards, and one merged report.
+name: lowtide suite
+
+on:
+  workflow_call:
+    inputs:
+      lowtide:
+        description: The pip requirement that installs lowtide, such as a git URL with a commit.
+        type: string
+        required: true
+      install:
+        description: The arguments that install the country, for pip or, if locked, for `uv sync`.
+        type: string
+        default: -e .
+      locked:
+        description: Whether to install the versions in uv.lock.
+        type: boolean
+        default: false
+      prepare:
+        description: Shell commands that must run after the install and before the tests.
+        type: string
+        default: ""
+      shards:
+        description: How many runners share the suite.
+        type: number
+        default: 2
+      arguments:
+        description: More arguments for `lowtide run`.
+        type: string
+        default: ""
+      affected:
+        description: Whether a pull request runs only the cases that it can affect.
+        type: boolean
+        default: false
+      python-version:
+        type: string
+        default: "3.12"
+      runs-on:
+        type: string
+        default: ubuntu-latest
+      name:
+        description: The prefix of the artifacts and the cache. Each call in one run needs its own.
+        type: string
+        default: lowtide
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  LOWTIDE: ${{ inputs.lowtide }}
+  INSTALL: ${{ inputs.install }}
+  LOCKED: ${{ inputs.locked }}
+  PREPARE: ${{ inputs.prepare }}
+  ARGUMENTS: ${{ inputs.arguments }}
+  AFFECTED: ${{ inputs.affected }}
+  PYTHON_VERSION: ${{ inputs.python-version }}
+
+jobs:
+  plan:
+    runs-on: ${{ inputs.runs-on }}
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      artifact: ${{ inputs.name }}-plan-${{ github.run_attempt }}
+    steps:
+      - &checkout
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - &uv
+        uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+      - &install
+        name: Install
+        run: |
+          # xargs splits at spaces and line ends, and heeds quotes.
+          words=$(xargs printf '%s\n' <<< "$INSTALL")
+          IFS=$'\n' read -rd '' -a country <<< "$words" || true
+          export UV_PROJECT_ENVIRONMENT="$RUNNER_TEMP/venv" UV_COMPILE_BYTECODE=1
+          uv venv --no-project --python "$PYTHON_VERSION" "$UV_PROJECT_ENVIRONMENT"
+          if [ "$LOCKED" = true ]; then
+            if [ "$INSTALL" = "-e ." ]; then country=(); fi
+            uv sync --python "$PYTHON_VERSION" "${country[@]}"
+            country=()
+          fi
+          if [[ "$ARGUMENTS" == *--coverage* ]]; then country+=(coverage); fi
+          uv pip install --python "$UV_PROJECT_ENVIRONMENT" "$LOWTIDE" "${country[@]}"
+          echo "$UV_PROJECT_ENVIRONMENT/bin" >> "$GITHUB_PATH"
+      - &prepare
+        name: Prepare
+        run: bash -eo pipefail -c "$PREPARE"
+      # Restored once and handed on, because shards that saw different durations would not merge.
+      - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: lowtide-durations
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-results-
+      - name: Plan
+        id: plan
+        env:
+          SHARDS: ${{ inputs.shards }}
+        run: |
+          # Status 1 is an unreadable file. A shard will report it, and the other files still run.
+          matrix=$(lowtide plan --matrix "$SHARDS" --out lowtide-durations) || [ $? -eq 1 ]
+          [ -n "$matrix" ]
+          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ${{ inputs.name }}-plan-${{ github.run_attempt }}
+          path: lowtide-durations
+
+  shard:
+    needs: plan
+    runs-on: ${{ inputs.runs-on }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - *checkout
+      - *uv
+      - *install
+      - *prepare
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ needs.plan.outputs.artifact }}
+          path: lowtide-durations
+      - name: Run
+        env:
+          SHARD: ${{ matrix.shard }}
+          EVENT: ${{ github.event_name }}
+        run: |
+          words=$(xargs printf '%s\n' <<< "$ARGUMENTS")
+          IFS=$'\n' read -rd '' -a more <<< "$words" || true
+          if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
+          if [ "$AFFECTED" = true ] && [ "$EVENT" = pull_request ]; then
+            more+=(--affected-since lowtide-durations)
+          elif [ "$AFFECTED" = true ]; then
+            more+=(--record)
+          fi
+          # exec, because a cancellation signals only the step's first process.
+          exec lowtide run "${more[@]}" --shard "$SHARD" --out lowtide-results
+      # Each attempt keeps its own artifact, and the merge takes the newest of each shard.
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: always()
+        with:
+          name: ${{ inputs.name }}-shard-${{ strategy.job-index }}-${{ github.run_attempt }}
+          path: lowtide-results
+
+  # Make this job the required check. It is never skipped, because GitHub counts that as a pass.
+  report:
+    needs: [plan, shard]
+    if: always()
+    runs-on: ${{ inputs.runs-on }}
+    steps:
+      - name: Require the plan
+        env:
+          RESULT: ${{ needs.plan.result }}
+        run: |
+          echo "The plan job's result is $RESULT."
+          [ "$RESULT" = success ]
+      - *checkout
+      - *uv
+      - *install
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: ${{ inputs.name }}-shard-*
+          path: lowtide-shards
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: ${{ needs.plan.outputs.artifact }}
+          path: lowtide-baseline
+      - name: Merge
+        run: |
+          mkdir -p lowtide-shards
+          more=()
+          if [ -f lowtide-baseline/results.json ]; then more+=(--baseline lowtide-baseline); fi
+          exec lowtide report lowtide-shards "${more[@]}" --out lowtide-results
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: ${{ !cancelled() }}
+        with:
+          name: ${{ inputs.name }}-report
+          path: lowtide-results
+          overwrite: true
+      # A runner that died uploaded nothing, so the merge may have seen an earlier attempt.
+      - name: Require every shard
+        env:
+          RESULT: ${{ needs.shard.result }}
+        run: |
+          echo "The shard jobs' result is $RESULT."
+          [ "$RESULT" = success ]
+      - name: Keep the durations and the record
+        run: |
+          # Part of a suite is no baseline. With no such folder, nothing is cached.
+          if [ "$(cat lowtide-results/benchmark.json)" != "[]" ]; then
+            mkdir lowtide-durations
+            cp lowtide-results/results.json lowtide-durations/
+            if [ -d lowtide-results/records ]; then cp -r lowtide-results/records lowtide-durations/; fi
+          fi
+      - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: lowtide-durations
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-results-${{ github.run_id }}-${{ github.run_attempt }}

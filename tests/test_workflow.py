@@ -1,0 +1,98 @@
+"""The reusable workflow, through a sequence of pushes and pull requests under GitHub's cache rules."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from local_runner import LocalRunner
+from support import COUNTRIES, REPOSITORY, case, fault
+
+GREEN = [0, 0, 0]
+
+
+@pytest.fixture
+def country(project):
+    shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")
+    project.env["PYTHONPATH"] = str(project.root)
+    batches = (f'[tool.lowtide.batches.{name}]\npaths = ["tests/{name}"]' for name in "ab")
+    project.settings("workers = 1\n" + "\n".join(batches))
+    project.write("tests/a/a.yaml", [case(), case("eagle")])
+    project.write("tests/b/b.yaml", [case("eel")])
+    return project
+
+
+@pytest.fixture
+def runner(country, tmp_path_factory):
+    def make(**inputs):
+        country.call("init").exited(0)
+        store, inputs = tmp_path_factory.mktemp("store"), {"shards": 1} | inputs
+        return LocalRunner(country.root, store, country.env, installs=False, **inputs)
+
+    return make
+
+
+def newest_results(runner):
+    return runner.cache.folder / str(len(runner.cache.entries) - 1) / "results.json"
+
+
+def test_a_pull_request_always_selects_against_the_default_branch(country, runner):
+    runner = runner(affected=True)
+    assert runner.run()[0] == GREEN
+    country.write("tests/b/b.yaml", [case("all of this batch is new")])
+    for _ in range(2):
+        codes, report = runner.run(pull_request=1)
+        assert (codes, "2 unaffected" in report.summary) == (GREEN, True)
+        assert "Cache save failed" not in runner.log
+    assert [ref for ref, _ in runner.cache.entries] == ["refs/heads/main"]
+
+
+def test_a_baseline_that_cannot_be_used_is_named_and_replaced(country, runner):
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    runner = runner(arguments="-n eagle")
+    assert runner.run()[0] == GREEN
+    runner.context["inputs.arguments"] = ""
+    codes, report = runner.run()
+    assert (codes, "only part of its suite" in report.summary) == (GREEN, True)
+    assert "::warning title=lowtide::The baseline was not used" in report.log
+    assert json.loads(newest_results(runner).read_text())["runs"][0]["part"] is None
+    newest_results(runner).write_text('{"format": 1, "ex')
+    assert (runner.run()[0], "cached results cannot be read" in runner.log) == (GREEN, True)
+    assert len(runner.cache.entries) == 3
+
+
+def test_a_limit_on_growth_is_applied_to_the_merged_shards_and_then_moves_on(country, runner):
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    runner = runner(arguments="--max-peak-growth 10%", shards=2)
+    assert runner.run()[0] == [0, 0, 0, 0]
+    country.write("tests/a/heavy.yaml", [fault("swells", 150)])
+    codes, report = runner.run()
+    assert (codes, "peak grew" in report.summary) == ([0, 0, 0, 1], True)
+    assert len(runner.cache.entries) == 2
+
+
+def test_init_passes_on_the_secrets_of_the_projects_test_step(country, runner):
+    step = {"run": "make test", "env": {"TIDELAND_NUMBER": "${{ secrets.NUMBER }}", "A": "b"}}
+    country.write(".github/workflows/theirs.yml", {"jobs": {"test": {"steps": [step]}}})
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    country.write("tests/a/a.yaml", [fault("reads_environment")])
+    runner = runner(secrets="OTHER=a b\nTIDELAND_NUMBER=1\n", prepare='[ "$OTHER" = "a b" ]')
+    caller = yaml.safe_load((country.root / ".github/workflows/lowtide.yml").read_text())
+    assert caller["jobs"]["suite"]["secrets"] == {"env": "TIDELAND_NUMBER=${{ secrets.NUMBER }}\n"}
+    assert ("merge_group" in caller[True], "group" in caller["concurrency"]) == (True, True)
+    assert all("timeout-minutes" in job for job in runner.workflow["jobs"].values())
+    assert runner.run()[0] == GREEN
+    if shutil.which("actionlint"):
+        country.shell("git init -q").exited(0)
+        country.shell("actionlint .github/workflows/lowtide.yml").exited(0)
+
+
+def test_the_workflow_that_the_last_release_wrote_still_works(country, runner):
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    shutil.copytree(REPOSITORY / "tests/released-workflows", country.root / ".github/workflows")
+    runner = runner(affected=True)
+    assert "secrets" not in runner.workflow[True]["workflow_call"]
+    assert runner.run()[0] == GREEN
+    codes, report = runner.run(pull_request=1)
+    assert (codes, "2 unaffected" in report.summary) == (GREEN, True)
