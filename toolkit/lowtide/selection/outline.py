@@ -55,12 +55,16 @@ class Piece:
     passed_on: set[str] = field(default_factory=set)
     """The names and attributes that it uses as values, and not just to take an attribute of."""
     stores: set[tuple[str, ...]] = field(default_factory=set)
-    """The dotted names that it assigns to or into, as in `a.b = 1`, `a[k] = 1` or `global a`."""
+    """The dotted names that it always assigns to or into, as in `a.b = 1` or `a[k] = 1`."""
 
     @functools.cached_property
     def words(self) -> set[str]:
         words = self.names | self.attributes
         return words if _LOOKS_UP_ANY_NAME.isdisjoint(words) else words | {ANY_NAME}
+
+    @property
+    def reaches_any_global(self) -> bool:
+        return not self.names.isdisjoint(("globals", "eval", "exec"))
 
     def takes_whole(self, name: str) -> bool:
         """Whether it can use attributes of the module with this name that it does not spell out."""
@@ -139,8 +143,6 @@ class Outline:
 
     def _add_parts(self, node: Any, owner: str | None, piece: Piece, prefix: str) -> None:
         kind = type(node)
-        if kind in (ast.Attribute, ast.Subscript) and type(node.ctx) is not ast.Load:
-            piece.stores.add(_dotted(node))
         if kind is ast.Attribute:
             piece.passed_on.add(node.attr)
             while type(node) is ast.Attribute:
@@ -155,7 +157,6 @@ class Outline:
             return
         if kind is ast.Global:
             piece.attributes.update(node.names)
-            piece.stores.update((name,) for name in node.names)
         elif kind is ast.alias:
             piece.attributes.update([node.name] if node.name != "*" else ())
             self.renamed += [(node.name, node.asname)] if node.asname else []
@@ -179,9 +180,22 @@ class Outline:
             name = self._owners[prefix + node.name] = prefix + node.name
             piece = self.pieces.setdefault(name, Piece())
             piece.nodes.append(node)
+            piece.stores.update(_stores(node))
             self._add(
                 [type(node).__name__, node.args, *node.body], name, piece, f"{name}.<locals>."
             )
+
+
+def _stores(function: ast.FunctionDef) -> Iterator[tuple[str, ...]]:
+    """Up to its first branch. A store behind a condition is a cache, and changes what it holds."""
+    declared: list[str] = []
+    for statement in function.body:
+        if hasattr(statement, "body"):
+            return
+        declared += statement.names if isinstance(statement, ast.Global) else []
+        for target in _targets(statement):
+            if not isinstance(target, ast.Name) or target.id in declared:
+                yield _dotted(target)
 
 
 def _dotted(node: ast.expr) -> tuple[str, ...]:

@@ -130,7 +130,8 @@ class SnapshotMaker:
             f".{word}" for word in piece.attributes.intersection((*PROSE, *SYSTEM_PROSE))
         }
         if ANY_NAME in words:
-            words = words | {ANY_NAME + word for word in (*words, d.module_word(path))}
+            own = [d.module_word(path)] if piece.reaches_any_global else []
+            words = words | {ANY_NAME + word for word in (*words, *own)}
         self._snapshot.words[name] = list(words)
 
     def _ran_while_loading(

@@ -80,7 +80,7 @@ class State:
                     )
 
     def watch_function(self, key: tuple[str, str], piece: Piece, namespace: dict[str, Any]) -> None:
-        is_open = "globals" in piece.names
+        is_open = piece.reaches_any_global
         self.watch_globals(namespace, list(namespace) if is_open else piece.names, piece)
         if is_open:
             self._whole.add(id(namespace))

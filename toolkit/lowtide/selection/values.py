@@ -101,8 +101,7 @@ class Values:
                     yield name, value.__name__
                     yield from members(vars(value), piece.attributes)
 
-        is_open = not piece.names.isdisjoint(("globals", "eval", "exec"))
-        yield from members(namespace, namespace if is_open else piece.names)
+        yield from members(namespace, namespace if piece.reaches_any_global else piece.names)
         if "modules" in piece.words:
             has_them = any(each is sys or each is sys.modules for each in namespace.values())
             yield from (
