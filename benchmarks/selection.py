@@ -15,8 +15,8 @@ from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
 from lowtide.results.events import Manifest, Selection
 from lowtide.results.journal import read_events
-from lowtide.workflows.compare.bisection import between
-from lowtide.workflows.compare.environments import releases, uv
+from lowtide.steps.compare.bisection import between
+from lowtide.steps.compare.environments import releases, uv
 
 
 def unpack(package, version):

@@ -35,7 +35,7 @@ def country(project):
 
 
 def test_init_adds_to_a_project_and_overwrites_nothing(country):
-    country.lowtide("init").exited(0)
+    country.call("init").exited(0)
     text = (country.root / "pyproject.toml").read_text()
     assert text.startswith(PYPROJECT)
     assert tomllib.loads(text)["tool"]["lowtide"] == {
@@ -47,24 +47,24 @@ def test_init_adds_to_a_project_and_overwrites_nothing(country):
         WORKFLOWS[0].parent / "suite.yml"
     ).read_text()
     caller = country.write(workflows / "lowtide.yml", "mine")
-    assert country.lowtide("init").exited(0).text.count("kept") == 3
+    assert country.call("init").exited(0).text.count("kept") == 3
     assert (caller.read_text(), (country.root / "pyproject.toml").read_text()) == ("mine", text)
 
 
 def test_init_calls_the_workflow_where_lowtide_is_hosted(country):
-    country.lowtide("init --source git+https://github.com/OWNER/lowtide.git@v1").exited(0)
+    country.call("init --source git+https://github.com/OWNER/lowtide.git@v1").exited(0)
     (caller,) = (country.root / ".github/workflows").iterdir()
     job = yaml.safe_load(caller.read_text())["jobs"]["suite"]
     assert job["uses"] == "OWNER/lowtide/.github/workflows/suite.yml@v1"
 
 
 def test_init_without_a_country(project):
-    project.lowtide("init").refused("found no country")
+    project.call("init").refused("found no country")
 
 
 @pytest.mark.slow
 def test_one_call_registers_the_sessions(country):
-    country.lowtide("init").exited(0)
+    country.call("init").exited(0)
     country.write("noxfile.py", "from lowtide.nox import register_sessions\nregister_sessions()\n")
     listing = country.shell([sys.executable, "-m", "nox", "--list", "--json"]).exited(0).text
     assert {session["name"] for session in json.loads(listing)} >= {"yaml_batches"}
@@ -82,7 +82,7 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     store = tmp_path_factory.mktemp("store")
     country.shell([BIN / "uv", "build", "--wheel", "-o", store, REPOSITORY]).exited(0)
     (wheel,) = store.glob("*.whl")
-    country.lowtide(f"init --source 'lowtide @ {wheel.as_uri()}'").exited(0)
+    country.call(f"init --source 'lowtide @ {wheel.as_uri()}'").exited(0)
     inputs = {
         "python-version": sys.executable,
         "install": "-e .\niniconfig 'tomli-w >= 1'\n",

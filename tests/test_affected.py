@@ -200,12 +200,8 @@ def test_python_tests_are_selected_by_file(project, way):
 
 
 def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
-    waits = "import os, time\nwhile os.path.exists('hold'): open('held', 'w').close(); time.sleep(0.05)\n"
-    body = waits.replace("\n", "\n    ") + "return person("
-    apply(
-        project,
-        shire.edit("shire/variables/net.py", "return person(", body.replace("\n", "\n    ")),
-    )
+    waits = "while __import__('os').path.exists('hold'): open('held', 'w').close()\n        "
+    apply(project, shire.edit("shire/variables/net.py", "return person(", waits + "return person("))
     apply(project, shire.edit("shire/variables/rent.py", "share", "share * 1"))
     hold = project.write("hold", "")
     with project.start("lowtide run t --affected-since old --out old") as running:
@@ -349,7 +345,7 @@ def test_shards_divide_the_selected_work_and_their_records_merge(project):
         )
         ran.append(shard.exited(0).outcomes.count("passed"))
     assert min(ran) >= 1
-    merged = project.lowtide("report shards --out merged").exited(0)
+    merged = project.call("report shards --out merged").exited(0)
     assert (len(merged.outcomes), merged.outcomes.count("passed")) == (
         len(shire.CASES) + 2,
         sum(ran),
@@ -357,6 +353,4 @@ def test_shards_divide_the_selected_work_and_their_records_merge(project):
     apply(project, shire.parameter("fee"))
     assert selected(project.lowtide("run t --affected-since merged").exited(1)) == {"cached"}
     project.lowtide("run t --shard 2/2 --out shards/2")
-    assert (
-        "selected different cases" in project.lowtide("report shards --out merged").exited(3).text
-    )
+    assert "selected different cases" in project.call("report shards --out merged").exited(3).text

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowtide.config.errors import InputError
-from lowtide.workflows.compare.bisection import between, bisect
-from lowtide.workflows.compare.environments import parse_engine
+from lowtide.steps.compare.bisection import between, bisect
+from lowtide.steps.compare.environments import parse_engine
 from support import COUNTRIES, case, openfisca_only, outcomes
 
 RELEASES = [f"1.{minor}" for minor in range(20)]

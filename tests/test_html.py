@@ -90,7 +90,7 @@ def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep,
     ends = [{"event": "end", "case": f"a.yaml::{n}", "outcome": "passed"} for n in range(50_000)]
     events = [header, *ends, sweep[1].events("finish")[0]]
     project.write("big/journals/1.jsonl", "".join(json.dumps(event) + "\n" for event in events))
-    page = visit(project.lowtide("report big --out merged").exited(0))
+    page = visit(project.call("report big --out merged").exited(0))
     assert page.inner_text("#count") == "1 to 100 of 50,000"
     assert page.locator("#cases tbody tr").count() == 100
     page.fill("#filter", "49999")

@@ -41,7 +41,7 @@ def test_a_broken_file_is_named_with_its_line_and_the_others_run(project):
     result = project.lowtide("run t/a.yaml t/b.yaml").exited(1)
     assert result.outcomes == ["error", "passed"]
     assert "t/a.yaml:3: " in result.text
-    assert "t/a.yaml:3: " in project.lowtide("plan t").exited(1).text
+    assert "t/a.yaml:3: " in project.call("plan t").exited(1).text
 
 
 def nested(depth):
@@ -149,7 +149,7 @@ def test_bad_arguments(project, arguments, words):
 )
 def test_bad_settings(project, settings, words):
     project.settings(settings)
-    project.lowtide("plan").refused(*words)
+    project.call("plan").refused(*words)
 
 
 @pytest.mark.engine
@@ -182,7 +182,7 @@ def test_an_engine_that_lacks_something(project):
 def test_no_cases_selected(project):
     project.write("a.yaml", [case()])
     project.lowtide("run a.yaml -n nothing").exited(5)
-    project.lowtide("plan a.yaml -n nothing").exited(5)
+    project.call("plan a.yaml -n nothing").exited(5)
 
 
 def test_an_installed_suite_keeps_its_conftest_and_not_the_projects_settings(project):
@@ -212,7 +212,7 @@ def test_planning_imports_neither_country_nor_engine(project):
         "print(json.dumps(sorted(sys.modules)))"
     )
     modules = json.loads(project.shell([sys.executable, "-c", script]).text.splitlines()[-1])
-    assert "lowtide.plan.census" in modules
+    assert "lowtide.plan.planner" in modules
     assert not {"tideland", ENGINE} & set(modules)
 
 

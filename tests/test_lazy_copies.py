@@ -182,7 +182,7 @@ def test_what_is_not_used_is_not_copied(engine):
     tree = copy.deepcopy(lazy.copy_of(template).clone())
     assert tree.used.rate(DATES[1]) == 1
     assert isinstance(tree.unused, engine.node_type)
-    assert [lazy.is_shell(node) for node in (tree.used, tree.used.rate, tree.unused)] == [
+    assert [lazy.is_lazy(node) for node in (tree.used, tree.used.rate, tree.unused)] == [
         False,
         True,
         True,

@@ -40,7 +40,7 @@ def test_a_rule_objects_exactly_where_the_engine_accepts_a_wrong_value(project):
     rules = [rule for rule, cases in WRONG.items() for _ in cases]
     for number, each in enumerate(each for cases in WRONG.values() for each in cases):
         project.write(f"t/{number:02}.yaml", [each])
-    found = {path: rule for rule, path, _ in findings(project.lowtide("lint t").exited(1))}
+    found = {path: rule for rule, path, _ in findings(project.call("lint t").exited(1))}
     assert [found.get(f"t/{number:02}.yaml") for number in range(len(rules))] == rules
     assert project.lowtide("run t").outcomes == ["passed" if rule else "failed" for rule in rules]
 
@@ -56,7 +56,7 @@ def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
     project.write(
         "t/f.yaml", f"- &a {json.dumps(case(tax=7))}\n- <<: *a\n  output: {{tax: 100.0}}\n"
     )
-    found = findings(project.lowtide("lint t").exited(1))
+    found = findings(project.call("lint t").exited(1))
     assert [path for _, path, _ in found] == [f"t/{name}.yaml" for name in "abcde"]
     assert found[0] == ("refused", "t/a.yaml", 5)
     assert found[4][0] == ("refused" if IS_POLICYENGINE else "ignored-key")
@@ -73,14 +73,14 @@ def test_twins_and_files_that_never_run(project):
     for name in ("t/c.YAML", "t/d.yaml.txt", "t/build/e.yaml", "forgotten/f.yaml"):
         project.write(name, [case(tax=2)])
     project.write("parameters/rate.yaml", "values: {2000-01-01: 1}\n")
-    result = project.lowtide("lint", GITHUB_ACTIONS="true").exited(1)
+    result = project.call("lint", GITHUB_ACTIONS="true").exited(1)
     assert findings(result) == [
         ("unbatched", "forgotten/f.yaml", 1),
         ("duplicate-case", "t/b.yaml", 1),
         *(("uncollected", f"t/{name}", 1) for name in ("build/e.yaml", "c.YAML", "d.yaml.txt")),
     ]
     assert "::error file=t/b.yaml,line=1,title=duplicate-case::" in result.text
-    assert project.lowtide("report").exited(1).data["findings"] == result.data["findings"]
+    assert project.call("report").exited(1).data["findings"] == result.data["findings"]
     assert {each["path"] for each in project.lowtide("run").run["cases"]} == {
         "t/a.yaml",
         "t/b.yaml",
@@ -94,11 +94,11 @@ def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project, end):
         "- name: another rule  # lowtide: ignore[refused]\n# lowtide: ignore\n- name: last\n"
     )
     (project.root / "a.yaml").write_text(text, newline=end)
-    assert findings(project.lowtide("lint a.yaml").exited(1)) == [("no-output", "a.yaml", 4)]
+    assert findings(project.call("lint a.yaml").exited(1)) == [("no-output", "a.yaml", 4)]
     project.settings('lint-ignore = ["no-output"]')
-    project.lowtide("lint a.yaml").exited(0)
+    project.call("lint a.yaml").exited(0)
     project.settings('lint-ignore = ["no-outputs"]')
-    project.lowtide("lint a.yaml").refused("'no-outputs' is not a rule")
+    project.call("lint a.yaml").refused("'no-outputs' is not a rule")
 
 
 def test_it_imports_neither_country_nor_engine(project):

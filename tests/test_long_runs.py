@@ -171,7 +171,7 @@ def test_k_matches_the_names_of_cases_and_tests_and_is_no_shard_of_the_whole(pro
     project.lowtide("run t -k 'a or'").refused("not an expression")
     project.lowtide("run t --shard 1/2 --out shards/1 -k pensioner")
     project.lowtide("run t --shard 2/2 --out shards/2")
-    assert "not all of the whole suite" in project.lowtide("report shards").exited(3).text
+    assert "not all of the whole suite" in project.call("report shards").exited(3).text
 
 
 def test_an_ignored_exitfirst_is_mentioned_once(project):
@@ -215,7 +215,7 @@ def test_an_interrupted_large_run_writes_its_summary_and_leaves_the_rest_to_repo
     out = Result(process.returncode, text, project.root / "lowtide-results").exited(130).out
     assert "1 passed, 6,001 not" in (out / "summary.md").read_text()
     assert not (out / "report.html").exists()
-    project.lowtide("report").exited(130)
+    project.call("report").exited(130)
     assert len(json.loads((out / "results.json").read_text())["runs"][0]["cases"]) == 6002
 
 

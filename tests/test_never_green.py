@@ -186,7 +186,7 @@ def test_when_lowtide_is_stopped_finished_cases_stay_and_no_child_does(project, 
     text, _ = process.communicate(timeout=30)
     wait_until(lambda: all(is_gone(int(pid)) for pid in pids), 10)
     if number == signal.SIGKILL:
-        result = project.lowtide("report lowtide-results").exited(3)
+        result = project.call("report lowtide-results").exited(3)
         assert "cut off" in result.text
     else:
         result = Result(process.returncode, text, project.root / "lowtide-results").exited(130)

@@ -1,4 +1,4 @@
-"""One warm parent serves several runs, and a probe needs nothing but a module of its own."""
+"""One parent process serves several runs, and a probe needs nothing but a module of its own."""
 
 import os
 from contextlib import closing
@@ -6,22 +6,22 @@ from dataclasses import replace
 
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
-from lowtide.plan.census import make_plan
+from lowtide.plan.planner import make_plan
 from lowtide.plan.shards import split
 from lowtide.plan.sources import Sources
 from lowtide.process.interrupts import Interrupts
 from lowtide.results import events
 from lowtide.results.journal import Journal
-from lowtide.run.manifest import Manifest
-from lowtide.run.order import Order
+from lowtide.run.collection_check import CollectionCheck
+from lowtide.run.job import job_for
 from lowtide.run.pool import Pool
-from lowtide.run.series import job_for
+from lowtide.run.spec import RunSpec
 from lowtide.run.supervisor import Supervisor
 from support import case, fault, linux_only
 
 PROBE = """
 from contextlib import contextmanager
-from lowtide.protocol.messages import Notice
+from lowtide.results.events import Note
 from lowtide.worker.probes import Probe
 
 class create(Probe):
@@ -30,7 +30,8 @@ class create(Probe):
     def watching(self, case, item):
         yield
         self.cases.append(case)
-    def seen(self): return [Notice(f"saw {self.cases[-1]}")]
+    def loaded(self, context): self.log = context.log
+    def seen(self): self.cases and self.log(Note(f"saw {self.cases[-1]}"))
 """
 
 
@@ -45,23 +46,25 @@ def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
     )
     log = project.write("log", "")
     plan = make_plan(Batch("a", ["a.yaml"], "tideland", str(project.root)))
-    setup = Setup("any", elastic=True, exact=False, fork=True, workers=2, memory=2**32)
-    order = Order(plan, split(plan.entries, 1, {})[0], replace(setup, probes=["magpie"]), Sources())
+    setup = Setup("any", exact=False, memory=2**32).with_run(elastic=True, fork=True, workers=2)
+    order = RunSpec(
+        plan, split(plan.entries, 1, {})[0], replace(setup, probes=["magpie"]), Sources()
+    )
     path = os.pathsep.join([project.env["PYTHONPATH"], str(project.root / "site")])
     env, heard = project.env | {"PYTHONPATH": path, "TIDELAND_LOG": str(log)}, []
     pool = Pool(job_for(order, str(project.root)), env, lambda n: project.write(f"{n}.log", ""))
     with closing(pool), closing(Journal(project.root / "journal", heard.append)) as journal:
-        supervisor = Supervisor(pool, Manifest(order, journal), journal, Interrupts())
+        supervisor = Supervisor(pool, CollectionCheck(order, journal), journal, Interrupts())
         supervisor.run_the_batch()
         ran = sorted(
             (task for tasks in supervisor.sequences.values() for task in tasks), key=lambda t: t.id
         )
         victim, polluter, _ = ran
-        assert supervisor.replay([[polluter, victim], [victim]]) == [
+        assert supervisor.rerun([[polluter, victim], [victim]]) == [
             ["passed", "failed"],
             ["passed"],
         ]
-        assert supervisor.replay([[victim, polluter]]) == [["passed"] * 2]
+        assert supervisor.rerun([[victim, polluter]]) == [["passed"] * 2]
         supervisor.close()
         assert not pool.alive
     assert log.read_text().count("constructed") == 1

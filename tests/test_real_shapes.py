@@ -32,7 +32,7 @@ COUNTRY = "from model.system import (\n    CountryTaxBenefitSystem,\n)\n"
 def init(project, files, options="", **env):
     for name, content in files.items():
         project.write(name, content)
-    result = project.lowtide(f"init {options}", **env).exited(0)
+    result = project.call(f"init {options}", **env).exited(0)
     caller = yaml.safe_load((project.root / ".github/workflows/lowtide.yml").read_text())
     settings = tomllib.loads((project.root / "pyproject.toml").read_text())["tool"]["lowtide"]
     return result.text, caller, settings
@@ -149,7 +149,7 @@ def test_a_country_that_setuptools_installed_editable_is_found(project):
         f"        return PathFinder.find_spec(name, [{str(project.root / 'elsewhere')!r}])\n"
         "sys.meta_path.append(Finder)\n",
     )
-    script = "from lowtide.workflows.selection import installed_countries as f; print(*f())"
+    script = "from lowtide.steps.batches import installed_countries as f; print(*f())"
     found = project.shell([sys.executable, "-c", script], PYTHONPATH=str(project.root / "site"))
     assert "openfisca_own" in found.exited(0).text.split()
 
@@ -223,7 +223,7 @@ def test_on_actions_headroom_is_against_the_machine_that_the_job_had(project):
     project.write("a.yaml", [case()])
     run = project.lowtide("run a.yaml", GITHUB_ACTIONS="true").exited(0).run
     assert run["headroom_bytes"] == run["machine"]["available_bytes"] - run["peak_bytes"]
-    assert project.lowtide("report").exited(0).run["headroom_bytes"] == run["headroom_bytes"]
+    assert project.call("report").exited(0).run["headroom_bytes"] == run["headroom_bytes"]
 
 
 def test_junit_has_only_what_jenkins_allows(project):

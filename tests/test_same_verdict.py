@@ -101,7 +101,7 @@ def test_predicted_builds_equal_measured_builds(project):
     order = [20, 30, 20, 40, 20, 30]
     project.write("t/a.yaml", [*map(reformed, order), case(), extended, *every_kind_of_failure()])
     project.write("t/b.yaml", [reformed(30), extended, {"reforms": "tideland.reforms.bonus"}])
-    project.lowtide("plan t --reform-cache-size 0,1,2,unbounded --out plan").exited(0)
+    project.call("plan t --reform-cache-size 0,1,2,unbounded --out plan").exited(0)
     (plan,) = json.loads((project.root / "plan/plan.json").read_text())["batches"]
     runs = project.lowtide("sweep t --reform-cache-size 0,1,2,unbounded").exited(1).data["runs"]
     measured = {str(run["reform_cache_size"]): run["reform_builds"] for run in runs}
@@ -115,7 +115,7 @@ def test_predicted_builds_equal_measured_builds(project):
 def test_dotted_inputs_are_keys_as_text(project):
     rates = [1, 1.0, 1, 0.5]
     project.write("a.yaml", [case(input={"salary": 10, "tax.rate": r}, tax=10 * r) for r in rates])
-    project.lowtide("plan a.yaml --reform-cache-size unbounded --out plan").exited(0)
+    project.call("plan a.yaml --reform-cache-size unbounded --out plan").exited(0)
     assert '"reform_builds": {"unbounded": 3}' in (project.root / "plan/plan.json").read_text()
     assert project.lowtide("run a.yaml --workers 1").exited(0).run["reform_builds"] == 3
 
@@ -124,7 +124,7 @@ def test_dotted_inputs_are_keys_as_text(project):
 def test_inline_parameters_build_for_every_case(project):
     inline = case(tax=500, parameters={"tax": {"rate": {"values": {"2000-01-01": {"value": 0.5}}}}})
     project.write("a.yaml", [inline, inline])
-    project.lowtide("plan a.yaml --reform-cache-size 2 --out plan").exited(0)
+    project.call("plan a.yaml --reform-cache-size 2 --out plan").exited(0)
     assert '"reform_builds": {"2": 2}' in (project.root / "plan/plan.json").read_text()
     assert project.lowtide("run a.yaml").exited(0).run["reform_builds"] == 2
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from lowtide.config.setup import Setup
 from lowtide.results.events import Breach
-from lowtide.run import signals as s
+from lowtide.run import scheduler_messages as s
 from lowtide.run.budget import Budget
-from lowtide.run.lanes import Task, lanes_in_order
+from lowtide.run.queues import QueuedCase, queues_in_order
 from lowtide.run.scheduler import Scheduler
 from support import MIB
 
@@ -20,8 +20,20 @@ LOADED = 200 * MIB
 class World:
     """Plays the supervisor and the workers. Each worker owes at most one reply."""
 
-    def __init__(self, tasks, *, workers=2, forks=True, order="reform", memory=1000 * MIB, **more):
-        self.setup = Setup("run", elastic=True, fork=forks, order=order, memory=memory, **more)
+    def __init__(
+        self,
+        tasks,
+        *,
+        workers=2,
+        forks=True,
+        order="reform",
+        memory=1000 * MIB,
+        coverage=None,
+        **more,
+    ):
+        self.setup = Setup("run", memory=memory, **more).with_run(
+            coverage=coverage, elastic=True, fork=forks, order=order
+        )
         self.budget = Budget(memory, workers)
         self.scheduler = Scheduler(self.setup, self.budget, itertools.count(), 0.0, warm=False)
         self.tasks, self.now, self.is_warm, self.has_work = tasks, 0.0, False, False
@@ -30,62 +42,62 @@ class World:
         self.opened, self.decisions, self.gave_up = set(), [], False
         self.tell(s.Tick(0.0))
 
-    def tell(self, news):
-        for decision in self.scheduler.tell(news):
+    def tell(self, update):
+        for decision in self.scheduler.tell(update):
             self.decisions.append(decision)
             self.act(decision)
 
     def act(self, decision):
         worker = getattr(decision, "worker", None)
         match decision:
-            case s.Start():
+            case s.StartWorker():
                 self.owed[worker], self.sizes[worker] = "free" if self.is_warm else "load", 0
-            case s.KeepWarm():
+            case s.KeepAsParent():
                 self.is_warm = True
                 del self.sizes[worker]
-            case s.Serve():
+            case s.StartServing():
                 self.owed[worker] = "free"
-            case s.Assign():
+            case s.AssignCase():
                 assert worker not in self.running
-                self.owed[worker] = "open" if decision.only_open else "answer"
+                self.owed[worker] = "open" if decision.only_collect else "answer"
                 self.running[worker] = decision
                 self.history.setdefault(worker, []).append(decision.task)
-                if decision.lane.is_solo:
+                if decision.queue.is_solo:
                     assert list(self.sizes) == [worker]
-            case s.Dismiss():
+            case s.StopWorker():
                 self.owed[worker] = "finish"
-            case s.Kill():
+            case s.KillWorker():
                 self.owed[worker] = "die"
-            case s.Settle():
+            case s.AssignOutcome():
                 self.conclude(worker)
-            case s.Fault():
+            case s.ReportProblem():
                 self.gave_up |= decision.is_fatal
 
     def conclude(self, worker):
         assigned = self.running.pop(worker)
-        self.outcomes[assigned.task.id] += assigned.lane.purpose in ("verdict", "retry")
+        self.outcomes[assigned.task.id] += assigned.queue.purpose in ("verdict", "retry")
 
     def reply(self, worker, growth=0):
         owed = self.owed.pop(worker)
         if owed == "load":
             if not self.has_work:
                 self.has_work = True
-                self.budget.open(LOADED, forks=self.setup.fork)
-                lanes = lanes_in_order(self.tasks, self.setup.order, self.budget.workers)
-                self.tell(s.Work(lanes, {task.path for task in self.tasks}))
-            self.tell(s.Loaded(worker, self.setup.fork))
+                self.budget.open(LOADED, forks=self.setup.run.fork)
+                queues = queues_in_order(self.tasks, self.setup.run.order, self.budget.workers)
+                self.tell(s.Work(queues, {task.path for task in self.tasks}))
+            self.tell(s.CountryLoaded(worker, self.setup.run.fork))
         elif owed == "free":
-            self.tell(s.Free(worker))
+            self.tell(s.WorkerReady(worker))
         elif owed == "open":
             self.open(worker, self.running.pop(worker).task)
         elif owed == "answer":
             self.sizes[worker] += growth
             self.measure()
             self.conclude(worker)
-            self.tell(s.Answered(worker, growth))
+            self.tell(s.CaseEnded(worker, growth))
         else:
             if owed == "finish":
-                self.tell(s.SignedOff(worker))
+                self.tell(s.SessionEnded(worker))
             self.die(worker)
 
     def open(self, worker, task):
@@ -93,23 +105,23 @@ class World:
         if task.path not in self.opened:
             self.opened.add(task.path)
             if task.id == task.path:
-                added = [Task(f"{task.id}::{n}", task.path, is_python=True) for n in range(2)]
+                added = [QueuedCase(f"{task.id}::{n}", task.path, is_python=True) for n in range(2)]
                 self.expected = self.expected - {task.id} | {each.id for each in added}
             elif task.path == "c.yaml":
                 waiting = (t.id for t in self.tasks if t.path == task.path)
                 dropped = [case for case in waiting if not self.outcomes[case]][:1]
                 self.expected -= set(dropped)
                 self.dropped = dropped
-        self.tell(s.Opened(worker, task.path, added, dropped))
+        self.tell(s.CasesFound(worker, task.path, added, dropped))
 
     def die(self, worker):
         self.owed.pop(worker, None)
         del self.sizes[worker]
-        self.tell(s.Died(worker, "died"))
+        self.tell(s.WorkerDied(worker, "died"))
         self.running.pop(worker, None)
 
     def measure(self, breach=None):
-        self.tell(s.Reading(LOADED + sum(self.sizes.values()), dict(self.sizes), breach))
+        self.tell(s.MemoryReading(LOADED + sum(self.sizes.values()), dict(self.sizes), breach))
 
     def step(self, what="reply", pick=0):
         worker = sorted(self.owed)[pick % len(self.owed)]
@@ -136,7 +148,7 @@ class World:
 
 
 def cases(count, path="a.yaml", **more):
-    return [Task(f"{path}::{n}", path, **more) for n in range(count)]
+    return [QueuedCase(f"{path}::{n}", path, **more) for n in range(count)]
 
 
 @st.composite
@@ -145,11 +157,11 @@ def suites(draw):
         st.sampled_from("abc"), st.sampled_from(["", "", "x", "y"]), st.sampled_from([0, 0, 500])
     )
     tasks = [
-        Task(f"{name}.yaml::{n}", f"{name}.yaml", key, bytes=size * MIB)
+        QueuedCase(f"{name}.yaml::{n}", f"{name}.yaml", key, bytes=size * MIB)
         for n, (name, key, size) in enumerate(draw(st.lists(rows, max_size=12)))
     ]
     return tasks + [
-        Task(f"{n}.py", f"{n}.py", is_python=True) for n in range(draw(st.integers(0, 3)))
+        QueuedCase(f"{n}.py", f"{n}.py", is_python=True) for n in range(draw(st.integers(0, 3)))
     ]
 
 
@@ -195,20 +207,22 @@ def test_heavy_cases_do_not_run_together_and_long_lanes_start_first():
             break
         together.append({each.task.id for each in world.running.values()})
         world.step(pick=turn)
-    assert world.made(s.Assign)[0].task == heavy[0]
+    assert world.made(s.AssignCase)[0].task == heavy[0]
     assert {task.id for task in heavy} not in together
     assert max(map(len, together)) == 2
 
 
 def test_a_worker_is_not_retired_for_what_a_restart_would_not_free():
     world = World(cases(20), workers=1, memory=LOADED + 12 * MIB).play()
-    assert len(world.made(s.Start)) == 1
+    assert len(world.made(s.StartWorker)) == 1
 
 
 def test_workers_that_last_one_case_each_are_reported_once():
     world = World(cases(12), workers=1, memory=520 * MIB).play(then="grow")
-    assert len(world.made(s.Cramped)) == 1
-    assert not World(cases(12), workers=1, memory=4000 * MIB).play(then="grow").made(s.Cramped)
+    assert len(world.made(s.BudgetTooSmall)) == 1
+    assert (
+        not World(cases(12), workers=1, memory=4000 * MIB).play(then="grow").made(s.BudgetTooSmall)
+    )
 
 
 def test_a_halt_starts_no_more_cases():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.plan.census import Entry
+from lowtide.plan.planner import Entry
 from lowtide.plan.shards import split
 from support import Project, case, fault, reformed
 
@@ -52,17 +52,17 @@ def project(sharded, tmp_path):
 
 
 def test_shards_merge_into_one_run(project):
-    result = project.lowtide("report shards/1 shards/2 shards/3").exited(0)
+    result = project.call("report shards/1 shards/2 shards/3").exited(0)
     assert result.outcomes == ["passed"] * 10
     assert result.run["peak_bytes"] == max(shard["peak_bytes"] for shard in result.run["shards"])
-    assert project.lowtide("report shards --out other").exited(0).data == result.data
-    assert project.lowtide("report other --out third").exited(0).data == result.data
+    assert project.call("report shards --out other").exited(0).data == result.data
+    assert project.call("report other --out third").exited(0).data == result.data
 
 
 def test_a_missing_or_duplicated_shard(project):
-    assert "shard 2/3 is missing" in project.lowtide("report shards/1 shards/3").exited(3).text
+    assert "shard 2/3 is missing" in project.call("report shards/1 shards/3").exited(3).text
     shutil.copytree(project.root / "shards/2", project.root / "shards/copy")
-    result = project.lowtide("report shards").exited(3)
+    result = project.call("report shards").exited(3)
     assert "shard 2/3 is duplicated" in result.text
     assert "shard 2/3 is duplicated" in (result.out / "junit.xml").read_text()
 
@@ -72,7 +72,7 @@ def test_a_cut_off_shard(project, kept):
     (journal,) = project.root.glob("shards/2/journals/*")
     content = journal.read_bytes()
     journal.write_bytes(content[: int(len(content) * kept)])
-    text = project.lowtide("report shards").exited(3).text
+    text = project.call("report shards").exited(3).text
     assert "cut off" in text
     assert "shard 2/3" in text
 
@@ -82,28 +82,26 @@ def test_a_case_with_no_outcome_or_two(project):
     lines = journal.read_text().splitlines(keepends=True)
     end = next(line for line in lines if '"event": "end"' in line)
     journal.write_text("".join(line for line in lines if line != end))
-    assert "not_run" in project.lowtide("report shards").exited(3).outcomes
+    assert "not_run" in project.call("report shards").exited(3).outcomes
     journal.write_text("".join([*lines, end]))
-    assert "a second or unknown outcome" in project.lowtide("report shards").exited(3).text
+    assert "a second or unknown outcome" in project.call("report shards").exited(3).text
 
 
 def test_shards_of_different_plans(project):
     project.write("t/a.yaml", (project.root / "t/a.yaml").read_text().replace("a case", "renamed"))
     project.lowtide("run t --shard 2/3 --out shards/2").exited(0)
-    assert "made from different plans" in project.lowtide("report shards").exited(3).text
+    assert "made from different plans" in project.call("report shards").exited(3).text
 
 
 def test_a_command_that_was_killed_between_two_runs(project):
     result = project.lowtide("sweep t/a.yaml --reform-cache-size 0,1").exited(0)
     max(result.out.glob("journals/*")).unlink()
-    assert "only 1 of its 2 runs" in project.lowtide("report lowtide-results").exited(3).text
+    assert "only 1 of its 2 runs" in project.call("report lowtide-results").exited(3).text
 
 
 def test_an_empty_shard_and_the_matrix(project):
     assert project.lowtide("run t/a.yaml::0 --shard 2/2").exited(0).outcomes == []
-    assert json.loads(project.lowtide("plan t --matrix 2").exited(0).text) == {
-        "shard": ["1/2", "2/2"]
-    }
+    assert json.loads(project.call("plan t --matrix 2").exited(0).text) == {"shard": ["1/2", "2/2"]}
 
 
 def test_durations_balance_the_shards(project):
@@ -112,7 +110,7 @@ def test_durations_balance_the_shards(project):
     project.write("u/b.yaml", [case()])
 
     def cases_in_first_shard(options):
-        project.lowtide(f"plan u --shard 1/2 {options} --out plan").exited(0)
+        project.call(f"plan u --shard 1/2 {options} --out plan").exited(0)
         return json.loads((project.root / "plan/plan.json").read_text())["batches"][0]["cases"]
 
     assert cases_in_first_shard("--durations timed") == 1
@@ -121,7 +119,7 @@ def test_durations_balance_the_shards(project):
 
 class TestGate:
     def baseline(self, project, **changes):
-        data = project.lowtide("report shards").exited(0).data
+        data = project.call("report shards").exited(0).data
         run = data["runs"][0]
         run |= {name: change(run[name]) for name, change in changes.items()}
         run["cases"][0]["seconds"] += 3
@@ -151,17 +149,17 @@ class TestGate:
         project.call(f"report shards --baseline old {limits}").exited(code)
 
     def test_both_sides_of_a_limit_on_headroom(self, project):
-        left = project.lowtide("report shards").run["headroom_bytes"]
-        project.lowtide(f"report shards --min-headroom {left}B").exited(0)
-        project.lowtide(f"report shards --min-headroom {left + 1}B").exited(1)
+        left = project.call("report shards").run["headroom_bytes"]
+        project.call(f"report shards --min-headroom {left}B").exited(0)
+        project.call(f"report shards --min-headroom {left + 1}B").exited(1)
 
     def test_different_metrics_are_refused(self, project):
         self.baseline(project, metric=lambda _: "rss")
-        project.lowtide("report shards --baseline old").refused("rss", "cannot be compared")
+        project.call("report shards --baseline old").refused("rss", "cannot be compared")
         project.lowtide("run t --baseline old").refused("rss", "cannot be compared")
 
     def test_the_export_for_github_action_benchmark(self, project):
-        result = project.lowtide("report shards")
+        result = project.call("report shards")
         peak, cpu = json.loads((result.out / "benchmark.json").read_text())
         assert peak.keys() == cpu.keys() == {"name", "unit", "value"}
         assert peak["value"] == round(result.run["peak_bytes"] / 2**20, 2)

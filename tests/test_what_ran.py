@@ -32,10 +32,10 @@ def test_shards_that_ran_different_code_do_not_merge(project):
     for number in (1, 2):
         project.lowtide(f"run t --shard {number}/2 --out shards/{number}").exited(0)
     commit = project.shell("git rev-parse HEAD").text.strip()
-    assert project.lowtide("report shards").exited(0).run["commit"] == commit
+    assert project.call("report shards").exited(0).run["commit"] == commit
     project.write("own/tideland/parameters/tax/other.yaml", "values: {2000-01-01: {value: 1}}")
     project.lowtide("run t --shard 2/2 --out shards/2").exited(0)
-    text = project.lowtide("report shards").exited(3).text
+    text = project.call("report shards").exited(3).text
     assert "ran different code: they differ in tideland/parameters/tax/other.yaml" in text
 
 
@@ -119,7 +119,7 @@ def test_results_stay_until_there_are_others(project, command):
 def assert_report_repeats(project, result):
     names = ("results.json", "summary.md", "junit.xml")
     made = {name: (result.out / name).read_text() for name in names}
-    again = project.lowtide(f"report {result.out} --out again").exited(result.code)
+    again = project.call(f"report {result.out} --out again").exited(result.code)
     assert {name: (again.out / name).read_text() for name in names} == made
     for line in (line for file in again.out.glob("journals/*") for line in file.open()):
         assert json.loads(line)["at"] >= 0
@@ -176,7 +176,7 @@ def test_coverage_that_falls_short_fails_the_whole_and_no_shard(project, least, 
     if code:
         for number in (1, 2):
             project.lowtide(f"{command} --shard {number}/2 --out shards/{number}").exited(0)
-        merged = project.lowtide("report shards --out merged").exited(1)
+        merged = project.call("report shards --out merged").exited(1)
         assert merged.data["coverage"] == whole.data["coverage"]
         rate = ElementTree.parse(merged.out / "coverage.xml").getroot().get("line-rate")
         assert float(rate) * 100 == pytest.approx(whole.data["coverage"], abs=0.1)

@@ -24,7 +24,7 @@ def suite(project):
 def merged(project, options=""):
     for number in (1, 2):
         project.lowtide(f"run t --shard {number}/2 --out shards/{number} {options}")
-    return project.lowtide("report shards")
+    return project.call("report shards")
 
 
 @pytest.mark.parametrize("source", ["-p", "pytest_plugins", "object"])

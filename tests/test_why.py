@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from lowtide.run.blame import MAX_REPLAYS, Search
-from lowtide.run.lanes import Task
+from lowtide.run.blame import MAX_RERUNS, Search
+from lowtide.run.queues import QueuedCase
 from support import COUNTRIES, MIB, case, fault, reformed
 
 
@@ -82,16 +82,16 @@ def test_a_failure_that_no_replay_repeats_is_flaky_and_still_red(project):
     assert "FLAKY t/a.yaml:7" in result.text
 
 
-EARLIER = [Task(f"a::{n}", "a", seconds=1) for n in range(500)]
-VICTIM = Task("victim", "a")
+EARLIER = [QueuedCase(f"a::{n}", "a", seconds=1) for n in range(500)]
+VICTIM = QueuedCase("victim", "a")
 
 
 def search(fails, seconds=1e9):
-    def replay(tasks):
+    def rerun(tasks):
         ran = set()
         return [ran.add(task.id) or (task is VICTIM and fails(ran)) for task in tasks]
 
-    return Search(replay, seconds).explain(VICTIM, EARLIER)
+    return Search(rerun, seconds).explain(VICTIM, EARLIER)
 
 
 def test_one_polluter_among_five_hundred_takes_at_most_twenty_replays():
@@ -103,7 +103,7 @@ def test_one_polluter_among_five_hundred_takes_at_most_twenty_replays():
 def test_cases_that_break_it_only_together_and_the_bounds():
     assert search({"a::7", "a::431"}.issubset).polluted_by == ["a::7", "a::431"]
     many = search({f"a::{n}" for n in range(0, 500, 20)}.issubset)
-    assert (many.polluted_by, many.flaky, many.bound) == ([], False, f"{MAX_REPLAYS} replays")
+    assert (many.polluted_by, many.flaky, many.bound) == ([], False, f"{MAX_RERUNS} replays")
     assert search({"a::7"}.issubset, seconds=600).bound == "the time for replays"
 
 

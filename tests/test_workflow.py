@@ -1,4 +1,4 @@
-"""The reusable workflow, through a sequence of pushes and pull requests under GitHub's cache rules."""
+"""The reusable workflow, through pushes and pull requests under GitHub's cache rules."""
 
 import json
 import shutil

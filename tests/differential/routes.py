@@ -193,7 +193,8 @@ def a_value_derived_while_loading(c):
         return f"{name}[0].value"
     if way == 2:
         c.helper(
-            f"{name}_of = []\n@functools.cache\ndef {name}(): return {name}_of.pop().{origin}('2020')"
+            f"{name}_of = []\n@functools.cache\n"
+            f"def {name}(): return {name}_of.pop().{origin}('2020')"
         )
         c.start.append(
             f"{name}.cache_info().currsize or ({name}_of.append(system.parameters), {name}())"
@@ -262,7 +263,8 @@ def a_data_file(c):
     if c.dice.random() < 0.2:
         c.edits.append(Edit("a new file", path, None, "5"))
         c.helper(
-            f"def {(name := c.name('read'))}(file):\n    try: return float(file.read_text())\n    except OSError: return 0"
+            f"def {(name := c.name('read'))}(file):\n"
+            "    try: return float(file.read_text())\n    except OSError: return 0"
         )
         return f"{name}(ROOT / '{path}')"
     c.files[path] = c.number("a data file", path)
@@ -341,14 +343,17 @@ def a_cache(c, expression):
     definition = c.dice.choice(
         [
             "N_of = []\n@functools.lru_cache(maxsize=2)\ndef N_once(): return N_of.pop()()\n"
-            "def N(make):\n    N_once.cache_info().currsize or N_of.append(make)\n    return N_once()",
+            "def N(make):\n    N_once.cache_info().currsize or N_of.append(make)\n"
+            "    return N_once()",
             "N_d = {}\ndef N(make): return N_d['k'] if N_d else N_d.setdefault('k', make())",
-            "N_g = None\ndef N(make):\n    global N_g\n    if N_g is None: N_g = make()\n    return N_g",
+            "N_g = None\ndef N(make):\n    global N_g\n"
+            "    if N_g is None: N_g = make()\n    return N_g",
             "def N(make, seen=[]):\n    if not seen: seen.append(make())\n    return seen[0]",
             "def N(make):\n    if not hasattr(N, 'n'): N.n = make()\n    return N.n",
             "def N_new():\n    n = None\n    def get(make):\n        nonlocal n\n"
             "        n = make() if n is None else n\n        return n\n    return get\nN = N_new()",
-            "class N_c:\n    def __call__(self, make):\n        if not vars(self): self.n = make()\n"
+            "class N_c:\n    def __call__(self, make):\n"
+            "        if not vars(self): self.n = make()\n"
             "        return self.n\nN = N_c()",
             "@functools.cache\ndef N_box(): return []\n"
             "def N(make):\n    if not N_box(): N_box().append(make())\n    return N_box()[0]",

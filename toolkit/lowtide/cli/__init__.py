@@ -1,4 +1,4 @@
-"""The `lowtide` command: parse, call one workflow, and print an error if there is one."""
+"""The `lowtide` command: parse, call one command, and print an error if there is one."""
 
 import codecs
 import importlib
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         request = parse(name, COMMANDS[name], rest)
         with request.resources:
-            return int(importlib.import_module(f"lowtide.workflows.{name}").main(request))
+            return int(importlib.import_module(f"lowtide.commands.{name}").main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)
         return Exit.USAGE

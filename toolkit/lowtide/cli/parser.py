@@ -12,8 +12,8 @@ from lowtide.config.settings import load_settings
 from lowtide.config.setup import DEFAULT_LEAK_CASES
 from lowtide.plan.shards import parse_shard
 from lowtide.results import folder
-from lowtide.workflows.earlier import recorded_words
-from lowtide.workflows.request import Request
+from lowtide.steps.request import Request
+from lowtide.steps.resume import recorded_argv
 
 # The engines accept any start of these that is unambiguous, and their users' scripts rely on it.
 _ENGINE_FLAGS = (
@@ -83,7 +83,7 @@ def parse(command: str, description: str, words: Sequence[str]) -> Request:
     given |= parser.read(words)
     if given.keys() & {"resume", "last_failed"} and not (given.get("paths") or given.get("batch")):
         out = given.get("out", Path(folder.DEFAULT))
-        earlier = parser.read(recorded_words(out, resumes="resume" in given))
+        earlier = parser.read(recorded_argv(out, resumes="resume" in given))
         for name in ("shard", "keyword", "affected_since") if "last_failed" in given else ():
             earlier.pop(name, None)
         given = {**earlier, **{name: value for name, value in given.items() if name != "paths"}}

@@ -1,7 +1,8 @@
 """How one run is made. The supervisor, its workers and the journal all share this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from lowtide.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
 from lowtide.config.runners import DEFAULT_RUNNER
@@ -12,13 +13,38 @@ DEFAULT_LEAK_CASES = 300
 
 
 @dataclass(frozen=True)
+class RunOptions:
+    """Those of `lowtide run` and the commands built on it. The defaults are a measurement's."""
+
+    elastic: bool = False
+    """Whether it works around its memory limit. A measurement just stops there."""
+    order: str = "file"
+    workers: int | None = 1
+    """The most that may run at once. None leaves it to the cores and the budget."""
+    fork: bool = False
+    keyword: str | None = None
+    coverage: Sequence[str] | None = None
+    fail_on_changed_shared: bool = False
+    only_selects: bool = False
+    """Whether it stops once it knows which cases are affected."""
+
+
+@dataclass(frozen=True)
+class LeakOptions:
+    """Those of `lowtide leaks`."""
+
+    isolated: bool = False
+    """Whether installed pytest plugins are off, except for `allow_plugins`."""
+    allow_plugins: Sequence[str] = ()
+    leak_threshold: int = DEFAULT_LEAK_THRESHOLD
+    leak_cases: int = DEFAULT_LEAK_CASES
+
+
+@dataclass(frozen=True)
 class Setup:
     mode: str
     """A label for the results. What a run does is decided by the other fields alone."""
     reform_cache_size: CacheSize = DEFAULT_CACHE_SIZE
-    order: str = "file"
-    workers: int | None = 1
-    """The most that may run at once. None leaves it to the cores and the budget."""
     memory: int | None = None
     reserve: int | None = None
     """How much of this machine's memory must stay free."""
@@ -26,31 +52,23 @@ class Setup:
     case_timeout: float = DEFAULT_CASE_TIMEOUT
     exact: bool = True
     """No shortcut: a baseline of its own, the engine's copies, and one whole collection."""
-    fork: bool = False
     release: bool = True
     pdb: bool = False
-    coverage: Sequence[str] | None = None
     hash_seed: int = 0
-    allow_plugins: Sequence[str] = ()
-    leak_threshold: int = DEFAULT_LEAK_THRESHOLD
-    leak_cases: int = DEFAULT_LEAK_CASES
-    elastic: bool = False
-    """Whether it works around its memory limit. Any other run is a measurement, and just stops."""
-    isolated: bool = False
-    """Whether installed pytest plugins are off, except for `allow_plugins`."""
     probes: Sequence[str] = ()
     """The modules of `worker.probes` that watch its cases."""
-    keyword: str | None = None
     independent_plugins: Sequence[str] = ()
-    fail_on_changed_shared: bool = False
-    only_selects: bool = False
-    """Whether it stops once it knows which cases are affected."""
+    run: RunOptions = RunOptions()
+    leaks: LeakOptions = LeakOptions()
+
+    def with_run(self, **changes: Any) -> "Setup":
+        return replace(self, run=replace(self.run, **changes))
 
     @property
     def is_unaided(self) -> bool:
         """Whether it is the engine's own command, in one process that lowtide only watches."""
-        return not (self.release or self.isolated)
+        return not (self.release or self.leaks.isolated)
 
     @property
     def measures_cache(self) -> bool:
-        return self.release and not (self.elastic or self.isolated)
+        return self.release and not (self.run.elastic or self.leaks.isolated)

@@ -42,7 +42,7 @@ _VARIABLE_MODULE = re.compile(r"[0-9]+_-?[0-9]+_")
 
 
 @dataclass(frozen=True)
-class Request:
+class SystemRequest:
     """A case asking for its system."""
 
     baseline: System
@@ -170,22 +170,22 @@ class Engine(ABC):
     def release(self, item: Item) -> None:
         item.simulation = item.tax_benefit_system = None
 
-    def plain_request(self, baseline: System) -> Request:
+    def plain_request(self, baseline: System) -> SystemRequest:
         return self._request(self.runner._get_tax_benefit_system, baseline, [], [])
 
     def _request(
         self, getter: Any, baseline: System, reforms: Any, extensions: Any, **inline: str
-    ) -> Request:
+    ) -> SystemRequest:
         def build() -> System:
             # A throw-away cache: the real one would keep the system, and conftests edit it.
             with Patches().set(self.runner, "_tax_benefit_system_cache", {}):
                 return getter(baseline, reforms, extensions, **inline)
 
-        return Request(
+        return SystemRequest(
             baseline, reform_key(reforms, inline.get("reform_key", ""), extensions), build
         )
 
-    def serving(self, serve: Callable[[Request], System]) -> AbstractContextManager[object]:
+    def serving(self, serve: Callable[[SystemRequest], System]) -> AbstractContextManager[object]:
         """Answer the runner's requests for systems in place of its own cache."""
         return self._intercepting(
             lambda getter, *arguments, **named: serve(self._request(getter, *arguments, **named))

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+from msgspec import Struct
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.plan import casefile
@@ -27,7 +27,7 @@ _NOT_CASES = (".py", ".pyc", ".md", ".rst", ".ipynb", ".html", ".json", ".jsonl"
 _MOST_BYTES_READ = 2**18
 
 
-class Finding(NamedTuple):
+class Finding(Struct, frozen=True):
     rule: str
     path: str
     line: int

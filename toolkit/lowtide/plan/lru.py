@@ -34,7 +34,7 @@ class Lru(Generic[T]):
         return self._values[key]
 
     def settle(self) -> None:
-        """End a use. At size 0 the value was only on loan, and goes now."""
+        """End a use. At size 0 the value was only in use, and goes now."""
         if self._size is not None:
             self.shrink_to(self._size)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lowtide.config.errors import InputError
-from lowtide.plan.census import Entry
+from lowtide.plan.planner import PlannedCase
 
 MAX_SHARDS = 256  # The most jobs that a GitHub matrix may have.
 
@@ -23,7 +23,7 @@ _TOLERANCE = 1.03
 class Shard:
     number: int
     count: int
-    entries: Sequence[Entry]
+    entries: Sequence[PlannedCase]
     split: str
     """Identifies the whole split, so that shards from different splits cannot be merged."""
 
@@ -35,7 +35,9 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def split(entries: Sequence[Entry], count: int, durations: Mapping[str, float]) -> list[Shard]:
+def split(
+    entries: Sequence[PlannedCase], count: int, durations: Mapping[str, float]
+) -> list[Shard]:
     """Give the heaviest group to the lightest shard, and split only what would not fit."""
     weights = _weigh(entries, durations)
     groups: dict[tuple[str, str], list[int]] = {}
@@ -55,13 +57,13 @@ def split(entries: Sequence[Entry], count: int, durations: Mapping[str, float]) 
             loads[shard] += weights[position]
             left -= weights[position]
     digest = hashlib.sha256(json.dumps(owners).encode()).hexdigest()[:16]
-    members: list[list[Entry]] = [[] for _ in loads]
+    members: list[list[PlannedCase]] = [[] for _ in loads]
     for entry, owner in zip(entries, owners, strict=True):
         members[owner].append(entry)
     return [Shard(n + 1, count, members[n], digest) for n in range(count)]
 
 
-def _weigh(entries: Sequence[Entry], durations: Mapping[str, float]) -> list[float]:
+def _weigh(entries: Sequence[PlannedCase], durations: Mapping[str, float]) -> list[float]:
     known = [durations[entry.id] for entry in entries if entry.id in durations]
     typical = (statistics.fmean(known) if known else 0.0) or 1.0
     built = {""}

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lowtide.plan.batch import Layout, installed_package, walk
-from lowtide.plan.census import Plan, content_digest
 from lowtide.plan.keys import ENGINES, names_in_key
+from lowtide.plan.planner import Plan, content_digest
 
 PYTEST_SETTINGS = (
     *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),

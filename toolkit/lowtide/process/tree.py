@@ -33,13 +33,13 @@ class Tree:
     ) -> None:
         """Without a `log`, the command shares our terminal."""
         ours, theirs = socket.socketpair()
-        self.lifeline = Channel(ours)
+        self.to_reaper = Channel(ours)
         self.ending: Ending | None = None
         self._known: list[psutil.Process] = []
-        keeper = [sys.executable, "-P", str(Path(__file__).with_name("keeper.py"))]
+        reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))]
         with theirs, log.open("ab") if log else contextlib.nullcontext() as output:
-            self._keeper = psutil.Popen(
-                [*keeper, str(theirs.fileno()), str(handed_on), *command],
+            self._reaper = psutil.Popen(
+                [*reaper, str(theirs.fileno()), str(handed_on), *command],
                 env=env,
                 stdin=subprocess.DEVNULL if log else None,
                 stdout=output,
@@ -48,31 +48,31 @@ class Tree:
                 # Its own session, so that Ctrl-C reaches us alone and we choose what happens.
                 start_new_session=True,
             )
-        self.keeper_pid: int = self._keeper.pid
+        self.reaper_pid: int = self._reaper.pid
 
     def members(self) -> list[int]:
         with contextlib.suppress(psutil.Error):
-            self._known = self._keeper.children(recursive=True) or self._known
+            self._known = self._reaper.children(recursive=True) or self._known
         return [process.pid for process in self._known]
 
     def poll(self) -> Ending | None:
         if self.ending is None:
-            reports = self.lifeline.drain()
-            if reports or self.lifeline.closed:
+            reports = self.to_reaper.drain()
+            if reports or self.to_reaper.closed:
                 self._end(reports[0] if reports else None)
         return self.ending
 
     def kill(self) -> Ending:
         if self.ending is None:
             with contextlib.suppress(OSError):
-                self.lifeline.socket.shutdown(socket.SHUT_WR)
-            return self._end(self.lifeline.receive())
+                self.to_reaper.socket.shutdown(socket.SHUT_WR)
+            return self._end(self.to_reaper.receive())
         return self.ending
 
     def _end(self, report: Message | None) -> Ending:
-        code = self._keeper.wait()
-        self.lifeline.close()
-        # These remain only if the keeper was itself killed, or could not adopt them (macOS).
+        code = self._reaper.wait()
+        self.to_reaper.close()
+        # These remain only if the reaper was itself killed, or could not adopt them (macOS).
         for process in self._known:
             with contextlib.suppress(psutil.Error):
                 process.kill()

@@ -29,7 +29,7 @@ class Channel:
             if sent < len(data):
                 self.socket.sendall(data[sent:])
         except ConnectionError:
-            # The other end has died, which its reader or its keeper will notice.
+            # The other end has died, which its reader or its reaper will notice.
             return
 
     def receive(self, *, wait: bool = True) -> Message | None:

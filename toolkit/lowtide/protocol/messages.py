@@ -10,6 +10,9 @@ import msgspec
 
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch, Layout
+from lowtide.plan.case_id import CaseId
+from lowtide.results import events
+from lowtide.results.events import Cause, CollectedCase
 
 STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
 """Makes a worker write its stack to its log. Windows has none, and gets only the plugin."""
@@ -28,17 +31,7 @@ class Message(msgspec.Struct, tag=True, tag_field="kind", omit_defaults=True):
     """A message holds plain data only, and is never stored."""
 
 
-class Test(NamedTuple):
-    """What pytest knows of one collected item."""
-
-    id: str
-    position: int | None
-    """For a YAML case, its index in its file."""
-    line: int = 1
-    name: str = ""
-
-
-class Shape(NamedTuple):
+class CollectionDigest(NamedTuple):
     """What a file held when it was first collected. A later collection must find the same."""
 
     content: str
@@ -47,9 +40,9 @@ class Shape(NamedTuple):
     """The ids in order and without their parameters, which some modules draw at random."""
 
     @classmethod
-    def of(cls, content: str, tests: Sequence[Test]) -> "Shape":
+    def of(cls, content: str, tests: Sequence[CollectedCase]) -> "CollectionDigest":
         ids = [test.id for test in tests]
-        stems = [each.partition("::")[2].partition("[")[0].rstrip("'") for each in ids]
+        stems = [str(CaseId.parse(each).within).partition("[")[0].rstrip("'") for each in ids]
         return cls(content, *(_digest(each) for each in (sorted(ids), stems)))
 
 
@@ -94,7 +87,7 @@ class RunCase(Message):
     path: str
     position: int
     """Among the file's tests."""
-    shape: Shape
+    digest: CollectionDigest
     following: tuple[str, str] | None
     """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
 
@@ -110,29 +103,21 @@ class Started(Message):
     pid: int
 
 
-class Collecting(Message):
-    """The country has loaded, and pytest is starting."""
+class Log(Message):
+    """An event for the journal, such as a probe's findings. It decides nothing in the run."""
+
+    line: str
+
+    @classmethod
+    def of(cls, event: events.Event) -> "Log":
+        return cls(events.encode(event))
 
 
 class Refused(Message):
     text: str
 
 
-class Notice(Message):
-    """Something that the user should know, and that fails nothing."""
-
-    text: str
-
-
-class Cause(NamedTuple):
-    """A failure in brief: what was raised, and the last line of the project's own on the way."""
-
-    text: str
-    place: str = ""
-    source: str = ""
-
-
-class Obstacle(NamedTuple):
+class CollectionProblem(NamedTuple):
     """A folder, file or class that pytest skipped, or could not collect."""
 
     where: str
@@ -141,17 +126,17 @@ class Obstacle(NamedTuple):
     cause: Cause | None
 
 
-class Collected(Message):
+class FileCollected(Message):
     path: str
     location: str
     content: str
     """The file's digest, or nothing if it changed as it was read."""
-    tests: list[Test]
-    deselected: list[Test] = []
+    tests: list[CollectedCase]
+    deselected: list[CollectedCase] = []
     """By pytest's settings or a plugin."""
     unmatched: list[str] = []
     """By lowtide's own `-k`."""
-    obstacles: list[Obstacle] = []
+    problems: list[CollectionProblem] = []
     warnings: Warnings = {}
 
 
@@ -159,12 +144,12 @@ class Ready(Message):
     files: list[str]
     """In pytest's order."""
     ignored: list[str]
-    obstacles: list[Obstacle]
-    collected: list[Collected]
+    problems: list[CollectionProblem]
+    collected: list[FileCollected]
     order: list[str] | None
     """Every selected test, if the whole batch was collected at once."""
     why_whole: str | None
-    judges: list[str]
+    session_wide: list[str]
     """The plugins that could fail the session for what they saw of all its tests."""
     can_fork: bool
     why_fresh: str | None
@@ -181,12 +166,6 @@ class Ready(Message):
 
 class Idle(Message):
     pid: int
-
-
-class Built(Message):
-    what: str
-    bytes: int
-    seconds: float
 
 
 class CacheCounts(NamedTuple):
@@ -210,12 +189,6 @@ class Result(Message):
     warnings: Warnings = {}
 
 
-class Objection(Message):
-    """A plugin has asked pytest to stop, or to fail, for a reason of its own."""
-
-    text: str
-
-
 class Abandoned(Message):
     """pytest stopped during a case, and this session cannot be trusted again."""
 
@@ -228,7 +201,7 @@ class TeardownFailed(Message):
     text: str
 
 
-class Alive(Message):
+class StillWorking(Message):
     """A probe is at work, and the worker has not hung."""
 
     peak_bytes: int
@@ -237,75 +210,15 @@ class Alive(Message):
 class Finished(Message):
     status: int
     had_failures: bool = False
-    judges: list[str] = []
+    session_wide: list[str] = []
     warnings: Warnings = {}
 
 
 class ChangedShared(Message):
     """The case that is ending changed these parts of a system that later cases use."""
 
-    things: list[str]
-    only_aliases: bool = False
-
-
-class LeakCheck(NamedTuple):
-    name: str
-    passed: bool | None
-    detail: str
-    bytes: int | None = None
-    bytes_per_case: int | None = None
-
-
-class Survivor(NamedTuple):
-    case: str
-    kind: str
-    chain: str
-    pattern: str
-    holder: str
-
-
-class LeakReport(Message):
-    checks: list[LeakCheck]
-    survivors: list[Survivor]
-
-
-class VariableCost(NamedTuple):
-    name: str
-    path: str
-    line: int
-    calls: int
-    self_seconds: float
-    total_seconds: float
-    added_bytes: int
-    heaviest_case: str
-    slowest_seconds: float
-    slowest_case: str
-    habits: list[str]
-
-
-class Stack(NamedTuple):
-    parent: int
-    """The position of an earlier stack in the same report, or -1."""
-    name: str
-    microseconds: int
-
-
-class ProfileReport(Message):
-    """Of the cases since the last one."""
-
-    costs: list[VariableCost]
-    stacks: list[Stack]
-
-
-class Dependencies(Message):
-    case: str
-    """For a Python test, its file. Empty for what belongs only to links."""
-    links: list[str]
-    known: int
-    """How many names this process has sent before. It numbers them as it goes."""
     names: list[str]
-    numbers: str
-    """Packed, and in base 64."""
+    only_aliases: bool = False
 
 
 # Too large for a socket, and wanted by every process of a job. They lie in its scratch folder.
@@ -339,14 +252,14 @@ class Snapshot(Message):
 
 
 class Reaped(Message):
-    """The warm parent has seen one of its forks end."""
+    """The parent process has seen one of its forks end."""
 
     worker: int
     code: int
 
 
 class Ending(Message):
-    """A keeper's one report, and the last message that the pool gives of any worker."""
+    """A reaper's one report, and the last message that the pool gives of any worker."""
 
     code: int
     error: str = ""

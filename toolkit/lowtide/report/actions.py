@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lowtide.config.quantities import MIB
 from lowtide.config.text import printable
-from lowtide.plan.census import Entry
+from lowtide.plan.planner import PlannedCase
 from lowtide.report.document import Block
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
 from lowtide.results.events import Lint
-from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
+from lowtide.results.summary import Summary
 
 # GitHub drops a larger summary whole, and shows only this many annotations of a level per step.
 _SUMMARY_BYTES = MIB
@@ -29,18 +29,18 @@ def append_summary(blocks: Iterable[Block]) -> None:
             say(f"lowtide: cannot write the step summary {name}: {error.strerror}")
 
 
-def annotate(findings: Findings) -> None:
-    if findings.status:
-        _issue(_errors(findings))
-    _issue(_command("warning", text, title="lowtide") for text in findings.warnings)
-    changers = ((run, c) for run in findings.runs for c in run.cases.values() if c.changed_shared)
+def annotate(summary: Summary) -> None:
+    if summary.status:
+        _issue(_errors(summary))
+    _issue(_command("warning", text, title="lowtide") for text in summary.warnings)
+    changers = ((run, c) for run in summary.runs for c in run.cases.values() if c.changed_shared)
     _issue(
         _at(run, case, "changed a shared system", ", ".join(case.changed_shared or ()), "warning")
         for run, case in changers
     )
 
 
-def annotate_unreadable(entries: Iterable[Entry]) -> None:
+def annotate_unreadable(entries: Iterable[PlannedCase]) -> None:
     _issue(
         _command("error", entry.error, file=entry.path, line=str(entry.line)) for entry in entries
     )
@@ -56,22 +56,22 @@ def _issue(errors: Iterable[str]) -> None:
     emit("".join(commands))
 
 
-def _errors(findings: Findings) -> Iterator[str]:
-    for run in findings.runs:
+def _errors(summary: Summary) -> Iterator[str]:
+    for run in summary.runs:
         for found in (found for lint in run.all(Lint) for found in lint.findings):
             file = _from_the_root(run.header.batch.folder, found.path)
             yield _command(
                 "error", found.message, file=file, line=str(found.line), title=found.rule
             )
-    for problem in findings.problems:
+    for problem in summary.problems:
         yield _command("error", problem.text, title="lowtide")
-    for each in findings.disagreements:
-        run = next(run for run in findings.runs if run.batch == each.batch)
+    for each in summary.disagreements:
+        run = next(run for run in summary.runs if run.batch == each.batch)
         yield _at(run, each.case, "depends on the cache size", str(each.outcomes))
-    for run in findings.runs:
+    for run in summary.runs:
         for check in run.failed_checks:
             yield _command("error", check.detail, title=f"Leak: {check.name}")
-    for case, runs in findings.failures:
+    for case, runs in summary.failures:
         cause = case.cause and "\nat ".join(filter(None, [case.cause.text, case.cause.place]))
         yield _at(runs[0], case, case.outcome, cause or case.message)
 

@@ -100,7 +100,7 @@ def baseline_blocks(limits: events.Gate, runs: Sequence[Run]) -> Iterator[Block]
         yield from _moved(old.cases, new)
 
 
-def _change_row(old: events.PastRun, new: Run) -> list[str]:
+def _change_row(old: events.PreviousRun, new: Run) -> list[str]:
     return [
         new.title,
         *map(show_size, (old.peak_bytes, new.peak_bytes)),
@@ -110,7 +110,7 @@ def _change_row(old: events.PastRun, new: Run) -> list[str]:
     ]
 
 
-def _moved(before: Iterable[events.PastCase | Case], new: Run) -> Iterator[Block]:
+def _moved(before: Iterable[events.PreviousCase | Case], new: Run) -> Iterator[Block]:
     rows = [
         [
             pair[1].place,

@@ -9,8 +9,8 @@ from lowtide.report.diagnosis import Diagnosis
 from lowtide.report.failures import warning_groups
 from lowtide.report.rerun import pollution_command, rerun_command
 from lowtide.results import events, profile, sweeps
-from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
+from lowtide.results.summary import Summary
 
 _CASE_FIELDS = (
     *("id", "path", "index", "line", "name", "outcome", "attempts"),
@@ -19,47 +19,47 @@ _CASE_FIELDS = (
 _IF_PRESENT = ("message", "output", "changed_shared", "selected_because")
 
 
-def results(findings: Findings) -> dict[str, Any]:
+def results(summary: Summary) -> dict[str, Any]:
     data = {
         "format": events.FORMAT,
-        "exit_code": int(findings.status),
-        "runs": [_run(run) for run in findings.runs if not run.last(events.Lint)],
-        "problems": [problem.text for problem in findings.problems],
+        "exit_code": int(summary.status),
+        "runs": [_run(run) for run in summary.runs if not run.last(events.Lint)],
+        "problems": [problem.text for problem in summary.problems],
         "recommendations": [
             {"batch": each.batch, "reform_cache_size": each.size, "reason": each.reason}
-            for each in sweeps.recommendations(findings.runs)
+            for each in sweeps.recommendations(summary.runs)
         ],
         "disagreements": [
             {"batch": each.batch, "case": each.case.id, "outcomes": each.outcomes}
-            for each in findings.disagreements
+            for each in summary.disagreements
         ],
     }
-    if any("leaks" in run.setup.probes for run in findings.runs):
+    if any("leaks" in run.setup.probes for run in summary.runs):
         data["leaks"] = [
             {"case": leak.case, "chain": leak.chain, "holder": leak.holder, "kind": leak.kind}
-            for run in findings.runs
+            for run in summary.runs
             if run.setup.release
             for found in run.all(events.Leaks)[-1:]
             for leak in found.leaks
         ]
-        audit = findings.last(events.Audit)
+        audit = summary.last(events.Audit)
         data["plugins"] = to_builtins(audit.plugins) if audit else []
-    if conclusion := findings.last(events.Conclusion):
+    if conclusion := summary.last(events.Conclusion):
         data["first_release"] = conclusion.first_release
-    if lint := findings.last(events.Lint):
+    if lint := summary.last(events.Lint):
         data["findings"] = to_builtins(lint.findings)
-    if findings.warnings:
-        data["notes"] = findings.warnings
-    if findings.coverage:
-        data["coverage"] = findings.coverage.percent
+    if summary.warnings:
+        data["notes"] = summary.warnings
+    if summary.coverage:
+        data["coverage"] = summary.coverage.percent
     return data
 
 
-def benchmark_entries(findings: Findings) -> list[dict[str, Any]]:
+def benchmark_entries(summary: Summary) -> list[dict[str, Any]]:
     """For the tool `customSmallerIsBetter`. Part of a suite would pass for an improvement."""
     return [
         {"name": f"{run.title} {name}", "unit": unit, "value": round(value, 2)}
-        for run in findings.runs
+        for run in summary.runs
         if run.is_complete and run.is_repeatable and run.peak_bytes
         for name, unit, value in (
             (f"peak {run.header.metric}", "MiB", run.peak_bytes / MIB),
@@ -116,7 +116,7 @@ def _run(run: Run) -> dict[str, Any]:
         data["selection"] = {
             "audit": selection.is_audit,
             "everything": selection.everything,
-            "changes": [{"change": thing, "cases": count} for thing, count in selection.changes],
+            "changes": [{"change": name, "cases": count} for name, count in selection.changes],
             "unread": run.unread_changes,
             "share": selection.share,
             "missed": [case.id for case in run.missed_by_selection],

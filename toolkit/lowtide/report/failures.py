@@ -6,8 +6,8 @@ from lowtide.config.quantities import counted
 from lowtide.config.text import one_line, shortened, some_of
 from lowtide.report.document import Block, Heading, Text, Verbatim
 from lowtide.report.rerun import pollution_command, rerun_command
-from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
+from lowtide.results.summary import Summary
 
 _CAUSES_IN_FULL = 50
 _TEXT_LIMIT = 6000
@@ -18,18 +18,18 @@ def headline(case: Case) -> str:
     return one_line(case.cause.text if case.cause else case.message or case.outcome, 200)
 
 
-def line_blocks(findings: Findings) -> Iterator[Block]:
-    if findings.failures:
-        yield Heading(f"Failures: {len(findings.failures):,}")
-    for case, runs in findings.failures:
+def line_blocks(summary: Summary) -> Iterator[Block]:
+    if summary.failures:
+        yield Heading(f"Failures: {len(summary.failures):,}")
+    for case, runs in summary.failures:
         where = f" in {runs[0].batch} ({'; '.join(dict.fromkeys(run.variant for run in runs))})"
-        title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(findings.runs) > 1)}"
+        title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(summary.runs) > 1)}"
         yield Text(f"{one_line(title, 1000)}: {headline(case)}", "bad")
 
 
-def cause_blocks(findings: Findings) -> Iterator[Block]:
+def cause_blocks(summary: Summary) -> Iterator[Block]:
     groups: dict[object, list[tuple[Case, Run]]] = {}
-    for case, runs in findings.failures:
+    for case, runs in summary.failures:
         # What one case owes to another is its own story.
         own = case.id if case.ran_after or case.blame else None
         groups.setdefault((case.outcome, case.cause or case.message, own), []).append(
@@ -64,7 +64,7 @@ def _details(case: Case, run: Run) -> Iterator[str]:
         yield "Output:\n" + shortened(case.output, _TEXT_LIMIT).rstrip()
     blame = case.blame
     if blame and blame.flaky:
-        replays = counted(blame.replays, "replay")
+        replays = counted(blame.replays, "rerun")
         yield f"It passes alone, and {replays} found no order that always breaks it."
     elif blame and blame.polluted_by:
         yield "It passes alone, and fails after:"

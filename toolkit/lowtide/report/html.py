@@ -7,16 +7,16 @@ from lowtide.config.quantities import MIB
 from lowtide.config.text import one_line, printable
 from lowtide.report.document import Block
 from lowtide.results import events
-from lowtide.results.findings import Findings
 from lowtide.results.model import OUTCOMES, Run
 from lowtide.results.profile import Flame, flame_of, variables_of
+from lowtide.results.summary import Summary
 
 _MAX_POINTS = 2000
 # A thinner bar would be invisible even after zooming in a hundredfold.
 _THINNEST_FLAME = 1 / 50_000
 
 
-def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Block]) -> str:
+def to_html(summary: Summary, blocks: Sequence[Block], failures: Sequence[Block]) -> str:
     import jinja2  # Late: while a run is being measured, it would only add to its peak.
 
     templates = jinja2.Environment(
@@ -28,7 +28,7 @@ def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Blo
     paths: dict[str, int] = {}
     curves = [
         _curve(run, paths)
-        for whole in findings.runs
+        for whole in summary.runs
         for run in whole.shards or [whole]
         if not run.last(events.Lint)
     ]
@@ -37,15 +37,15 @@ def to_html(findings: Findings, summary: Sequence[Block], failures: Sequence[Blo
         "paths": list(map(printable, paths)),
         "outcomes": OUTCOMES,
     }
-    data["profiles"] = [_profile(run) for run in findings.runs if run.all(events.Profile)]
-    return templates.get_template("page.html").render(summary=summary, failures=failures, data=data)
+    data["profiles"] = [_profile(run) for run in summary.runs if run.all(events.Profile)]
+    return templates.get_template("page.html").render(summary=blocks, failures=failures, data=data)
 
 
 def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
     marks = [[build.at, "build"] for build in run.all(events.Build) if build.what == "reform"]
     kinds = {"retired": "restart", "killed": "kill"}
     marks += [[c.at, kinds[c.change]] for c in run.all(events.WorkerChange) if c.change in kinds]
-    if not run.setup.elastic:
+    if not run.setup.run.elastic:
         marks += [[breach.at, "kill"] for breach in run.all(events.Breach)]
     return {
         "batch": one_line(run.batch),

@@ -8,22 +8,22 @@ from lowtide.config.errors import Exit
 from lowtide.config.text import one_line, printable
 from lowtide.report.failures import headline
 from lowtide.results.events import Lint
-from lowtide.results.findings import Findings
 from lowtide.results.model import Case, Run
+from lowtide.results.summary import Summary
 
 _TAGS = {"passed": None, "failed": "failure", "skipped": "skipped", "unaffected": "skipped"}
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error"}
 
 
-def to_junit(findings: Findings) -> str:
-    seconds = sum(run.wall_seconds for run in findings.runs)
+def to_junit(summary: Summary) -> str:
+    seconds = sum(run.wall_seconds for run in summary.runs)
     root = Element("testsuites", name="lowtide", time=f"{seconds:.3f}")
-    root.extend(map(_suite, findings.runs))
-    texts = list(_faults_beyond_cases(findings))
+    root.extend(map(_suite, summary.runs))
+    texts = list(_faults_beyond_cases(summary))
     is_red = texts or any(next(root.iter(tag), None) is not None for tag in ("failure", "error"))
-    if findings.status and not is_red:
-        no_cases = findings.status == Exit.NO_CASES
-        texts.append("No cases selected" if no_cases else f"lowtide exited {int(findings.status)}")
+    if summary.status and not is_red:
+        no_cases = summary.status == Exit.NO_CASES
+        texts.append("No cases selected" if no_cases else f"lowtide exited {int(summary.status)}")
     if texts:
         suite = SubElement(root, "testsuite", name="lowtide", time="0.000")
         for text in texts:
@@ -36,11 +36,11 @@ def to_junit(findings: Findings) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _faults_beyond_cases(findings: Findings) -> Iterator[str]:
-    yield from (problem.text for problem in findings.problems)
-    for each in findings.disagreements:
+def _faults_beyond_cases(summary: Summary) -> Iterator[str]:
+    yield from (problem.text for problem in summary.problems)
+    for each in summary.disagreements:
         yield f"{each.case.label} has different outcomes at different cache sizes"
-    for run in findings.runs:
+    for run in summary.runs:
         for found in (found for lint in run.all(Lint) for found in lint.findings):
             yield f"{found.path}:{found.line}: {found.rule}: {found.message}"
         for check in run.failed_checks:

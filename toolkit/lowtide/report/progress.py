@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from lowtide.config.quantities import cache_label, counted, show_seconds, show_size
 from lowtide.config.setup import Setup
 from lowtide.config.text import one_line
+from lowtide.plan.case_id import CaseId
 from lowtide.report.terminal import say
 from lowtide.results import events
 from lowtide.results.model import FINE
-from lowtide.results.past import Cost
+from lowtide.results.previous import Cost
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -87,7 +88,7 @@ class Display:
         self._phase = "running" if header.command else self._phase
         for path, index, line, _ in cases:
             self._lines.setdefault(path, {})[index or 0] = line
-        self._weight_left = sum(self._weight(f"{path}::{index}") for path, index, *_ in cases)
+        self._weight_left = sum(self._weight(str(CaseId(path, index))) for path, index, *_ in cases)
         self._say("starting" + (f" {counted(self._total, 'YAML case')}" if self._total else ""))
 
     def _open(
@@ -121,7 +122,7 @@ class Display:
     def _weight(self, case: str) -> float:
         return self._costs[case].seconds if case in self._costs else self._typical
 
-    def _expect(self, found: list[events.Found]) -> None:
+    def _expect(self, found: list[events.CollectedCase]) -> None:
         new = [each for each in found if each.position not in self._lines.get(each.path, ())]
         self._total += len(new)
         self._weight_left += sum(self._weight(each.id) for each in new)
@@ -130,8 +131,8 @@ class Display:
                 self._lines.setdefault(each.path, {})[each.position] = each.line
 
     def _name(self, case: str | None) -> str:
-        path, _, index = (case or "").rpartition("::")
-        line = self._lines.get(path, {}).get(int(index)) if index.isdecimal() else None
+        path, index = CaseId.parse(case or "")
+        line = self._lines.get(path, {}).get(index) if isinstance(index, int) else None
         return f"{path}:{line}" if line else case or ""
 
     def _end(self, event: events.End) -> None:

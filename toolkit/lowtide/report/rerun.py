@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from lowtide.config.quantities import MIB
+from lowtide.plan.case_id import CaseId
 from lowtide.results.model import Case, Run
 
 
@@ -54,7 +55,7 @@ def _argument(run: Run, case: Case) -> str:
     """Its place, unless that would select another case too."""
     if case.index is None or not run.has_sources:
         return case.id
-    neighbours = (run.cases.get(f"{case.path}::{case.index + step}") for step in (-1, 1))
+    neighbours = (run.cases.get(str(CaseId(case.path, case.index + step))) for step in (-1, 1))
     is_shared = any(other and other.line == case.line for other in neighbours)
     return case.id if is_shared else case.place
 

@@ -27,16 +27,16 @@ def selection_blocks(run: Run) -> Iterator[Block]:
         share = f", which took {selection.share:.1%} of the time when they were recorded"
         yield Text(f"{selected:,} of {counted(len(cases), 'case')} selected{share}.")
     if selection.changes:
-        rows = [[thing, f"{count:,}"] for thing, count in selection.changes[:_CHANGES]]
+        rows = [[name, f"{count:,}"] for name, count in selection.changes[:_CHANGES]]
         yield Table(["Change", "Cases>"], rows)
         if len(selection.changes) > _CHANGES:
             yield Text(f"results.json has {len(selection.changes) - _CHANGES:,} more.")
     if unread := run.unread_changes:
-        known = " that was recorded" * run.setup.only_selects
+        known = " that was recorded" * run.setup.run.only_selects
         yield Text(f"Changed, and read by no case{known}: {len(unread):,}", "bad")
         more = [f"and {len(unread) - _UNREAD:,} more in results.json"] * (len(unread) > _UNREAD)
         yield Verbatim("\n".join([*map(one_line, unread[:_UNREAD]), *more]))
-    if run.setup.only_selects and not selection.everything:
+    if run.setup.run.only_selects and not selection.everything:
         chosen = (case for case in run.cases.values() if case.selected_because)
         if lines := [f"{one_line(case.label, 400)}: {case.selected_because}" for case in chosen]:
             yield Heading("Cases that would run")

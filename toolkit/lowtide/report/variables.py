@@ -6,7 +6,7 @@ from typing import Any
 from lowtide.config.quantities import MIB, show_seconds, show_size
 from lowtide.config.text import one_line
 from lowtide.report.document import Block, Heading, Table, Text
-from lowtide.results.events import PastRun, Variable
+from lowtide.results.events import PreviousRun, Variable
 from lowtide.results.model import Run
 from lowtide.results.profile import costs_of, flame_of, variables_of
 
@@ -62,7 +62,7 @@ def movers(before: Sequence[Variable], run: Run) -> list[tuple[Variable, Variabl
     return list(found.values())
 
 
-def mover_blocks(old: PastRun, run: Run) -> Iterator[Block]:
+def mover_blocks(old: PreviousRun, run: Run) -> Iterator[Block]:
     rows = [
         [
             pair[1].name,

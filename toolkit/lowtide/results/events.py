@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -11,10 +10,12 @@ from msgspec import Struct
 from lowtide.config.errors import Exit
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
+from lowtide.plan.case_id import CaseId
+from lowtide.plan.lint import Finding
 
 FORMAT = 1
 
-Purpose = Literal["verdict", "retry", "recheck", "replay", "coverage"]
+Purpose = Literal["verdict", "retry", "recheck", "rerun", "coverage"]
 """Why a case is run. Only a verdict or a retry gives it its outcome."""
 
 
@@ -53,7 +54,7 @@ class Compared(Struct, frozen=True):
     bisecting: bool = False
 
 
-class Planned(NamedTuple):
+class PlannedRow(NamedTuple):
     path: str
     position: int | None
     """A YAML case's index. None stands for a whole file of Python tests."""
@@ -61,14 +62,18 @@ class Planned(NamedTuple):
     name: str
 
 
-class Found(NamedTuple):
-    """A case that only pytest could know of."""
+class CollectedCase(NamedTuple):
+    """A case as pytest collected it."""
 
     id: str
     path: str
     position: int | None
     line: int
     name: str
+
+    @classmethod
+    def at(cls, path: str, index: int | None, line: int = 1, name: str = "") -> "CollectedCase":
+        return cls(str(CaseId(path, index)), path, index, line, name)
 
 
 class Header(Event, tag="run"):
@@ -83,7 +88,7 @@ class Header(Event, tag="run"):
     machine: Machine
     plan: PlanMark = msgspec.field(default_factory=PlanMark)
     shard: ShardMark = msgspec.field(default_factory=ShardMark)
-    entries: list[Planned] = []
+    entries: list[PlannedRow] = []
     engine: str = ""
     targets: list[str] = []
     verifies: bool = False
@@ -117,7 +122,7 @@ class Phase(Event):
 
 
 class Manifest(Event):
-    added: list[Found]
+    added: list[CollectedCase]
     deselected: list[str]
     forks: bool
     workers: int
@@ -140,7 +145,7 @@ class Manifest(Event):
 
 class Collected(Event, omit_defaults=True):
     path: str
-    added: list[Found] = []
+    added: list[CollectedCase] = []
     deselected: list[str] = []
     unmatched: list[str] = []
 
@@ -205,7 +210,7 @@ class Warned(Event):
     counts: dict[str, int]
 
 
-class Judges(Event):
+class SessionWidePlugins(Event, tag="judges"):
     plugins: list[str]
 
 
@@ -308,7 +313,7 @@ class Profile(Event):
     stacks: list[tuple[int, str, int]]
 
 
-class Reads(Event):
+class OldReads(Event, tag="reads"):
     """What a case read, in a run that made a record of version 1."""
 
     worker: int
@@ -318,14 +323,17 @@ class Reads(Event):
 
 
 class Dependencies(Event, omit_defaults=True):
-    """What a case depends on, or some links. The fields are those of the message."""
+    """What a case depends on, or what some links stand for."""
 
     worker: int
     case: str
+    """For a Python test, its file. Empty for what belongs only to links."""
     links: list[str]
     known: int
+    """How many names this worker has sent before. It numbers them as it goes."""
     names: list[str]
     numbers: str
+    """Packed, and in base 64."""
 
 
 class Selection(Event):
@@ -350,15 +358,8 @@ class Selection(Event):
             case: reason
             for reason, files in self.because.items()
             for path, indexes in files.items()
-            for case in [f"{path}::{index}" for index in indexes] or [path]
+            for case in [str(CaseId(path, index)) for index in indexes] or [path]
         }
-
-
-class Finding(Struct):
-    rule: str
-    path: str
-    line: int
-    message: str
 
 
 class Lint(Event):
@@ -408,7 +409,7 @@ class CoverageTotal(Event, tag="coverage_total"):
     error: str = ""
 
 
-class PastCase(Struct):
+class PreviousCase(Struct):
     id: str
     path: str
     index: int | None
@@ -418,7 +419,7 @@ class PastCase(Struct):
     added_bytes: int
 
 
-class PastRun(Struct):
+class PreviousRun(Struct):
     """As much of a run in results.json as a later run is compared with."""
 
     batch: str
@@ -428,7 +429,7 @@ class PastRun(Struct):
     complete: bool
     peak_bytes: float
     cpu_seconds: float
-    cases: list[PastCase]
+    cases: list[PreviousCase]
     part: str | None = None
     variables: list[Variable] = []
 
@@ -438,7 +439,7 @@ class PastRun(Struct):
 
 
 class Gate(Event):
-    baseline: list[PastRun] | None = None
+    baseline: list[PreviousRun] | None = None
     max_peak_growth: float | None = None
     max_cpu_growth: float | None = None
     min_headroom: int | None = None
@@ -460,7 +461,11 @@ _KINDS = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}
 
 def encode(event: Event) -> str:
     # The standard library's JSON, because users' text can hold lone surrogates.
-    return json.dumps(msgspec.to_builtins(event)) + "\n"
+    values = msgspec.to_builtins(event)
+    if setup := values.get("setup"):
+        # The format has all the options side by side.
+        setup |= setup.pop("run") | setup.pop("leaks")
+    return json.dumps(values) + "\n"
 
 
 def decode(line: bytes) -> Event | None:
@@ -471,16 +476,17 @@ def decode(line: bytes) -> Event | None:
     kind = _KINDS.get(values["event"])
     if kind is Header and values.get("format") != FORMAT:
         raise NewerFormatError(values.get("format"))
+    if isinstance(setup := values.get("setup"), dict):
+        setup = setup if "elastic" in setup else _implied_by_the_mode(setup)
+        values["setup"] = setup | {"run": setup, "leaks": setup}
     try:
-        event = msgspec.convert(values, kind) if kind else None
+        return msgspec.convert(values, kind) if kind else None
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
-    if isinstance(event, Header) and "elastic" not in values["setup"]:
-        event.setup = _described(event.setup)
-    return event
 
 
-def _described(setup: Setup) -> Setup:
-    """The first release recorded only a run's mode, which implied these."""
-    probes = ["leaks"] * (setup.mode == "leaks") + ["coverage"] * (setup.coverage is not None)
-    return replace(setup, elastic=setup.mode == "run", isolated="leaks" in probes, probes=probes)
+def _implied_by_the_mode(setup: dict[str, Any]) -> dict[str, Any]:
+    """The first release recorded only a run's mode."""
+    is_leaks = setup.get("mode") == "leaks"
+    probes = ["leaks"] * is_leaks + ["coverage"] * (setup.get("coverage") is not None)
+    return setup | {"elastic": setup.get("mode") == "run", "isolated": is_leaks, "probes": probes}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lowtide.config.errors import Exit, InputError
 from lowtide.config.quantities import MIB, show_change, show_size
-from lowtide.results.events import Gate, PastCase, PastRun, Problem
+from lowtide.results.events import Gate, PreviousCase, PreviousRun, Problem
 from lowtide.results.model import Case, Run, is_repeatable
 
 _MOVERS = 5
@@ -71,7 +71,7 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
         yield f"nothing was compared: {whole[0].title} {why_not_compared(gate, whole[0])}"
 
 
-def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PastRun, Run]]:
+def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PreviousRun, Run]]:
     known = {(run.title, run.mode, run.part): run for run in gate.baseline or () if run.complete}
     found = ((known.get((run.title, run.setup.mode, run.part)), run) for run in runs)
     return [(old, run) for old, run in found if old and run.is_complete and run.is_repeatable]
@@ -93,11 +93,13 @@ def why_not_compared(gate: Gate, run: Run) -> str:
     )
 
 
-def moved(before: Iterable[PastCase | Case], new: Run) -> list[tuple[PastCase | Case, Case]]:
+def moved(
+    before: Iterable[PreviousCase | Case], new: Run
+) -> list[tuple[PreviousCase | Case, Case]]:
     """The cases whose memory or time changed most between two runs."""
     old = {case.id: case for case in before if case.seconds}
     both = [(old[case.id], case) for case in new.cases.values() if case.seconds and case.id in old]
-    found: dict[str, tuple[PastCase | Case, Case]] = {}
+    found: dict[str, tuple[PreviousCase | Case, Case]] = {}
     for measure, least in _NOTICEABLE.items():
         sizes = {b.id: abs(getattr(b, measure) - getattr(a, measure)) for a, b in both}
         ranked = sorted(both, key=lambda pair: -sizes[pair[1].id])[:_MOVERS]

@@ -27,7 +27,7 @@ _JOINED = (
 
 
 @dataclass
-class Loaded:
+class ReadFolders:
     by_journal: dict[Path, Run] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     """Those that belong to no single run."""
@@ -40,9 +40,9 @@ class Loaded:
         return list(self.by_journal.values())
 
 
-def load(folders: Sequence[Path], *, even_if_outdated: bool = False) -> Loaded:
+def load(folders: Sequence[Path], *, even_if_outdated: bool = False) -> ReadFolders:
     """Each folder is a result folder, or holds some one level down, as downloaded artifacts do."""
-    loaded, read = Loaded(), {}
+    loaded, read = ReadFolders(), {}
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"no such result folder: {folder}")
@@ -138,9 +138,9 @@ def _join(shards: list[Run]) -> Run:
         whole.problems += [Problem(p.status, f"{name}: {p.text}", p.detail) for p in shard.problems]
         whole.notes += [f"{name}: {note}" for note in shard.notes]
         whole.halted = whole.halted or shard.halted
-        whole.judges = whole.judges or shard.judges
+        whole.session_wide = whole.session_wide or shard.session_wide
         whole.deselected |= shard.deselected
-        whole.things_read |= shard.things_read
+        whole.dependencies_read |= shard.dependencies_read
         whole.warnings |= shard.warnings
         whole.counters += shard.counters
         for kind in _JOINED:

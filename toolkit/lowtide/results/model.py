@@ -91,14 +91,14 @@ class Run:
     deselected: set[str] = field(default_factory=set)
     pending: set[str] = field(default_factory=set)
     """The files that stand for their own tests, because they were never collected."""
-    judges: list[str] = field(default_factory=list)
+    session_wide: list[str] = field(default_factory=list)
     warnings: dict[str, dict[str, int]] = field(default_factory=dict)
     """By where they were given, so that a file which was collected twice counts once."""
     peak_bytes: int = 0
     cpu_seconds: float = 0.0
     wall_seconds: float = 0.0
     loading_seconds: float = 0.0
-    things_read: set[str] = field(default_factory=set)
+    dependencies_read: set[str] = field(default_factory=set)
     workers_used: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     sequences: dict[int, list[str]] = field(default_factory=dict)
@@ -146,7 +146,9 @@ class Run:
         selection = self.last(events.Selection)
         if selection is None:
             return []
-        return [x for x in selection.unread if selection.read_as.get(x, x) not in self.things_read]
+        return [
+            x for x in selection.unread if selection.read_as.get(x, x) not in self.dependencies_read
+        ]
 
     @property
     def missed_by_selection(self) -> list[Case]:
@@ -221,7 +223,7 @@ class Run:
     def is_complete(self) -> bool:
         """Whether its peak and CPU describe all the cases that it selected."""
         return self.status in (Exit.OK, Exit.FAILED) and not (
-            self.halted or self.setup.only_selects
+            self.halted or self.setup.run.only_selects
         )
 
     @property
@@ -244,11 +246,11 @@ class Run:
         if limit is not None and count > limit:
             text = f"{counted(count, 'warning')}, and pytest's max_warnings allows {limit:,}"
             yield Problem(Exit.FAILED, text)
-        if self.setup.fail_on_changed_shared:
+        if self.setup.run.fail_on_changed_shared:
             for case in self.cases.values():
                 if case.changed_shared:
-                    things = ", ".join(case.changed_shared)
-                    yield Problem(Exit.FAILED, f"{case.label} changed the shared {things}")
+                    names = ", ".join(case.changed_shared)
+                    yield Problem(Exit.FAILED, f"{case.label} changed the shared {names}")
 
     @property
     def status(self) -> Exit:
@@ -256,7 +258,7 @@ class Run:
         statuses = [problem.status for problem in self.all_problems()]
         if any(
             counts[name]
-            for name in (STOPPED if self.halted or self.setup.only_selects else UNFINISHED)
+            for name in (STOPPED if self.halted or self.setup.run.only_selects else UNFINISHED)
         ):
             statuses.append(Exit.INCOMPLETE)
         if any(counts[name] for name in RED) or self.failed_checks or self.halted:

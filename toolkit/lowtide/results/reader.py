@@ -6,7 +6,7 @@ from pathlib import Path
 from lowtide.config.errors import Exit
 from lowtide.config.quantities import counted
 from lowtide.results import events
-from lowtide.results.events import Event, Found, Header, Problem
+from lowtide.results.events import CollectedCase, Event, Header, Problem
 from lowtide.results.journal import read_events
 from lowtide.results.model import OUTCOMES, Case, Run
 
@@ -39,7 +39,7 @@ class _Reader:
         self._cpu_accounted = self._resumed_at = 0.0
         for path, index, line, name in header.entries:
             if index is not None:
-                self._add(Found(f"{path}::{index}", path, index, line, name))
+                self._add(CollectedCase.at(path, index, line, name))
         for event in stream:
             is_over = self.run.finish and not isinstance(event, events.Resumed)
             if event.at is not None and not (is_over or isinstance(event, events.Merged)):
@@ -76,12 +76,12 @@ class _Reader:
                 case.blame, case.ran_after = event, None if event.flaky else case.ran_after
             case events.Warned():
                 run.warnings[event.where] = event.counts
-            case events.Reads():
-                run.things_read.update(event.things)
+            case events.OldReads():
+                run.dependencies_read.update(event.things)
             case events.Dependencies():
-                run.things_read.update(name.partition(" at ")[0] for name in event.names)
-            case events.Judges():
-                run.judges = sorted({*run.judges, *event.plugins})
+                run.dependencies_read.update(name.partition(" at ")[0] for name in event.names)
+            case events.SessionWidePlugins():
+                run.session_wide = sorted({*run.session_wide, *event.plugins})
             case events.Problem():
                 run.problems.append(event)
             case events.Note():
@@ -97,7 +97,7 @@ class _Reader:
                 if isinstance(event, events.Build) and (built := self._running.get(event.worker)):
                     built.built_bytes += event.bytes
 
-    def _add(self, found: Found) -> None:
+    def _add(self, found: CollectedCase) -> None:
         if found.id not in self.run.cases or not self.run.cases[found.id].ended:
             self.run.cases[found.id] = Case(*found)
 
@@ -113,7 +113,7 @@ class _Reader:
         for path in event.pending or ():
             self._ranks.setdefault(path, len(self._ranks))
             run.pending.add(path)
-            self._add(Found(path, path, None, 1, ""))
+            self._add(CollectedCase(path, path, None, 1, ""))
         for found in event.added:
             self._add(found)
         run.deselected.update(event.deselected)
@@ -185,7 +185,7 @@ class _Reader:
             # pytest never said what these files hold, so each stands for its own tests.
             for path, index, line, _ in run.header.entries:
                 if index is None:
-                    self._add(Found(path, path, None, line, ""))
+                    self._add(CollectedCase(path, path, None, line, ""))
                     run.pending.add(path)
         if self._ranks:
             # Files are collected in whatever order the workers reach them.
@@ -193,7 +193,7 @@ class _Reader:
             run.cases = {case.id: case for case in cases}
         if "leaks" in run.setup.probes and not run.last(events.Leaks) and not run.problems:
             self._incomplete("the leak checks did not finish")
-        self._check_judges()
+        self._check_session_wide_plugins()
         self._give_reasons()
         for case in run.cases.values():
             if not case.ended and case.attempts:
@@ -215,14 +215,14 @@ class _Reader:
                 python = reasons.get(case.path, unforeseen) if case.index is None else None
                 case.selected_because = selection.everything or reasons.get(case.id, python)
 
-    def _check_judges(self) -> None:
+    def _check_session_wide_plugins(self) -> None:
         run = self.run
         sessions = len(run.sequences.keys() | {c.worker for c in run.cases.values()} - {None})
-        # Judges that were known before the first case made the first shard run every case.
+        # If they were known before the first case, the first shard ran every case.
         is_split = run.is_one_of_several_shards and not (run.manifest and run.manifest.judged)
-        if run.judges and (sessions > 1 or (sessions and is_split)):
+        if run.session_wide and (sessions > 1 or (sessions and is_split)):
             self._incomplete(
-                f"{', '.join(run.judges)} can fail the session for what it saw of all the tests, "
-                "and no one process saw them all. Give the run the memory to do without a restart "
-                "or, if the plugin judges each test alone, list it in independent-plugins."
+                f"{', '.join(run.session_wide)} can fail the session for what it saw of all the "
+                "tests, and no one process saw them all. Give the run the memory to do without a "
+                "restart or, if the plugin treats each test alone, list it in independent-plugins."
             )

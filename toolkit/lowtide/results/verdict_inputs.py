@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
-from lowtide.plan.census import Plan
+from lowtide.plan.planner import Plan
 from lowtide.plan.sources import package_homes
 from lowtide.results.events import Machine
 
@@ -29,9 +29,9 @@ def verdict_inputs(batch: Batch, setup: Setup, machine: Machine) -> dict[str, st
         "--ignore-variables": options.ignore_variables,
         "--rootdir": batch.rootdir and os.path.relpath(batch.rootdir, batch.folder),
         "--exact": setup.exact,
-        "--order": setup.order,
+        "--order": setup.run.order,
         "independent-plugins": setup.independent_plugins,
-        "fail-on-changed-shared": setup.fail_on_changed_shared,
+        "fail-on-changed-shared": setup.run.fail_on_changed_shared,
         **{f"the package {name}": version for name, version in machine.packages.items()},
         **{f"the variable {name}": value for name, value in batch.env.items()},
     }

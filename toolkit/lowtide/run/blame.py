@@ -1,18 +1,18 @@
-"""Which earlier case broke this one? Decided from replays in fresh workers, with no I/O here."""
+"""Which earlier case broke this one? Decided from reruns in fresh workers, with no I/O here."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lowtide.results.events import Blame
-from lowtide.run.lanes import Task
+from lowtide.run.queues import QueuedCase
 
-MAX_REPLAYS = 60
+MAX_RERUNS = 60
 # A case that fails half the time at random gets through one try with a chance of one in two. So an
-# answer is confirmed by replays that each try it several times, and that must all agree.
+# answer is confirmed by reruns that each try it several times, and that must all agree.
 _CONFIRMATIONS = 3
 _TRIES = 7
 
-Replay = Callable[[Sequence[Task]], Sequence[bool] | None]
+Rerun = Callable[[Sequence[QueuedCase]], Sequence[bool] | None]
 """Runs the cases in order in a fresh worker, and says which failed. None if it did not finish."""
 
 
@@ -28,52 +28,52 @@ class _BoundError(Exception):
 class Search:
     """Blames cases only if the victim failed after them every time, and never failed alone."""
 
-    replay: Replay
+    rerun: Rerun
     seconds_left: float
     """For all of a run's searches, by the time that the cases took in the run itself."""
-    suspects: list[list[Task]] = field(default_factory=list)
+    suspects: list[list[QueuedCase]] = field(default_factory=list)
     """Tried before any search: cases that changed a shared system, and earlier answers."""
-    _replays: int = 0
+    _reruns: int = 0
 
-    def explain(self, victim: Task, before: Sequence[Task]) -> Blame:
+    def explain(self, victim: QueuedCase, before: Sequence[QueuedCase]) -> Blame:
         """For a failure that has passed alone once."""
-        self._replays, self._victim = 1, victim
+        self._reruns, self._victim = 1, victim
         try:
             culprits = self._guess(before) or self._reduce(list(before))
             self._confirm(culprits)
         except _FlakyError:
-            return Blame(victim.id, self._replays, flaky=True)
+            return Blame(victim.id, self._reruns, flaky=True)
         except _BoundError as bound:
-            return Blame(victim.id, self._replays, bound=str(bound))
+            return Blame(victim.id, self._reruns, bound=str(bound))
         if culprits not in self.suspects:
             self.suspects.insert(0, culprits)
-        return Blame(victim.id, self._replays, polluted_by=[task.id for task in culprits])
+        return Blame(victim.id, self._reruns, polluted_by=[task.id for task in culprits])
 
-    def _fails_after(self, cases: Sequence[Task]) -> bool:
+    def _fails_after(self, cases: Sequence[QueuedCase]) -> bool:
         return self._run([*cases, self._victim])[-1]
 
-    def _run(self, sequence: Sequence[Task]) -> Sequence[bool]:
+    def _run(self, sequence: Sequence[QueuedCase]) -> Sequence[bool]:
         seconds = sum(task.seconds for task in sequence)
-        if self._replays >= MAX_REPLAYS:
-            raise _BoundError(f"{MAX_REPLAYS} replays")
+        if self._reruns >= MAX_RERUNS:
+            raise _BoundError(f"{MAX_RERUNS} reruns")
         if seconds > self.seconds_left:
-            raise _BoundError("the time for replays")
-        self._replays += 1
+            raise _BoundError("the time for reruns")
+        self._reruns += 1
         self.seconds_left -= seconds
-        if (failed := self.replay(sequence)) is None:
-            raise _BoundError("a replay that did not finish")
+        if (failed := self.rerun(sequence)) is None:
+            raise _BoundError("a rerun that did not finish")
         return failed
 
-    def _guess(self, before: Sequence[Task]) -> list[Task]:
+    def _guess(self, before: Sequence[QueuedCase]) -> list[QueuedCase]:
         earlier = set(before)
         likely = [cases for cases in self.suspects if earlier.issuperset(cases)][:2]
         return next((cases for cases in likely if self._fails_after(cases)), [])
 
-    def _reduce(self, candidates: list[Task]) -> list[Task]:
+    def _reduce(self, candidates: list[QueuedCase]) -> list[QueuedCase]:
         """Find the last case that is needed by halving, keep it, and go on before it."""
         if not self._fails_after(candidates):
             raise _FlakyError
-        needed: list[Task] = []
+        needed: list[QueuedCase] = []
         while candidates:
             passes, fails = 0, len(candidates)
             while fails - passes > 1:
@@ -88,7 +88,7 @@ class Search:
                 return needed
         raise _FlakyError
 
-    def _confirm(self, culprits: list[Task]) -> None:
+    def _confirm(self, culprits: list[QueuedCase]) -> None:
         for cases in ([], culprits):
             turn = [*cases, self._victim]
             # Only the first try is known: a case may clean up after its polluter, or spoil itself.

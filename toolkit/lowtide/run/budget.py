@@ -56,7 +56,7 @@ class Budget:
         return max(_SMALLEST_WORKER, self.loaded // 3)
 
     @property
-    def is_cramped(self) -> bool:
+    def is_too_small(self) -> bool:
         return self.usable - self.loaded < self.smallest_worker // 2
 
     def that_would_do(self, growth: int = 0) -> int:

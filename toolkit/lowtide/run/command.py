@@ -16,28 +16,28 @@ from lowtide.process.watchdog import POLL_INTERVAL, Watchdog
 from lowtide.protocol.messages import Ending
 from lowtide.results.events import Problem
 from lowtide.results.journal import Journal
-from lowtide.run.series import Series
+from lowtide.run.command_runs import CommandRuns
 
 _RELAYED_PER_POLL = 65536
 
 
 def meter_command(
-    series: Series, command: Sequence[str], setup: Setup, say: Callable[[str], None]
+    command_runs: CommandRuns, command: Sequence[str], setup: Setup, say: Callable[[str], None]
 ) -> None:
     shown = scrub(shlex.join(command))
     batch = Batch(shown, (), "", os.getcwd())
-    with series.journal(series.header(batch, setup, command=shown)) as journal:
+    with command_runs.journal(command_runs.header(batch, setup, command=shown)) as journal:
         watchdog = Watchdog(journal, setup.reserve, count_self=False)
-        log = series.new_log()
+        log = command_runs.new_log()
         tree = Tree(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
         relay, breach = _Relay(log, say), None
         try:
-            while not (tree.poll() or breach or series.interrupts.received):
-                select.select([tree.lifeline.socket], [], [], POLL_INTERVAL)
+            while not (tree.poll() or breach or command_runs.interrupts.received):
+                select.select([tree.to_reaper.socket], [], [], POLL_INTERVAL)
                 breach = watchdog.check([tree], setup.memory)
                 relay.forward(_RELAYED_PER_POLL)
                 if watchdog.total:
-                    series.out.commit()
+                    command_runs.out.commit()
         finally:
             ending = tree.kill()
         relay.finish()
@@ -46,12 +46,12 @@ def meter_command(
         if breach:
             journal.write(breach)
             _problem(journal, Exit.INCOMPLETE, f"stopped at {show_size(breach.bytes)}")
-        elif not series.interrupts.received:
-            _judge(journal, ending)
-        series.finish(journal, watchdog, ending.cpu_seconds)
+        elif not command_runs.interrupts.received:
+            _summarise(journal, ending)
+        command_runs.finish(journal, watchdog, ending.cpu_seconds)
 
 
-def _judge(journal: Journal, ending: Ending) -> None:
+def _summarise(journal: Journal, ending: Ending) -> None:
     if ending.error:
         _problem(journal, Exit.USAGE, ending.error)
     elif ending.code:

@@ -46,7 +46,7 @@ def run_nested(
             [sys.executable, "-P", "-m", "lowtide.worker.nested", str(request)], os.environ, log
         )
         try:
-            has_ended = select.select([tree.lifeline.socket], [], [], timeout)[0]
+            has_ended = select.select([tree.to_reaper.socket], [], [], timeout)[0]
         finally:
             ending = tree.kill()
         output = log.read_text(errors="replace")

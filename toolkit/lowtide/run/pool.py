@@ -63,7 +63,7 @@ class Process:
 class Pool:
     """Owns the processes of one job, and knows nothing of what they are asked to run.
 
-    Each process's last message is one `Ending`. The warm parent outlives any number of workers
+    Each process's last message is one `Ending`. The parent process outlives any number of workers
     and of runs, and no process outlives `close`.
     """
 
@@ -86,7 +86,7 @@ class Pool:
         return [process.tree for process in self.alive.values() if process.tree]
 
     def start(self, number: int) -> None:
-        """Fork from the warm parent if there is one, and otherwise start a fresh process."""
+        """Fork from the parent process if there is one, and otherwise start a fresh process."""
         path = self._new_log(number)
         log = os.open(path, os.O_RDWR | os.O_APPEND)
         ours, theirs = socket.socketpair()

@@ -1,4 +1,4 @@
-"""Which worker runs what, and which is started, retired or killed. News in, decisions out."""
+"""Which worker runs what, and which is started, retired or killed. Updates in, decisions out."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from lowtide.config.errors import Exit
 from lowtide.config.quantities import show_seconds, show_size
 from lowtide.config.setup import DEFAULT_CASE_TIMEOUT, Setup
 from lowtide.results.events import Breach
-from lowtide.run import signals as s
+from lowtide.run import scheduler_messages as s
 from lowtide.run.budget import Budget
-from lowtide.run.lanes import Lane, Task, Waiting
+from lowtide.run.queues import CaseQueue, PendingWork, QueuedCase
 
-State = Literal["loading", "forking", "waiting", "collecting", "busy", "stopping", "killed"]
+WorkerState = Literal["loading", "forking", "waiting", "collecting", "busy", "stopping", "killed"]
 
 _MAX_FALSE_STARTS = 3
 _MAX_FRUITLESS_KILLS = 20
@@ -22,20 +22,20 @@ _SHORT_LIVES_TO_WARN = 3
 _COSTLY_SECONDS = 5.0
 # A case that adds less than this part of the budget never waits for room.
 _HEAVY = 1 / 20
-_FAREWELL_SECONDS = 10.0
+_TEARDOWN_SECONDS = 10.0
 
 
 @dataclass(eq=False)
 class _Worker:
     number: int
     is_fork: bool
-    state: State
+    state: WorkerState
     since: float
-    lane: Lane | None = None
-    task: Task | None = None
-    task_lane: Lane | None = None
-    """Where `task` came from. `lane` may have moved on, so that the next case is known."""
-    done: list[Task] = field(default_factory=list)
+    queue: CaseQueue | None = None
+    task: QueuedCase | None = None
+    case_queue: CaseQueue | None = None
+    """Where `task` came from. `queue` may have moved on, so that the next case is known."""
+    done: list[QueuedCase] = field(default_factory=list)
     """What it ran for a verdict."""
     tasks_begun: int = 0
     python_file: str | None = None
@@ -48,7 +48,7 @@ class _Worker:
     size: int = 0
     size_at_start: int = 0
     size_at_task: int = 0
-    has_signed_off: bool = False
+    has_ended_session: bool = False
     was_stopping: bool = False
     killed_for: Breach | None = None
 
@@ -60,8 +60,8 @@ class _Worker:
 class Scheduler:
     """Does no I/O and has no clock: it learns the time from `Tick`.
 
-    Unless it is halted or gives a fatal `Fault`, each task of a verdict lane is dropped, or gets
-    exactly one `Answered` or `Settle`. If every worker answers or dies in the end, `is_done` comes.
+    Unless it is halted or reports a fatal problem, each case of a verdict queue is dropped, or gets
+    exactly one `CaseEnded` or `AssignOutcome`. If every worker answers or dies, `is_done` comes.
     No YAML case follows a Python module in one worker, except where the user chose the order.
     """
 
@@ -73,12 +73,12 @@ class Scheduler:
         self._numbers = numbers
         self._now = now
         self._is_warm = warm
-        self._may_fork = setup.fork
+        self._may_fork = setup.run.fork
         self._has_served = False
         self._workers: dict[int, _Worker] = {}
-        self._waiting: Waiting | None = None
+        self._pending: PendingWork | None = None
         """None until the batch's work is known."""
-        self._unopened: set[str] = set()
+        self._uncollected: set[str] = set()
         self._dropped: set[str] = set()
         self._one_session = False
         self._total = 0
@@ -88,81 +88,85 @@ class Scheduler:
 
     @property
     def is_done(self) -> bool:
-        return self._is_over or (self._waiting is not None and not (self._waiting or self._workers))
+        return self._is_over or (self._pending is not None and not (self._pending or self._workers))
 
     @property
     def cap(self) -> int | None:
         return self._budget.cap(len(self._workers)) if self._setup.memory else None
 
-    def tell(self, news: s.News) -> list[s.Decision]:
+    def tell(self, update: s.Update) -> list[s.Decision]:
         if not self._is_over:
-            self._take(news)
+            self._take(update)
         if not self._is_over:
             self._adjust()
         decisions, self._decisions = self._decisions, []
         return decisions
 
-    def _take(self, news: s.News) -> None:
-        match news:
-            case s.Answered():
-                self._answered(self._workers[news.worker], news)
+    def _take(self, update: s.Update) -> None:
+        match update:
+            case s.CaseEnded():
+                self._case_ended(self._workers[update.worker], update)
             case s.Tick():
-                self._now = news.now
+                self._now = update.now
                 self._watch_time()
-            case s.Reading():
-                self._read(news)
-            case s.Opened():
-                self._opened(self._workers[news.worker], news)
+            case s.MemoryReading():
+                self._read(update)
+            case s.CasesFound():
+                self._file_collected(self._workers[update.worker], update)
             case s.Work():
-                apart = self._setup.order == "reform" and not news.one_session
-                self._waiting = Waiting(() if self._is_halted else news.lanes, python_apart=apart)
-                self._unopened, self._one_session = set(news.unopened), news.one_session
+                apart = self._setup.run.order == "reform" and not update.one_session
+                self._pending = PendingWork(
+                    () if self._is_halted else update.queues, python_apart=apart
+                )
+                self._uncollected, self._one_session = set(update.uncollected), update.one_session
                 self._has_served = not self._workers
-            case s.Loaded():
-                self._loaded(self._workers[news.worker], can_fork=news.can_fork)
-            case s.Free():
-                if (worker := self._workers[news.worker]).state != "killed":
+            case s.CountryLoaded():
+                self._loaded(self._workers[update.worker], can_fork=update.can_fork)
+            case s.WorkerReady():
+                if (worker := self._workers[update.worker]).state != "killed":
                     worker.size_at_start = 0 if worker.is_fork else worker.size
                     self._assign(worker)
-            case s.Breathing():
-                self._workers[news.worker].since = self._now
-            case s.SignedOff():
-                self._workers[news.worker].has_signed_off = True
-            case s.Died():
-                self._died(self._workers.pop(news.worker), news.how)
+            case s.Heartbeat():
+                self._workers[update.worker].since = self._now
+            case s.SessionEnded():
+                self._workers[update.worker].has_ended_session = True
+            case s.WorkerDied():
+                self._died(self._workers.pop(update.worker), update.how)
             case s.ParentLost():
                 self._is_warm = False
             case s.Halt():
                 self._halt()
-            case s.Close():
-                self._waiting = Waiting()
-                self._workers[news.worker] = _Worker(news.worker, False, "stopping", self._now)
-                self._decide(s.Dismiss(news.worker))
+            case s.CloseParent():
+                self._pending = PendingWork()
+                self._workers[update.worker] = _Worker(update.worker, False, "stopping", self._now)
+                self._decide(s.StopWorker(update.worker))
 
     def _decide(self, decision: s.Decision) -> None:
         self._decisions.append(decision)
 
-    def _enter(self, worker: _Worker, state: State) -> None:
+    def _enter(self, worker: _Worker, state: WorkerState) -> None:
         worker.state, worker.since = state, self._now
 
     def _abort(self, text: str, worker: _Worker | None = None, *, hangs: bool = False) -> None:
         self._decide(
-            s.Fault(Exit.INCOMPLETE, text, worker.number if worker else None, hangs, is_fatal=True)
+            s.ReportProblem(
+                Exit.INCOMPLETE, text, worker.number if worker else None, hangs, is_fatal=True
+            )
         )
         self._is_over = True
 
     def _halt(self) -> None:
         self._is_halted = True
-        if self._waiting is not None:
-            self._waiting.clear()
+        if self._pending is not None:
+            self._pending.clear()
         for worker in self._workers.values():
-            worker.lane = None
+            worker.queue = None
 
     # Starting and stopping workers.
 
     def _adjust(self) -> None:
         workers = list(self._workers.values())
-        if self._waiting is None:
+        if self._pending is None:
             if not workers:
                 self._start()
             return
@@ -170,17 +174,17 @@ class Scheduler:
             if worker.state == "waiting":
                 self._assign(worker)
         starting = [worker for worker in workers if worker.state in ("loading", "forking")]
-        if not self._waiting and not any(w.task or w.state == "waiting" for w in workers):
+        if not self._pending and not any(w.task or w.state == "waiting" for w in workers):
             for worker in starting:
                 if worker.state == "loading" and self._has_served:
                     # The others finished the work while this one was still loading the country.
-                    worker.has_signed_off = True
+                    worker.has_ended_session = True
                     self._kill(worker)
         if workers and not self._has_room_beside(workers):
             return
         if not starting:
-            self._waiting.share(worker.lane for worker in workers if worker.lane)
-        if self._waiting.shared_lanes > len(starting) or (self._waiting and not workers):
+            self._pending.share(worker.queue for worker in workers if worker.queue)
+        if self._pending.shared_queues > len(starting) or (self._pending and not workers):
             self._start()
 
     def _has_room_beside(self, workers: list[_Worker]) -> bool:
@@ -189,15 +193,15 @@ class Scheduler:
             len(workers) >= (1 if self._one_session else budget.workers)
             # If a load turns out to fork, it is the only one needed.
             or (self._may_fork and any(worker.state == "loading" for worker in workers))
-            or any(worker.task_lane and worker.task_lane.is_solo for worker in workers)
+            or any(worker.case_queue and worker.case_queue.is_solo for worker in workers)
             or self._total + budget.smallest_worker // 2 > budget.usable
         )
 
     def _start(self) -> None:
         number = next(self._numbers)
-        state: State = "forking" if self._is_warm else "loading"
+        state: WorkerState = "forking" if self._is_warm else "loading"
         self._workers[number] = _Worker(number, self._is_warm, state, self._now)
-        self._decide(s.Start(number))
+        self._decide(s.StartWorker(number))
 
     def _loaded(self, worker: _Worker, *, can_fork: bool) -> None:
         self._may_fork = can_fork
@@ -207,27 +211,27 @@ class Scheduler:
         if can_fork and not self._is_warm and (self._budget.most_workers > 1 or self._has_served):
             del self._workers[worker.number]
             self._is_warm = True
-            self._decide(s.KeepWarm(worker.number))
+            self._decide(s.KeepAsParent(worker.number))
         else:
             self._enter(worker, "forking")
-            self._decide(s.Serve(worker.number))
+            self._decide(s.StartServing(worker.number))
         self._has_served = True
 
-    def _dismiss(self, worker: _Worker, *, is_retired: bool = False) -> None:
+    def _stop(self, worker: _Worker, *, is_retired: bool = False) -> None:
         self._hand_back(worker)
         self._enter(worker, "stopping")
-        self._decide(s.Dismiss(worker.number, is_retired))
+        self._decide(s.StopWorker(worker.number, is_retired))
 
     def _kill(self, worker: _Worker) -> None:
         worker.was_stopping = worker.state == "stopping"
         self._enter(worker, "killed")
-        self._decide(s.Kill(worker.number))
+        self._decide(s.KillWorker(worker.number))
 
     def _hand_back(self, worker: _Worker) -> None:
-        # The rest of a replay means nothing without its beginning.
-        if worker.lane and worker.lane.purpose != "replay" and self._waiting is not None:
-            self._waiting.add(worker.lane, first=True)
-        worker.lane = None
+        # The rest of a rerun means nothing without its beginning.
+        if worker.queue and worker.queue.purpose != "rerun" and self._pending is not None:
+            self._pending.add(worker.queue, first=True)
+        worker.queue = None
 
     def _died(self, worker: _Worker, how: str) -> None:
         self._hand_back(worker)
@@ -235,95 +239,105 @@ class Scheduler:
         if self._setup.is_unaided:
             # The engine's own command has no second process.
             self._is_over = True
-        if worker.has_signed_off and not worker.task:
+        if worker.has_ended_session and not worker.task:
             return
-        self._decide(s.Lost(worker.number))
-        if self._setup.coverage is not None:
+        self._decide(s.WorkerLost(worker.number))
+        if self._setup.run.coverage is not None:
             # Its measurements died with it, so the cases that it had finished run again.
-            self._queue(Lane(deque(worker.done), "coverage", own_worker=True))
+            self._add_pending(CaseQueue(deque(worker.done), "coverage", own_worker=True))
         if worker.killed_for:
             self._after_breach(worker, worker.killed_for)
         elif worker.task:
-            self._settle(worker, "crashed", f"the worker {how} during this case")
+            self._assign_outcome(worker, "crashed", f"the worker {how} during this case")
         elif worker.state == "stopping":
-            self._decide(s.Fault(Exit.INCOMPLETE, f"a worker {how} as it finished", worker.number))
+            self._decide(
+                s.ReportProblem(Exit.INCOMPLETE, f"a worker {how} as it finished", worker.number)
+            )
         elif worker.state != "killed":
             self._false_start(f"a process {how} before it could run a case", worker)
 
     def _false_start(self, text: str, worker: _Worker) -> None:
         self._false_starts += 1
-        if self._waiting is None or self._false_starts >= _MAX_FALSE_STARTS:
+        if self._pending is None or self._false_starts >= _MAX_FALSE_STARTS:
             self._abort(text, worker)
 
-    def _queue(self, lane: Lane) -> None:
-        if self._waiting is not None and not self._is_halted:
-            self._waiting.add(lane)
+    def _add_pending(self, queue: CaseQueue) -> None:
+        if self._pending is not None and not self._is_halted:
+            self._pending.add(queue)
 
-    def _settle(self, worker: _Worker, outcome: str, text: str, peak_bytes: int = 0) -> None:
-        self._decide(s.Settle(worker.number, outcome, text, peak_bytes))
+    def _assign_outcome(
+        self, worker: _Worker, outcome: str, text: str, peak_bytes: int = 0
+    ) -> None:
+        self._decide(s.AssignOutcome(worker.number, outcome, text, peak_bytes))
         worker.task, self._false_starts = None, 0
 
     # Handing out cases.
 
     def _assign(self, worker: _Worker) -> None:
-        lane = self._next_lane(worker)
-        if lane and self._is_crowded(worker, lane.tasks[0]) and self._waiting is not None:
-            if not (lane.own_worker or lane.tasks[0].is_python):
-                worker.lane = self._waiting.swap(lane, lambda t: not self._is_crowded(worker, t))
-            if worker.lane is lane:
+        queue = self._next_queue(worker)
+        if queue and self._is_crowded(worker, queue.tasks[0]) and self._pending is not None:
+            if not (queue.own_worker or queue.tasks[0].is_python):
+                worker.queue = self._pending.swap(queue, lambda t: not self._is_crowded(worker, t))
+            if worker.queue is queue:
                 worker.state = "waiting"
                 return
-            lane = self._next_lane(worker)
-        if lane is None:
-            self._dismiss(worker)
+            queue = self._next_queue(worker)
+        if queue is None:
+            self._stop(worker)
             return
-        task = lane.tasks[0]
+        task = queue.tasks[0]
         is_new_module = task.is_python and task.path != worker.python_file
         if is_new_module and self._holds_an_old_module(worker):
-            self._dismiss(worker, is_retired=True)
+            self._stop(worker, is_retired=True)
             return
         if task.path != worker.file:
             worker.file, worker.setup_seconds, worker.tests_in_file = task.path, 0.0, 0
             worker.python_file = task.path if task.is_python else worker.python_file
-        worker.task, worker.task_lane, worker.size_at_task = lane.tasks.popleft(), lane, worker.size
-        if task.path in self._unopened:
+        worker.task, worker.case_queue, worker.size_at_task = (
+            queue.tasks.popleft(),
+            queue,
+            worker.size,
+        )
+        if task.path in self._uncollected:
             self._enter(worker, "collecting")
-            self._decide(s.Assign(worker.number, task, lane, None, only_open=True))
+            self._decide(s.AssignCase(worker.number, task, queue, None, only_collect=True))
             return
         worker.tasks_begun += 1
         self._enter(worker, "busy")
-        following = self._next_lane(worker)
-        self._decide(s.Assign(worker.number, task, lane, following.tasks[0] if following else None))
+        following = self._next_queue(worker)
+        self._decide(
+            s.AssignCase(worker.number, task, queue, following.tasks[0] if following else None)
+        )
 
-    def _next_lane(self, worker: _Worker) -> Lane | None:
-        """The lane whose first task is the worker's next, which it holds from now on."""
-        assert self._waiting is not None
+    def _next_queue(self, worker: _Worker) -> CaseQueue | None:
+        """The queue whose first task is the worker's next, which it holds from now on."""
+        assert self._pending is not None
         while True:
-            lane = worker.lane
-            while lane and lane.tasks and lane.tasks[0].id in self._dropped:
-                lane.tasks.popleft()
-            if lane and (lane.tasks or lane.own_worker):
-                return lane if lane.tasks else None
+            queue = worker.queue
+            while queue and queue.tasks and queue.tasks[0].id in self._dropped:
+                queue.tasks.popleft()
+            if queue and (queue.tasks or queue.own_worker):
+                return queue if queue.tasks else None
             others = [other for other in self._workers.values() if other is not worker]
             # A Python test may have changed the country's own system, and so our template.
-            python_only = self._waiting.python_apart and worker.python_file is not None
+            python_only = self._pending.python_apart and worker.python_file is not None
             if worker.task is None and not python_only:
-                self._waiting.share(other.lane for other in others if other.lane)
+                self._pending.share(other.queue for other in others if other.queue)
             # Python tests tend to be the heavy ones, so they run beside cases, one file at a time.
             is_spare = worker.is_fork and self._budget.workers > 1 and worker.is_fresh
-            worker.lane = self._waiting.take(
+            worker.queue = self._pending.take(
                 fresh=worker.is_fresh,
                 alone=not others,
                 python_only=python_only,
                 python_first=is_spare and not any(map(_is_on_python, others)),
             )
-            if worker.lane is None:
+            if worker.queue is None:
                 return None
 
-    def _is_crowded(self, worker: _Worker, task: Task) -> bool:
+    def _is_crowded(self, worker: _Worker, task: QueuedCase) -> bool:
         """Whether earlier results say that it would not fit beside a heavy case that is running."""
         heavy = self._budget.size * _HEAVY
-        if not self._setup.elastic or task.bytes <= heavy:
+        if not self._setup.run.elastic or task.bytes <= heavy:
             return False
         busy = [
             w for w in self._workers.values() if w is not worker and w.task and w.task.bytes > heavy
@@ -336,48 +350,48 @@ class Scheduler:
         return (
             worker.is_fork
             and worker.python_file is not None
-            and not (worker.lane and worker.lane.own_worker)
+            and not (worker.queue and worker.queue.own_worker)
             and worker.size
             > 2 * self._budget.worth_a_restart(forked=True) + self._budget.smallest_worker // 4
         )
 
-    def _opened(self, worker: _Worker, news: s.Opened) -> None:
-        self._unopened.discard(news.path)
-        self._dropped.update(news.dropped)
-        task, lane, worker.task = worker.task, worker.task_lane, None
-        assert lane is not None
+    def _file_collected(self, worker: _Worker, update: s.CasesFound) -> None:
+        self._uncollected.discard(update.path)
+        self._dropped.update(update.dropped)
+        task, queue, worker.task = worker.task, worker.case_queue, None
+        assert queue is not None
         if not self._is_halted:
             kept = [task] if task and task.id != task.path else []
-            lane.tasks.extendleft(reversed([*kept, *news.added]))
+            queue.tasks.extendleft(reversed([*kept, *update.added]))
         self._false_starts = 0
         if worker.state != "killed":
             worker.setup_seconds += self._now - worker.since
             self._assign(worker)
 
-    def _answered(self, worker: _Worker, news: s.Answered) -> None:
-        task, lane, worker.task = worker.task, worker.task_lane, None
+    def _case_ended(self, worker: _Worker, update: s.CaseEnded) -> None:
+        task, queue, worker.task = worker.task, worker.case_queue, None
         self._false_starts = self._fruitless_kills = 0
-        if task and lane and lane.purpose == "verdict" and not news.quits:
+        if task and queue and queue.purpose == "verdict" and not update.quits:
             worker.done.append(task)
         is_first_test = worker.python_file == worker.file and not worker.tests_in_file
-        if is_first_test or news.jump > self._budget.size * _HEAVY:
+        if is_first_test or update.jump > self._budget.size * _HEAVY:
             worker.setup_seconds += self._now - worker.since
         worker.tests_in_file += 1
-        if news.quits:
+        if update.quits:
             self._hand_back(worker)
-            worker.has_signed_off = True
+            worker.has_ended_session = True
             self._enter(worker, "stopping")
         elif worker.state != "killed":
-            if self._must_retire(worker, news.jump):
-                self._dismiss(worker, is_retired=True)
+            if self._must_retire(worker, update.jump):
+                self._stop(worker, is_retired=True)
             else:
                 self._assign(worker)
 
     # Memory and time.
 
     def _must_retire(self, worker: _Worker, jump: int) -> bool:
-        budget, lane = self._budget, worker.lane
-        if not self._setup.elastic or self._one_session or (lane and lane.own_worker):
+        budget, queue = self._budget, worker.queue
+        if not self._setup.run.elastic or self._one_session or (queue and queue.own_worker):
             return False
         active = [w for w in self._workers.values() if w.state in ("busy", "collecting", "waiting")]
         grown = [self._freed_by_retiring(other) for other in active]
@@ -397,9 +411,9 @@ class Scheduler:
     def _warn(self, growth: int) -> None:
         if not self._has_warned:
             self._has_warned = True
-            self._decide(s.Cramped(growth))
+            self._decide(s.BudgetTooSmall(growth))
 
-    def _read(self, reading: s.Reading) -> None:
+    def _read(self, reading: s.MemoryReading) -> None:
         self._total = reading.total
         workers = list(self._workers.values())
         for worker in workers:
@@ -408,11 +422,11 @@ class Scheduler:
         # A killed worker's memory takes a moment to go, and must not cost a second worker's life.
         if breach is None or any(worker.state == "killed" for worker in workers):
             return
-        victim = max(workers, key=self._expendability, default=None)
-        self._decide(s.Crossed(breach, victim.task if victim else None))
+        victim = max(workers, key=self._ease_of_killing, default=None)
+        self._decide(s.LimitExceeded(breach, victim.task if victim else None))
         if victim is None or (victim.state == "loading" and len(workers) == 1):
             self._abort(f"the country alone does not fit: loading it {self._describe(breach)}")
-        elif self._setup.elastic:
+        elif self._setup.run.elastic:
             if len(workers) > 1:
                 self._budget.tighten(self._now)
             victim.killed_for = breach
@@ -420,29 +434,29 @@ class Scheduler:
         else:
             if victim.task:
                 text = f"during this case, the run {self._describe(breach)}"
-                self._settle(victim, "out_of_memory", text, breach.bytes)
+                self._assign_outcome(victim, "out_of_memory", text, breach.bytes)
             self._abort(f"stopped: the run {self._describe(breach)}")
 
-    def _expendability(self, worker: _Worker) -> tuple[bool, bool, bool, int]:
+    def _ease_of_killing(self, worker: _Worker) -> tuple[bool, bool, bool, int]:
         is_cheap = self._now - worker.since < _COSTLY_SECONDS and not _is_in_a_costly_file(worker)
         frees_enough = worker.size > self._budget.size * _HEAVY
         is_working = worker.state != "stopping"
         return worker.state == "loading", is_working, is_cheap and frees_enough, worker.size
 
     def _after_breach(self, worker: _Worker, breach: Breach) -> None:
-        reached, lane = self._describe(breach), worker.task_lane
-        if worker.task and lane:
-            was_alone = lane.is_solo and worker.tasks_begun <= 1
-            if lane.purpose in ("verdict", "retry") and not was_alone:
-                self._queue(Lane(deque([worker.task]), "retry", own_worker=True))
+        reached, queue = self._describe(breach), worker.case_queue
+        if worker.task and queue:
+            was_alone = queue.is_solo and worker.tasks_begun <= 1
+            if queue.purpose in ("verdict", "retry") and not was_alone:
+                self._add_pending(CaseQueue(deque([worker.task]), "retry", own_worker=True))
             else:
                 needs = f": it needs a budget of more than {show_size(breach.bytes)}"
                 text = f"alone in a fresh worker, this case {reached}{needs}"
-                self._settle(worker, "out_of_memory", text, breach.bytes)
-            if not lane.is_solo:
+                self._assign_outcome(worker, "out_of_memory", text, breach.bytes)
+            if not queue.is_solo:
                 self._count_fruitless_kill(worker)
         elif worker.was_stopping:
-            self._decide(s.Fault(Exit.INCOMPLETE, f"a worker's last teardown {reached}"))
+            self._decide(s.ReportProblem(Exit.INCOMPLETE, f"a worker's last teardown {reached}"))
         elif not worker.tasks_begun:
             self._false_start(f"the country leaves no room for a worker: the run {reached}", worker)
 
@@ -462,8 +476,8 @@ class Scheduler:
     def _watch_time(self) -> None:
         for worker in [] if self._setup.pdb else list(self._workers.values()):
             limit = self._setup.case_timeout
-            if worker.state == "stopping" and worker.tasks_begun and not self._setup.isolated:
-                limit += _FAREWELL_SECONDS
+            if worker.state == "stopping" and worker.tasks_begun and not self._setup.leaks.isolated:
+                limit += _TEARDOWN_SECONDS
             elif worker.state != "busy":
                 # A timeout that suits a case may be far too short to load a country or a module.
                 limit = max(limit, DEFAULT_CASE_TIMEOUT)
@@ -471,10 +485,10 @@ class Scheduler:
                 continue
             text = f"no end after {show_seconds(limit)}"
             if worker.task:
-                self._settle(worker, "timed_out", text)
+                self._assign_outcome(worker, "timed_out", text)
             elif worker.state == "stopping":
                 text = f"a worker hung as it finished: {text}"
-                self._decide(s.Fault(Exit.INCOMPLETE, text, worker.number, hangs=True))
+                self._decide(s.ReportProblem(Exit.INCOMPLETE, text, worker.number, hangs=True))
             else:
                 self._abort(f"loading and collecting hung: {text}", worker, hangs=True)
             self._kill(worker)
@@ -488,5 +502,5 @@ def _is_in_a_costly_file(worker: _Worker) -> bool:
     """Whether more tests follow of a file for which the worker took long to set itself up."""
     if worker.setup_seconds <= _COSTLY_SECONDS:
         return False
-    task = worker.task or (worker.lane.tasks[0] if worker.lane and worker.lane.tasks else None)
+    task = worker.task or (worker.queue.tasks[0] if worker.queue and worker.queue.tasks else None)
     return task is not None and task.path == worker.file

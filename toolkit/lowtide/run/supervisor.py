@@ -1,4 +1,4 @@
-"""The loop between a pool and a scheduler: messages become news, and decisions become acts."""
+"""The loop between a pool and a scheduler: messages become updates, and decisions become acts."""
 
 import time
 from collections import deque
@@ -14,12 +14,11 @@ from lowtide.protocol import messages as m
 from lowtide.results import events
 from lowtide.results.journal import Journal
 from lowtide.results.model import RED
-from lowtide.run import scribe
-from lowtide.run import signals as s
+from lowtide.run import scheduler_messages as s
 from lowtide.run.budget import Budget
-from lowtide.run.lanes import Lane, Task
-from lowtide.run.manifest import Manifest
+from lowtide.run.collection_check import CollectionCheck
 from lowtide.run.pool import Pool, Process
+from lowtide.run.queues import CaseQueue, QueuedCase
 from lowtide.run.scheduler import Scheduler
 
 _NOTABLE_JUMP = 4 * MIB
@@ -34,56 +33,56 @@ class Supervisor:
     def __init__(
         self,
         pool: Pool,
-        manifest: Manifest,
+        check: CollectionCheck,
         journal: Journal,
         interrupts: Interrupts,
         must_halt: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._pool = pool
         self._setup = setup = pool.job.setup
-        self._manifest = manifest
+        self._check = check
         self._journal = journal
         self._interrupts = interrupts
         self._must_halt = must_halt
-        self._budget = Budget(setup.memory or 0, setup.workers or usable_cores())
-        self.watchdog = Watchdog(journal, setup.reserve, count_self=setup.elastic)
-        self.is_sound = True
+        self._budget = Budget(setup.memory or 0, setup.run.workers or usable_cores())
+        self.watchdog = Watchdog(journal, setup.reserve, count_self=setup.run.elastic)
+        self.is_going_well = True
         """False once the run has been halted, interrupted or given up."""
-        self.sequences: dict[int, list[Task]] = {}
+        self.sequences: dict[int, list[QueuedCase]] = {}
         """What each worker ran for a verdict, with the time that each case took."""
         self.failures: list[tuple[int, int]] = []
         """The worker and the position in its sequence of each case that failed there."""
-        self.polluters: list[Task] = []
-        self._assigned: dict[int, tuple[s.Assign, float]] = {}
+        self.polluters: list[QueuedCase] = []
+        self._assigned: dict[int, tuple[s.AssignCase, float]] = {}
         self._last_case: dict[int, str] = {}
         self._changed: dict[int, m.ChangedShared] = {}
-        self._replayed: dict[Lane, list[str]] = {}
-        self.has_loaded = self._is_halted = self._is_replaying = False
+        self._rerun_outcomes: dict[CaseQueue, list[str]] = {}
+        self.has_loaded = self._is_halted = self._is_rerunning = False
         self._known: set[int] = set()
         """The processes that the scheduler is in charge of."""
         self._ready_workers: set[int] = set()
         self.can_fork = False
 
     def run_the_batch(self) -> None:
-        self._drive(None)
+        self._loop(None)
 
-    def replay(self, sequences: Sequence[Sequence[Task]]) -> list[list[str]]:
+    def rerun(self, sequences: Sequence[Sequence[QueuedCase]]) -> list[list[str]]:
         """Run each in order in a fresh worker, and give the outcomes of as many as ended."""
-        lanes = [Lane(deque(tasks), "replay", own_worker=True) for tasks in sequences]
-        self._is_replaying = True
-        if self.is_sound:
-            self._drive(s.Work(lanes))
-        return [self._replayed.pop(lane, []) for lane in lanes]
+        queues = [CaseQueue(deque(tasks), "rerun", own_worker=True) for tasks in sequences]
+        self._is_rerunning = True
+        if self.is_going_well:
+            self._loop(s.Work(queues))
+        return [self._rerun_outcomes.pop(queue, []) for queue in queues]
 
     def close(self) -> None:
-        """Let the warm parent end its session."""
-        if self._pool.parent and (self.is_sound or self._is_halted):
+        """Let the parent process end its session."""
+        if self._pool.parent and (self.is_going_well or self._is_halted):
             parent, self._pool.parent = self._pool.parent.number, None
             self._known.add(parent)
-            self._is_replaying = False
-            self._drive(s.Close(parent))
+            self._is_rerunning = False
+            self._loop(s.CloseParent(parent))
 
-    def _drive(self, first: s.News | None) -> None:
+    def _loop(self, first: s.Update | None) -> None:
         pool, now = self._pool, time.monotonic()
         self._scheduler = Scheduler(
             self._setup, self._budget, pool.numbers, now, warm=bool(pool.parent)
@@ -94,45 +93,45 @@ class Supervisor:
         while not (self._scheduler.is_done or self._is_over or self._interrupts.received):
             for process, message in pool.messages(POLL_INTERVAL):
                 if not self._is_over:
-                    self._hear(process, message)
+                    self._receive(process, message)
             if (now := time.monotonic()) >= watch_due and not self._is_over:
                 watch_due = now + POLL_INTERVAL
                 self._tell(s.Tick(now))
                 self._meter(self._scheduler.cap)
-        self.is_sound &= not self._interrupts.received
+        self.is_going_well &= not self._interrupts.received
 
     def _meter(self, cap: int | None, *, exact: bool = False) -> None:
         breach = self.watchdog.check(self._pool.trees, cap, exact=exact)
         sizes = {n: self.watchdog.private(process.pid) for n, process in self._pool.alive.items()}
-        self._tell(s.Reading(self.watchdog.total, sizes, breach))
+        self._tell(s.MemoryReading(self.watchdog.total, sizes, breach))
 
-    def _tell(self, news: s.News) -> None:
+    def _tell(self, update: s.Update) -> None:
         if not self._is_halted and (reason := self._must_halt()):
             self._halt(reason)
-        for decision in self._scheduler.tell(news):
+        for decision in self._scheduler.tell(update):
             self._act(decision)
 
     def _halt(self, reason: str) -> None:
-        self._is_halted, self.is_sound = True, False
+        self._is_halted, self.is_going_well = True, False
         self._journal.write(events.Halted(reason))
         self._tell(s.Halt())
 
     def _problem(self, status: Exit, text: str, detail: str = "", *, fatal: bool = False) -> None:
         self._journal.write(events.Problem(status, text, detail[-_DETAIL:], ends_run=fatal))
         if fatal:
-            self._is_over, self.is_sound, self._is_halted = True, False, False
+            self._is_over, self.is_going_well, self._is_halted = True, False, False
 
     # What the workers say.
 
-    def _hear(self, process: Process, message: m.Message) -> None:
+    def _receive(self, process: Process, message: m.Message) -> None:
         worker = process.number
         match message:
             case m.Result():
                 self._result(worker, message)
-            case m.Collected():
+            case m.FileCollected():
                 if worker in self._assigned:
                     del self._assigned[worker]
-                    self._tell(s.Opened(worker, message.path, *self._manifest.open(message)))
+                    self._tell(s.CasesFound(worker, message.path, *self._check.open(message)))
             case m.Started():
                 self.watchdog.expect(process.pid)
             case m.Ready():
@@ -140,7 +139,7 @@ class Supervisor:
             case m.Idle():
                 self.watchdog.expect(process.pid)
                 self._note_change(worker, "started")
-                self._tell(s.Free(worker))
+                self._tell(s.WorkerReady(worker))
             case m.ChangedShared():
                 self._changed[worker] = message
             case m.Abandoned():
@@ -148,9 +147,9 @@ class Supervisor:
             case m.TeardownFailed():
                 if case := self._last_case.get(worker):
                     self._journal.write(events.Teardown(case, message.text))
-            case m.Alive():
+            case m.StillWorking():
                 self.watchdog.note_peak(message.peak_bytes)
-                self._tell(s.Breathing(worker))
+                self._tell(s.Heartbeat(worker))
             case m.Refused():
                 self._problem(
                     Exit.USAGE, f"{message.text} (details: {process.log_path})", fatal=True
@@ -161,11 +160,15 @@ class Supervisor:
                 self._dying = process
                 known, self._known = worker in self._known, self._known - {worker}
                 self._tell(
-                    s.Died(worker, describe_death(message.code)) if known else s.ParentLost()
+                    s.WorkerDied(worker, describe_death(message.code)) if known else s.ParentLost()
                 )
                 self._assigned.pop(worker, None)
-            case _ if not self._is_replaying:
-                self._journal.write(scribe.event_for(worker, message))
+            case m.Log() if not self._is_rerunning:
+                event = events.decode(message.line.encode())
+                assert event is not None
+                if hasattr(event, "worker"):
+                    event.worker = worker
+                self._journal.write(event)
 
     def _ready(self, worker: int, ready: m.Ready) -> None:
         self.watchdog.note_peak(ready.peak_bytes)
@@ -176,41 +179,43 @@ class Supervisor:
             self._meter(self._setup.memory, exact=True)
             if self._is_over:
                 return
-            if self._setup.elastic:
+            if self._setup.run.elastic:
                 self._budget.open(self.watchdog.total, forks=ready.can_fork)
-                if self._budget.is_cramped:
+                if self._budget.is_too_small:
                     self._warn_of_budget(0)
-            work = self._manifest.begin(ready, self._budget.workers)
+            work = self._check.begin(ready, self._budget.workers)
             if ready.warnings:
                 self._journal.write(events.Warned("(start)", ready.warnings))
             self._tell(work)
-        self._tell(s.Loaded(worker, ready.can_fork))
+        self._tell(s.CountryLoaded(worker, ready.can_fork))
 
     def _result(self, worker: int, result: m.Result, *, quits: bool = False) -> None:
         if worker not in self._assigned:
             return  # It has just been given up as hung.
         self.watchdog.note_peak(result.peak_bytes)
-        if result.added_bytes > _NOTABLE_JUMP and self._setup.elastic:
+        if result.added_bytes > _NOTABLE_JUMP and self._setup.run.elastic:
             # The last poll may be from before this case's allocation.
             self._meter(None)
         if worker in self._assigned:
             self._record(worker, result)
-            self._tell(s.Answered(worker, result.added_bytes, quits))
+            self._tell(s.CaseEnded(worker, result.added_bytes, quits))
 
     def _record(self, worker: int, result: m.Result) -> None:
         assigned, _ = self._assigned.pop(worker)
-        task, lane, changed = assigned.task, assigned.lane, self._changed.pop(worker, None)
-        if lane.purpose == "replay":
-            self._replayed.setdefault(lane, []).append(result.outcome)
-        if lane.purpose not in ("verdict", "retry"):
+        task, queue, changed = assigned.task, assigned.queue, self._changed.pop(worker, None)
+        if queue.purpose == "rerun":
+            self._rerun_outcomes.setdefault(queue, []).append(result.outcome)
+        if queue.purpose not in ("verdict", "retry"):
             return
         self._last_case[worker] = task.id
         if result.warnings:
             self._journal.write(events.Warned(task.id, result.warnings))
-        self._journal.write(scribe.end_of(task.id, worker, result, changed))
-        if lane.purpose == "verdict" and self._setup.elastic and not assigned.only_open:
+        self._journal.write(_end_of(task.id, worker, result, changed))
+        if queue.purpose == "verdict" and self._setup.run.elastic and not assigned.only_collect:
             sequence = self.sequences.setdefault(worker, [])
-            sequence.append(Task(task.id, task.path, task.key, task.is_python, result.seconds))
+            sequence.append(
+                QueuedCase(task.id, task.path, task.key, task.is_python, result.seconds)
+            )
             if result.outcome in RED:
                 self.failures.append((worker, len(sequence) - 1))
             if changed:
@@ -221,7 +226,7 @@ class Supervisor:
             self._halt("the debugger was quit")
         text = f"pytest stopped during this case:\n{message.text}"
         self._result(worker, message.result or m.Result("crashed", text), quits=True)
-        if message.result and not self._setup.pdb and not self._is_replaying:
+        if message.result and not self._setup.pdb and not self._is_rerunning:
             self._problem(Exit.INCOMPLETE, "pytest stopped after a failure", message.text)
 
     def _finished(self, process: Process, message: m.Finished) -> None:
@@ -232,11 +237,11 @@ class Supervisor:
             self._problem(Exit.USAGE, f"{text} (details: {process.log_path})", fatal=True)
             return
         if worker in self._known:
-            self._tell(s.SignedOff(worker))
-        if self._is_replaying or (message.judges and worker not in self._last_case):
+            self._tell(s.SessionEnded(worker))
+        if self._is_rerunning or (message.session_wide and worker not in self._last_case):
             return
-        if message.judges:
-            self._journal.write(events.Judges(message.judges))
+        if message.session_wide:
+            self._journal.write(events.SessionWidePlugins(message.session_wide))
         if message.warnings:
             self._journal.write(events.Warned(f"(end of worker {worker})", message.warnings))
         if status not in (0, *_NOT_FOR_ONE_WORKER) and not (status == 1 and message.had_failures):
@@ -250,40 +255,40 @@ class Supervisor:
     def _act(self, decision: s.Decision) -> None:
         pool = self._pool
         match decision:
-            case s.Assign():
+            case s.AssignCase():
                 self._assign(decision)
-            case s.Start():
+            case s.StartWorker():
                 self._known.add(decision.worker)
                 if pool.parent:
                     self._ready_workers.add(decision.worker)
                 pool.start(decision.worker)
-            case s.KeepWarm():
+            case s.KeepAsParent():
                 self._known.remove(decision.worker)
                 pool.parent = pool.alive[decision.worker]
-            case s.Serve():
+            case s.StartServing():
                 pool.alive[decision.worker].channel.send(m.Serve())
-            case s.Dismiss():
+            case s.StopWorker():
                 if decision.is_retired:
                     self._note_change(decision.worker, "retired")
                 # A worker is at its largest just before it goes.
                 self.watchdog.check(pool.trees, None, exact=True)
                 pool.alive[decision.worker].mark_log()
                 pool.alive[decision.worker].channel.send(m.Stop())
-            case s.Kill():
+            case s.KillWorker():
                 pool.kill(pool.alive[decision.worker])
-            case s.Lost():
+            case s.WorkerLost():
                 self._note_change(decision.worker, "killed")
-            case s.Settle():
-                self._settle(decision)
-            case s.Crossed():
+            case s.AssignOutcome():
+                self._assign_outcome(decision)
+            case s.LimitExceeded():
                 self.watchdog.sample()
                 breach, task = decision.breach, decision.task
                 self._journal.write(
                     events.Breach(breach.limit, breach.bytes, task.id if task else None)
                 )
-            case s.Cramped():
+            case s.BudgetTooSmall():
                 self._warn_of_budget(decision.growth)
-            case s.Fault():
+            case s.ReportProblem():
                 process = None if decision.worker is None else self._process(decision.worker)
                 detail = process and (
                     process.read_stack() if decision.hangs else process.read_log()
@@ -293,18 +298,18 @@ class Supervisor:
     def _process(self, worker: int) -> Process:
         return self._pool.alive.get(worker) or self._dying
 
-    def _assign(self, assigned: s.Assign) -> None:
+    def _assign(self, assigned: s.AssignCase) -> None:
         task, process = assigned.task, self._pool.alive[assigned.worker]
         self._assigned[assigned.worker] = (assigned, time.monotonic())
         process.mark_log()
-        if assigned.only_open:
+        if assigned.only_collect:
             process.channel.send(m.Collect(task.path))
             return
-        if assigned.lane.purpose != "replay":
-            self._journal.write(events.Start(task.id, assigned.worker, assigned.lane.purpose))
-        process.channel.send(self._manifest.order_for(task, assigned.following))
+        if assigned.queue.purpose != "rerun":
+            self._journal.write(events.Start(task.id, assigned.worker, assigned.queue.purpose))
+        process.channel.send(self._check.message_for(task, assigned.following))
 
-    def _settle(self, decision: s.Settle) -> None:
+    def _assign_outcome(self, decision: s.AssignOutcome) -> None:
         process, text = self._process(decision.worker), decision.text
         seconds = round(time.monotonic() - self._assigned[decision.worker][1], 4)
         output = "" if decision.outcome == "out_of_memory" else process.read_log()
@@ -316,7 +321,7 @@ class Supervisor:
         self._record(decision.worker, result)
 
     def _note_change(self, worker: int, change: str) -> None:
-        if not self._is_replaying:
+        if not self._is_rerunning:
             self._journal.write(events.WorkerChange(worker, change, self._budget.workers))
 
     def _warn_of_budget(self, growth: int) -> None:
@@ -328,6 +333,29 @@ class Supervisor:
             f"{adds}. Use --memory {budget.that_would_do(growth) // MIB}MiB or more."
         )
         self._journal.write(events.Note(text, urgent=True))
+
+
+def _end_of(
+    case: str, worker: int, result: m.Result, changed: m.ChangedShared | None
+) -> events.End:
+    counts = result.counts
+    return events.End(
+        case,
+        result.outcome,
+        worker,
+        message=result.message,
+        output=result.output,
+        cause=result.cause,
+        attempts=result.attempts,
+        seconds=result.seconds,
+        cpu_seconds=result.cpu_seconds,
+        peak_bytes=result.peak_bytes,
+        added_bytes=result.added_bytes,
+        growth_bytes=result.growth_bytes,
+        counters=counts._asdict() if counts and any(counts) else None,
+        changed_shared=changed.names if changed else [],
+        only_aliases=bool(changed and changed.only_aliases),
+    )
 
 
 def _last_error(log: str) -> str:

@@ -27,14 +27,14 @@ def watch_lru_caches(recorder: "Recorder", name_of: Callable[[str], str | None])
                 frame = frame.f_back
             codes = (frame.f_code, getattr(inspect.unwrap(function), "__code__", frame.f_code))
             is_the_projects = any(name_of(code.co_filename) for code in codes)
-            return _replaying(function, plain, recorder) if is_the_projects else plain(function)
+            return _remembering(function, plain, recorder) if is_the_projects else plain(function)
 
         return decorate
 
     Patches().set(functools, "lru_cache", lru_cache)
 
 
-def _replaying(function: Any, cache: Any, recorder: "Recorder") -> Any:
+def _remembering(function: Any, cache: Any, recorder: "Recorder") -> Any:
     name = getattr(function, "__qualname__", "")
     filled_while_loading: list[object] = []
 
@@ -45,7 +45,7 @@ def _replaying(function: Any, cache: Any, recorder: "Recorder") -> Any:
             return value, None
         with recorder.inner_scope() as scope:
             value = function(*arguments, **named)
-        return value, recorder.to_replay(scope)
+        return value, recorder.to_remember(scope)
 
     remembering = cache(miss)
 
@@ -53,7 +53,7 @@ def _replaying(function: Any, cache: Any, recorder: "Recorder") -> Any:
     def cached(*arguments: Any, **named: Any) -> Any:
         value, scope = remembering(*arguments, **named)
         if scope:
-            recorder.replay(scope)
+            recorder.add_to_case(scope)
         if not recorder.is_loading:
             recorder.handed_out(name, value)
         return value

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lowtide.config.origin import PACKAGE
 from lowtide.plan.batch import installed_package
-from lowtide.plan.census import content_digest
 from lowtide.plan.keys import ENGINES
+from lowtide.plan.planner import content_digest
 from lowtide.plan.sources import LEDGER
 from lowtide.selection import dependencies
 

@@ -24,7 +24,7 @@ _LISTINGS = ("os.listdir", "os.scandir")
 _EVENTS = frozenset({"open", "sqlite3.connect", *_LISTINGS, *_UNFOLLOWABLE})
 
 
-class Listener(Protocol):
+class InputListener(Protocol):
     def opened(self, path: str, *, is_folder: bool, by_the_loader: bool) -> None: ...
 
     def wrote(self, path: str, *, from_scratch: bool) -> None: ...
@@ -41,7 +41,7 @@ class Listener(Protocol):
 class Inputs:
     """Watches until the process ends, because an audit hook cannot be removed."""
 
-    def __init__(self, listener: Listener, engine: str) -> None:
+    def __init__(self, listener: InputListener, engine: str) -> None:
         self._listener = listener
         self._engine = engine
 

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.plan.case_id import CaseId
 from lowtide.results.events import Dependencies
 from lowtide.selection import dependencies as d
 
@@ -41,7 +42,7 @@ class RecordedCase(NamedTuple):
 
     @property
     def id(self) -> str:
-        return self.path if self.position is None else f"{self.path}::{self.position}"
+        return str(CaseId(self.path, self.position))
 
 
 class Head(msgspec.Struct):

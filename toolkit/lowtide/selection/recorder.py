@@ -179,7 +179,7 @@ class Recorder(Subscriber):
         with self.inner_scope() as scope:
             module = load()
         if keys := self._late_module(module):
-            self.links.append((keys, self._dependencies(self.to_replay(scope))))
+            self.links.append((keys, self._dependencies(self.to_remember(scope))))
             self._state.find_functions()
         return module
 
@@ -206,16 +206,16 @@ class Recorder(Subscriber):
         finally:
             self._switch_to(outer)
             outer.functions |= inner.functions
-            self.replay(Scope(inner.reads, set(), inner.others))
+            self.add_to_case(Scope(inner.reads, set(), inner.others))
 
-    def to_replay(self, scope: Scope) -> Scope:
+    def to_remember(self, scope: Scope) -> Scope:
         """A variable may have been calculated before the call, so then all the case counts."""
         scope = self._current() if any(type(read) is str for read in scope.reads) else scope
         names = {name for function in scope.functions for name in self._names_of(function)}
         whole_tree = [reads.WHOLE_TREE] if self._observer.reads.has_whole_tree else []
         return Scope({*scope.reads, *whole_tree}, set(), scope.others | names)
 
-    def replay(self, scope: Scope) -> None:
+    def add_to_case(self, scope: Scope) -> None:
         self._observer.reads.current |= scope.reads
         self._scope.others |= scope.others
 

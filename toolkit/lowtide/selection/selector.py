@@ -12,8 +12,8 @@ import numpy as np
 
 from lowtide.plan import casefile
 from lowtide.plan.batch import YAML_SUFFIXES
-from lowtide.plan.census import Entry, Plan, collector_off, content_digest
 from lowtide.plan.lint import holds_cases
+from lowtide.plan.planner import Plan, PlannedCase, collector_off, content_digest
 from lowtide.plan.sources import PYTEST_SETTINGS, Sources, package_homes
 from lowtide.protocol import messages
 from lowtide.protocol.messages import Inventory, Ready, Snapshot
@@ -23,8 +23,8 @@ from lowtide.results.model import Case
 from lowtide.results.reader import read_run
 from lowtide.selection import dependencies as d
 from lowtide.selection.changes import Changes, is_ignored
-from lowtide.selection.earlier import EarlierRecord
 from lowtide.selection.files import ProjectFiles, files_under
+from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
 
 _MOST_NAMED = 10
@@ -41,14 +41,14 @@ class Selector:
         plan: Plan,
         sources: Sources,
         settings: Mapping[str, str],
-        earlier: EarlierRecord | None,
+        previous: PreviousRecord | None,
         ignore: Sequence[str],
         scratch: str,
         *,
         is_filtered: bool,
     ) -> None:
         """`settings` has all that bears on a verdict, apart from the project's files."""
-        self._plan, self._earlier, self._ignore = plan, earlier, ignore
+        self._plan, self._previous, self._ignore = plan, previous, ignore
         self._started = time.time_ns()
         self._files = ProjectFiles(plan.batch.folder, list(map(str, package_homes(plan))), scratch)
         self._digests = {name: d.digest(value) for name, value in settings.items()}
@@ -90,25 +90,25 @@ class Selector:
 
     def select(self, ready: Ready) -> events.Selection | None:
         """The country has loaded. None if there is nothing to select against."""
-        if (earlier := self._earlier) is None:
+        if (previous := self._previous) is None:
             return None
         with collector_off():
             if (snapshot := self._snapshot()) is None:
                 return self._everything(self.trouble)
-            if earlier.content is None:
-                return self._everything(f"{earlier.folder} holds no record of this batch")
+            if previous.content is None:
+                return self._everything(f"{previous.folder} holds no record of this batch")
             try:
-                old = Record.from_bytes(earlier.content)
+                old = Record.from_bytes(previous.content)
             except UnusableError as error:
-                return self._everything(f"the record in {earlier.folder} {error}")
+                return self._everything(f"the record in {previous.folder} {error}")
             if old.head.version < VERSION:
                 return self._everything(
-                    f"the record in {earlier.folder} has version {old.head.version}, which does "
+                    f"the record in {previous.folder} has version {old.head.version}, which does "
                     "not say what code each case ran. This run makes a new one"
                 )
-            if ready.judges or ready.max_warnings is not None:
-                judges = ", ".join(ready.judges) or "max_warnings"
-                return self._everything(f"{judges} judges all the tests together")
+            if ready.session_wide or ready.max_warnings is not None:
+                session_wide = ", ".join(ready.session_wide) or "max_warnings"
+                return self._everything(f"{session_wide} judges all the tests together")
             return self._compare(old, snapshot)
 
     def record(self, journal: Path) -> Record | None:
@@ -132,13 +132,13 @@ class Selector:
         return found
 
     def _everything(self, reason: str) -> events.Selection:
-        assert self._earlier
+        assert self._previous
         return events.Selection(
-            self._earlier.is_audit, everything=reason, record=self._record_mark()
+            self._previous.is_audit, everything=reason, record=self._record_mark()
         )
 
     def _record_mark(self) -> str:
-        content = self._earlier.content if self._earlier else None
+        content = self._previous.content if self._previous else None
         return hashlib.sha256(content or b"").hexdigest()[:16]
 
     def _compare(self, old: Record, snapshot: Snapshot) -> events.Selection:
@@ -277,7 +277,7 @@ class Selector:
         selection: events.Selection | None,
     ) -> dict[str, RecordedCase]:
         """Nothing, if a resumed run finds another record than the one that it selected with."""
-        content = self._earlier.content if self._earlier else None
+        content = self._previous.content if self._previous else None
         if not (skipped and content and selection and selection.record == self._record_mark()):
             return {}
         old = Record.from_bytes(content)
@@ -302,7 +302,7 @@ def _keys_of_edits(names: list[str]) -> list[str]:
 
 
 def _grouped(
-    entries: Iterable[Entry], reasons: Mapping[str, str]
+    entries: Iterable[PlannedCase], reasons: Mapping[str, str]
 ) -> dict[str, dict[str, list[int]]]:
     grouped: dict[str, dict[str, list[int]]] = {}
     for entry in (entry for entry in entries if entry.id in reasons):

@@ -37,7 +37,7 @@ class Monitor:
         return bool(was_on)
 
 
-class Profiler:
+class CallProfiler:
     """For Python 3.11, where every call pays for it."""
 
     def __init__(self, started: Started) -> None:
@@ -58,5 +58,5 @@ class Profiler:
         return was_on
 
 
-def start_tracing(started: Started) -> Monitor | Profiler:
-    return Monitor(started) if hasattr(sys, "monitoring") else Profiler(started)
+def start_tracing(started: Started) -> Monitor | CallProfiler:
+    return Monitor(started) if hasattr(sys, "monitoring") else CallProfiler(started)

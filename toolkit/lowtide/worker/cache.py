@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from lowtide.config.quantities import CacheSize
-from lowtide.engines.adapter import Engine, Request, System, Watcher
+from lowtide.engines.adapter import Engine, System, SystemRequest, Watcher
 from lowtide.plan.lru import Lru
 from lowtide.worker.heap import Heap, young_collections_only
 
@@ -32,7 +32,7 @@ class SystemCache:
         self.survivors = 0
         """Evicted systems that something else kept alive."""
 
-    def get(self, request: Request) -> System:
+    def get(self, request: SystemRequest) -> System:
         # Each entry holds its baseline, so the id cannot pass to another object.
         owner = id(request.baseline)
         if request.key:
@@ -58,7 +58,7 @@ class SystemCache:
         self._plain.clear()
         self.reforms = Lru(0)
 
-    def _build(self, request: Request, kind: str) -> _Built:
+    def _build(self, request: SystemRequest, kind: str) -> _Built:
         modules = len(sys.modules)
         with self.watch(kind), young_collections_only():
             system = request.build()

@@ -10,7 +10,8 @@ import yaml
 
 from lowtide.config.text import shortened
 from lowtide.plan.batch import installed_package
-from lowtide.protocol.messages import Cause, Job
+from lowtide.protocol.messages import Job
+from lowtide.results.events import Cause
 
 _LIMIT = 2000
 _OURS = (os.path.dirname(os.__file__), str(Path(__file__).parents[1]))

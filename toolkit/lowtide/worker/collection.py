@@ -13,8 +13,16 @@ import pytest
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.patching import Patches
 from lowtide.plan.batch import YAML_SUFFIXES
-from lowtide.plan.census import content_digest
-from lowtide.protocol.messages import Collected, Job, Obstacle, RunCase, Shape, Test
+from lowtide.plan.case_id import CaseId
+from lowtide.plan.planner import content_digest
+from lowtide.protocol.messages import (
+    CollectionDigest,
+    CollectionProblem,
+    FileCollected,
+    Job,
+    RunCase,
+)
+from lowtide.results.events import CollectedCase
 from lowtide.worker import internals
 from lowtide.worker.causes import cause_of
 
@@ -35,9 +43,9 @@ class _File:
 
 @dataclass
 class _Opened:
-    report: Collected
+    report: FileCollected
     items: dict[str, pytest.Item]
-    shape: Shape
+    digest: CollectionDigest
 
 
 class Collection:
@@ -51,14 +59,14 @@ class Collection:
         self._engine = engine
         self._layout = job.layout
         self._unreadable = set(job.unreadable)
-        self._matches = job.setup.keyword and internals.keyword_test(job.setup.keyword)
+        self._matches = job.setup.run.keyword and internals.keyword_test(job.setup.run.keyword)
         self._files: dict[str, _File] = {}
         self._opened: OrderedDict[str, _Opened] = OrderedDict()
-        self._tests: dict[pytest.Item, Test] = {}
+        self._tests: dict[pytest.Item, CollectedCase] = {}
         self._ids: set[str] = set()
         self._contents: dict[str, str] = {}
-        self._filtered: dict[str, list[Test]] = {}
-        self._obstacles: dict[str | None, list[Obstacle]] = {}
+        self._filtered: dict[str, list[CollectedCase]] = {}
+        self._problems: dict[str | None, list[CollectionProblem]] = {}
         self._deferring = Patches()
         self.ignored: list[str] = []
         self.is_whole = True
@@ -68,9 +76,9 @@ class Collection:
         return list(self._files)
 
     @property
-    def obstacles(self) -> list[Obstacle]:
+    def problems(self) -> list[CollectionProblem]:
         """Those of folders, which belong to no one file."""
-        return self._obstacles.get(None, [])
+        return self._problems.get(None, [])
 
     @property
     def python_files(self) -> list[Path]:
@@ -105,9 +113,9 @@ class Collection:
         for item in filter(self._engine.is_case, items):
             self._engine.set_baseline(item, baseline)
 
-    def describe_all(self, session: pytest.Session) -> tuple[list[Collected], list[str]]:
+    def describe_all(self, session: pytest.Session) -> tuple[list[FileCollected], list[str]]:
         """What each file holds, and the order of all the tests."""
-        order = [self._test(item).id for item in session.items]
+        wanted = [self._test(item).id for item in session.items]
         selected: dict[str, list[pytest.Item]] = {name: [] for name in self._files}
         everything: dict[str, list[pytest.Item]] = {}
         for item in session.items:
@@ -117,12 +125,12 @@ class Collection:
         for name, items in selected.items():
             self._opened[name] = self._describe(name, everything.get(name, []), items)
         self._tests.clear()
-        return [opened.report for opened in self._opened.values()], order
+        return [opened.report for opened in self._opened.values()], wanted
 
     def is_open(self, name: str) -> bool:
         return name in self._opened
 
-    def open(self, session: pytest.Session, name: str) -> Collected:
+    def open(self, session: pytest.Session, name: str) -> FileCollected:
         if name not in self._files and name not in self._opened:
             raise DiffersError("pytest did not find this file in another process")
         if name not in self._opened:
@@ -145,14 +153,14 @@ class Collection:
             self._opened.move_to_end(name)
         return self._opened[name].report
 
-    def item_for(self, order: RunCase) -> pytest.Item:
-        opened = self._opened[order.path]
-        if opened.shape.content != order.shape.content:
+    def item_for(self, wanted: RunCase) -> pytest.Item:
+        opened = self._opened[wanted.path]
+        if opened.digest.content != wanted.digest.content:
             raise DiffersError("its file was changed during the run")
-        if opened.shape.ids == order.shape.ids:
-            return opened.items[order.case]
-        if opened.shape.stems == order.shape.stems and not order.path.endswith(YAML_SUFFIXES):
-            return list(opened.items.values())[order.position]
+        if opened.digest.ids == wanted.digest.ids:
+            return opened.items[wanted.case]
+        if opened.digest.stems == wanted.digest.stems and not wanted.path.endswith(YAML_SUFFIXES):
+            return list(opened.items.values())[wanted.position]
         raise DiffersError("this worker did not collect it: collection differs between processes")
 
     def following(self, case: str, name: str) -> Any:
@@ -186,12 +194,14 @@ class Collection:
             where = (
                 name
                 if is_folder or isinstance(collector, pytest.File)
-                else f"{name}::{collector.name}"
+                else str(CaseId(name, collector.name))
             )
             raised = report.failed and getattr(report, "call", None) and report.call.excinfo
             cause = cause_of(raised.value, self._job) if raised else None
-            obstacle = Obstacle(where, "skipped" if report.skipped else "error", text, cause)
-            self._obstacles.setdefault(None if is_folder else name, []).append(obstacle)
+            problem = CollectionProblem(
+                where, "skipped" if report.skipped else "error", text, cause
+            )
+            self._problems.setdefault(None if is_folder else name, []).append(problem)
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -205,7 +215,7 @@ class Collection:
             with self._engine.noting_indexes(collector) as kept:
                 report = yield
             self._filtered[name] = [
-                Test(f"{name}::{n}", n) for n, keep in enumerate(kept) if not keep
+                CollectedCase.at(name, n) for n, keep in enumerate(kept) if not keep
             ]
             indexes = [index for index, keep in enumerate(kept) if keep]
             for item, index in zip(report.result, indexes, strict=False):
@@ -232,18 +242,18 @@ class Collection:
         for collector in file.collectors:
             yield from session.genitems(collector)
 
-    def _test(self, item: pytest.Item) -> Test:
+    def _test(self, item: pytest.Item) -> CollectedCase:
         # A plugin may add an item of which no hook hears.
         if item not in self._tests:
             path = self._layout.name(item.path)
             if (index := item.stash.get(_INDEX, None)) is not None:
-                self._tests[item] = Test(f"{path}::{index}", index)
+                self._tests[item] = CollectedCase.at(path, index)
                 return self._tests[item]
             name = item.nodeid.partition("::")[2] or item.name
-            while f"{path}::{name}" in self._ids:
+            while (case := str(CaseId(path, name))) in self._ids:
                 name += "'"
-            self._ids.add(f"{path}::{name}")
-            self._tests[item] = Test(f"{path}::{name}", None, (item.location[1] or 0) + 1, name)
+            self._ids.add(case)
+            self._tests[item] = CollectedCase(case, path, None, (item.location[1] or 0) + 1, name)
         return self._tests[item]
 
     def _describe(
@@ -254,16 +264,16 @@ class Collection:
             self._engine.check_case(item)
         dropped = [test for test in map(self._test, everything) if test.id not in items]
         path = self._files[name].collectors[0].path if name in self._files else selected[0].path
-        report = Collected(
+        report = FileCollected(
             name,
             str(path),
             self._contents.get(name, content_digest(path) if name not in self._contents else ""),
             [self._test(item) for item in items.values()],
             [*self._filtered.pop(name, []), *dropped],
             list(self._unmatched([*everything, *selected], self._matches)) if self._matches else [],
-            self._obstacles.pop(name, []),
+            self._problems.pop(name, []),
         )
-        return _Opened(report, items, Shape.of(report.content, report.tests))
+        return _Opened(report, items, CollectionDigest.of(report.content, report.tests))
 
     def _unmatched(
         self, items: list[pytest.Item], matches: Callable[[pytest.Item], bool]

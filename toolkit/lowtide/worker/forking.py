@@ -1,4 +1,4 @@
-"""The warm parent: fork a worker on request, and report each one's end."""
+"""The parent process: fork a worker on request, and report each one's end."""
 
 import contextlib
 import os

@@ -46,7 +46,7 @@ def collecting(session: pytest.Session) -> Iterator[None]:
     session._collection_cache.clear()
 
 
-def withdraw_objection(session: pytest.Session) -> str:
+def take_stop_request(session: pytest.Session) -> str:
     """Why a plugin wants the session stopped, if one does. pytest's setters cannot unset it."""
     reason = session.shouldfail or session.shouldstop
     session._shouldfail = session._shouldstop = False

@@ -41,7 +41,7 @@ class Plugins:
         self._layout = job.layout
         self._independent = job.setup.independent_plugins
 
-    def judges(self) -> list[str]:
+    def session_wide(self) -> list[str]:
         """Those that could fail the session for what they saw of all its tests together."""
         found = [name for name, _ in self._foreign(*_AROUND_THE_SESSION)]
         ending = [*self._foreign(*_AFTER_THE_TESTS), *self._named(internals.cleanups(self._config))]
@@ -56,8 +56,8 @@ class Plugins:
 
     def why_whole(self) -> str | None:
         """Why the batch must be collected at once, if it must."""
-        if judges := self.judges():
-            return f"{judges[0]} must see every test"
+        if session_wide := self.session_wide():
+            return f"{session_wide[0]} must see every test"
         for hook in _OF_THE_COLLECTION:
             for name, _ in self._foreign(hook):
                 return f"{name} defines {hook}, which may look at all the tests together"
@@ -65,8 +65,8 @@ class Plugins:
 
     def why_fresh(self) -> str | None:
         """Why forked workers might give another verdict than fresh ones, if they might."""
-        if judges := self.judges():
-            return f"{judges[0]} must see the tests that ran"
+        if session_wide := self.session_wide():
+            return f"{session_wide[0]} must see the tests that ran"
         for name, _ in self._foreign("pytest_sessionfinish"):
             return f"{name} defines pytest_sessionfinish, which may undo what other workers need"
         for thread in threading.enumerate():

@@ -1,4 +1,4 @@
-"""The pytest plugin that lends each case a system and takes everything back afterwards."""
+"""The pytest plugin that gives each case a system and takes everything back afterwards."""
 
 import sys
 import traceback
@@ -10,20 +10,20 @@ from typing import Any, Protocol
 import pytest
 
 from lowtide.config.quantities import CacheSize
-from lowtide.engines.adapter import Engine, Request, System, Watcher
-from lowtide.plan.census import collector_off
+from lowtide.engines.adapter import Engine, System, SystemRequest, Watcher
+from lowtide.plan.planner import collector_off
 from lowtide.protocol.messages import CacheCounts
 from lowtide.worker import internals
 from lowtide.worker.cache import SystemCache
 from lowtide.worker.heap import Heap, young_collections_only
 
 
-class Borrower(Protocol):
+class SystemListener(Protocol):
     """Is told of each case's system once it has been built, and before it can be evicted."""
 
-    def lent(self, system: System, key: str) -> None: ...
+    def system_acquired(self, system: System, key: str) -> None: ...
 
-    def returned(self, system: System) -> None: ...
+    def system_released(self, system: System) -> None: ...
 
 
 class Release:
@@ -40,9 +40,9 @@ class Release:
         self.heap = Heap()
         self.cache = SystemCache(engine, size, self.heap, watch)
         self._use_shortcuts = use_shortcuts
-        self.borrowers: list[Borrower] = []
+        self.listeners: list[SystemListener] = []
         self.uncached_builds = 0
-        self._uncached_on_loan = False
+        self._has_uncached_system = False
         self._exposed: tuple[System, object] | None = None
         self._links: list[tuple[System, object]] = []
         self._failures: list[pytest.ExceptionInfo[BaseException]] = []
@@ -82,13 +82,13 @@ class Release:
             if not self._engine.is_case(item):
                 return (yield)
             watching = self._engine.watching_uncached_reforms(self._watch_uncached)
-            with self._engine.serving(self._lend), watching:
+            with self._engine.serving(self._acquire), watching:
                 return (yield)
         finally:
             python_tests_go_on = nextitem is not None and nextitem.path.suffix == ".py"
             if self._exposed and not python_tests_go_on:
                 self._engine.set_back_link(*self._exposed)
-            self._take_back(item)
+            self._release_all(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
@@ -99,8 +99,8 @@ class Release:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         if self._links:
-            # A plugin is running the case again, and the last attempt is still on loan.
-            self._return_systems(item)
+            # A plugin is running the case again, and the last attempt is still in use.
+            self._release_systems(item)
         return (yield)
 
     @pytest.hookimpl(trylast=True)
@@ -110,34 +110,34 @@ class Release:
     @contextmanager
     def _watch_uncached(self, kind: str) -> Iterator[None]:
         self.uncached_builds += 1
-        self._uncached_on_loan = True
+        self._has_uncached_system = True
         with self.cache.watch(kind), young_collections_only():
             yield
 
-    def _lend(self, request: Request) -> System:
+    def _acquire(self, request: SystemRequest) -> System:
         system = self.cache.get(request)
         self._links.append((system, self._engine.back_link(system)))
-        for borrower in self.borrowers:
-            borrower.lent(system, request.key)
+        for listener in self.listeners:
+            listener.system_acquired(system, request.key)
         return system
 
-    def _take_back(self, item: pytest.Item) -> None:
+    def _release_all(self, item: pytest.Item) -> None:
         while self._failures:
             _let_go(self._failures.pop())
         forget_last_exception()
         if self._engine.is_case(item):
-            self._return_systems(item)
+            self._release_systems(item)
         self.cache.reforms.settle()
         self.heap.collect_if_grown()
 
-    def _return_systems(self, item: pytest.Item) -> None:
+    def _release_systems(self, item: pytest.Item) -> None:
         self._engine.release(item)
         while self._links:
-            for borrower in self.borrowers:
-                borrower.returned(self._links[-1][0])
+            for listener in self.listeners:
+                listener.system_released(self._links[-1][0])
             self._engine.set_back_link(*self._links.pop())
-        if self._uncached_on_loan:
-            self._uncached_on_loan = False
+        if self._has_uncached_system:
+            self._has_uncached_system = False
             self._engine.unpin(self._engine.baseline_of(item))
 
 

@@ -5,17 +5,19 @@ import faulthandler
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import pytest
 from msgspec.structs import replace
 
+from lowtide.config.errors import Exit
 from lowtide.plan.batch import YAML_SUFFIXES
 from lowtide.protocol import messages
-from lowtide.protocol.messages import CacheCounts, Collected, Message, Result, RunCase
+from lowtide.protocol.messages import CacheCounts, FileCollected, Result, RunCase
+from lowtide.results.events import Problem
 from lowtide.worker import internals
 from lowtide.worker.collection import Collection, DiffersError
-from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes import Probe, ProbeContext
 
 
 def dump_stacks_to(log: int) -> None:
@@ -31,66 +33,69 @@ def flush_output() -> None:
 
 
 class Server:
-    """Answers each `Collect` with one `Collected`, and each `RunCase` with one `Result`."""
+    """Answers each `Collect` with one `FileCollected`, and each `RunCase` with one `Result`."""
 
     def __init__(
         self,
-        scene: Scene,
+        context: ProbeContext,
         collection: Collection,
         probes: Sequence[Probe],
         counts: Callable[[], CacheCounts],
     ) -> None:
-        self._scene = scene
-        self._session = scene.session
-        self._channel = scene.recorder.channel
+        self._context = context
+        self._session = context.session
+        self._channel = context.runner.channel
         self._collection = collection
         self._probes = probes
         self._counts = counts
 
     def serve(self) -> None:
         self._channel.send(messages.Idle(os.getpid()))
-        while isinstance(order := self._channel.receive(), messages.Collect | RunCase):
+        while isinstance(message := self._channel.receive(), messages.Collect | RunCase):
             try:
-                answer = self._run(order) if isinstance(order, RunCase) else self._open(order.path)
+                answer = (
+                    self._run(message) if isinstance(message, RunCase) else self._open(message.path)
+                )
             except BaseException:
                 self._abandon()
-            if objection := internals.withdraw_objection(self._session):
-                self._channel.send(messages.Objection(objection))
+            if request := internals.take_stop_request(self._session):
+                text = f"a plugin or conftest stopped pytest: {request}"
+                self._context.log(Problem(Exit.FAILED, text))
             self._channel.send(answer)
         self._tear_down()
         for probe in self._probes:
-            self._send(probe.finish())
-        self._scene.observer.stop()
+            probe.finish()
+        self._context.observer.stop()
 
-    def _open(self, path: str) -> Collected:
-        self._scene.country.use_shortcuts(on=path.endswith(YAML_SUFFIXES))
+    def _open(self, path: str) -> FileCollected:
+        self._context.country.use_shortcuts(on=path.endswith(YAML_SUFFIXES))
         report = self._collection.open(self._session, path)
         for probe in self._probes:
-            self._send(probe.seen())
-        given = self._scene.recorder.take_warnings()
+            probe.seen()
+        given = self._context.runner.take_warnings()
         return replace(report, warnings=given) if given else report
 
-    def _run(self, order: RunCase) -> Result:
+    def _run(self, message: RunCase) -> Result:
         try:
-            self._open(order.path)
-            item = self._collection.item_for(order)
+            self._open(message.path)
+            item = self._collection.item_for(message)
         except DiffersError as error:
             return Result("not_run", str(error))
         self._tear_down(but_for=item)
-        following = order.following and self._collection.following(*order.following)
-        self._scene.observer.start(is_case=self._scene.engine.is_case(item))
+        following = message.following and self._collection.following(*message.following)
+        self._context.observer.start(is_case=self._context.engine.is_case(item))
         with contextlib.ExitStack() as watched:
             for probe in self._probes:
-                watched.enter_context(probe.watching(order.case, item))
-            result = self._scene.recorder.run(item, following)
+                watched.enter_context(probe.watching(message.case, item))
+            result = self._context.runner.run(item, following)
         for probe in self._probes:
-            self._send(probe.seen())
+            probe.seen()
         return replace(result, counts=self._counts())
 
     def _abandon(self) -> None:
         """After pytest.exit, an interrupt or a broken hook."""
-        recorder = self._scene.recorder
-        result = recorder.verdict() if recorder.has_failed else None
+        runner = self._context.runner
+        result = runner.verdict() if runner.has_failed else None
         self._channel.send(messages.Abandoned(traceback.format_exc(limit=-8), result))
         for probe in self._probes:
             probe.close()
@@ -103,7 +108,3 @@ class Server:
         except BaseException:
             text = "Error in teardown:\n" + traceback.format_exc()
             self._channel.send(messages.TeardownFailed(text))
-
-    def _send(self, found: Iterable[Message]) -> None:
-        for message in found:
-            self._channel.send(message)

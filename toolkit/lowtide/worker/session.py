@@ -16,17 +16,18 @@ from lowtide.engines.observer import Observer
 from lowtide.plan.batch import YAML_SUFFIXES
 from lowtide.protocol import messages
 from lowtide.protocol.channel import Channel
-from lowtide.protocol.messages import Finished, Job
+from lowtide.protocol.messages import Finished, Job, Log
+from lowtide.results import events
 from lowtide.worker import embedded, forking, internals
+from lowtide.worker.case_runner import CaseRunner
 from lowtide.worker.causes import cause_of
 from lowtide.worker.collection import Collection, import_roots, why_imports_interfere
 from lowtide.worker.country import Country
 from lowtide.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.worker.isolation import Isolation
 from lowtide.worker.plugins import Plugins
-from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes import Probe, ProbeContext
 from lowtide.worker.pytest_root import root_arguments
-from lowtide.worker.recorder import Recorder
 from lowtide.worker.release import Release
 from lowtide.worker.serving import Server, dump_stacks_to, flush_output
 from lowtide.worker.unaided import Unaided
@@ -52,23 +53,23 @@ class Session:
             probe.starting(self._observer)
         self._country = Country(engine, job)
         self._observer.baseline = self._country.baseline
-        self._recorder = Recorder(channel, job)
-        self._isolation = Isolation(setup.allow_plugins) if setup.isolated else None
+        self._runner = CaseRunner(channel, job)
+        self._isolation = Isolation(setup.leaks.allow_plugins) if setup.leaks.isolated else None
         self._systems: Release | Unaided
         if setup.release:
             size, switch = setup.reform_cache_size, self._country.use_shortcuts
-            self._systems = Release(engine, size, self._recorder.watch, switch)
+            self._systems = Release(engine, size, self._runner.watch, switch)
         else:
-            self._systems = Unaided(engine, self._recorder)
+            self._systems = Unaided(engine, self._runner)
         self._why_whole: str | None = None
         self._is_settled = False
-        self._judges: list[str] = []
+        self._session_wide: list[str] = []
         self._refusal: InputError | None = None
 
     def run(self) -> Finished:
         for text in self._country.check_variable_names():
-            self._channel.send(messages.Notice(text))
-        self._channel.send(messages.Collecting())
+            self._channel.send(Log.of(events.Note(text)))
+        self._channel.send(Log.of(events.Phase("collecting")))
         options = {**self._job.batch.options.for_the_engine(), "pdb": self._setup.pdb}
         arguments = [
             *self._engine.pytest_arguments(options),
@@ -81,7 +82,7 @@ class Session:
         plugins = [self._engine.pytest_plugin(self._country.baseline, options), self]
         main = self._isolation.main if self._isolation else pytest.main
         try:
-            status = main(arguments, [*plugins, self._collection, self._recorder])
+            status = main(arguments, [*plugins, self._collection, self._runner])
         except Exception as error:
             if self._is_settled:
                 raise
@@ -94,9 +95,9 @@ class Session:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         option = config.option
-        if option.maxfail and self._setup.elastic:
+        if option.maxfail and self._setup.run.elastic:
             text = "pytest's own --exitfirst or --maxfail is ignored: give lowtide -x or --maxfail."
-            self._channel.send(messages.Notice(text))
+            self._channel.send(Log.of(events.Note(text)))
         option.maxfail, option.verbose, option.usepdb = 0, 0, self._setup.pdb
         option.stepwise = option.stepwise_skip = option.stepwise_reset = False
         if hasattr(option, "numprocesses"):
@@ -112,7 +113,7 @@ class Session:
     def pytest_collection(self, session: pytest.Session) -> None:
         # To find FILE::NAME pytest must open the file.
         names_a_test = any("::" in argument for argument in self._job.arguments)
-        may_defer = self._setup.elastic and not self._setup.exact and not names_a_test
+        may_defer = self._setup.run.elastic and not self._setup.exact and not names_a_test
         if may_defer and not self._needs_whole(self._plugins.why_whole()):
             self._collection.defer(session)
 
@@ -140,10 +141,10 @@ class Session:
 
     def _needs_whole(self, reason: str | None) -> bool:
         self._why_whole = reason
-        if reason and not self._plugins.judges():
+        if reason and not self._plugins.session_wide():
             # At once, because this may be what the budget cannot hold.
             text = f"collected every file before the first case: {reason}."
-            self._channel.send(messages.Notice(text))
+            self._channel.send(Log.of(events.Note(text)))
         return bool(reason)
 
     def _settle(self, session: pytest.Session, items: list[pytest.Item]) -> None:
@@ -161,7 +162,7 @@ class Session:
                 sys.path[at:at] = reversed(roots)
         # A Python test can reach the country's own system. Only in reform order is it certain
         # that no YAML case follows such a test in the same process.
-        keeps_order = self._setup.order != "reform" or bool(self._plugins.judges())
+        keeps_order = self._setup.run.order != "reform" or bool(self._plugins.session_wide())
         has_python = any(not self._engine.is_case(item) for item in items)
         has_python = has_python or (bool(modules) and not collection.is_whole)
         self._country.settle(python_comes_first=keeps_order and has_python)
@@ -190,7 +191,9 @@ class Session:
         observer = self._observer
         observer.baseline = country.baseline
         observer.trees = country.copies.trees if country.copies else None
-        self._scene = Scene(self._engine, observer, country, session, self._recorder, release)
+        self._context = ProbeContext(
+            self._engine, observer, country, session, self._runner, release
+        )
         ready = self._prepare(session)
         self._channel.send(ready)
         order = self._channel.receive()
@@ -204,26 +207,24 @@ class Session:
         collected, order = collection.describe_all(session) if collection.is_whole else ([], None)
         loaded = own_usage()
         for probe in self._probes:
-            for message in probe.loaded(self._scene):
-                self._channel.send(message)
+            probe.loaded(self._context)
         if isinstance(self._systems, Release):
             self._systems.prepare(
                 country.baseline if self._job.has_plain_cases else None, country.exposed
             )
         for probe in self._probes:
-            for message in probe.prepared():
-                self._channel.send(message)
-        self._judges = self._plugins.judges()
-        why_fresh = self._plugins.why_fresh() if self._setup.fork else None
+            probe.prepared()
+        self._session_wide = self._plugins.session_wide()
+        why_fresh = self._plugins.why_fresh() if self._setup.run.fork else None
         return messages.Ready(
             files=collection.files,
             ignored=collection.ignored,
-            obstacles=collection.obstacles,
+            problems=collection.problems,
             collected=collected,
             order=order,
             why_whole=self._why_whole,
-            judges=self._judges,
-            can_fork=self._setup.fork and not why_fresh,
+            session_wide=self._session_wide,
+            can_fork=self._setup.run.fork and not why_fresh,
             why_fresh=why_fresh,
             copies="lazy" if country.copies else "exact",
             why_exact=country.why_exact,
@@ -233,27 +234,27 @@ class Session:
             rootdir=self._job.layout.name(config.rootpath),
             plugins=self._isolation.verified(config) if self._isolation else None,
             max_warnings=internals.max_warnings(config),
-            warnings=self._recorder.take_warnings(),
+            warnings=self._runner.take_warnings(),
         )
 
     def _work(self, channel: Channel, log: int) -> None:
         dump_stacks_to(log)
         # Our frames lie under every case, and must not bring a deep one to Python's limit.
         sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
-        self._recorder.channel, self._recorder.log = channel, log
-        server = Server(self._scene, self._collection, self._probes, self._systems.counts)
+        self._runner.channel, self._runner.log = channel, log
+        server = Server(self._context, self._collection, self._probes, self._systems.counts)
         if self._setup.is_unaided:
             server.serve()
         else:
             gc.enable()
             tune_collector()
             on_roomy_stack(server.serve)
-        self._judges = self._plugins.judges()
+        self._session_wide = self._plugins.session_wide()
 
     def _work_as_a_fork(self, channel: Channel, log: int) -> None:
         self._work(channel, log)
         try:
-            status = internals.finish_forked_session(self._scene.session)
+            status = internals.finish_forked_session(self._context.session)
         except Exception:
             traceback.print_exc()
             status = pytest.ExitCode.INTERNAL_ERROR
@@ -263,16 +264,18 @@ class Session:
         channel.send(self._finished(status))
 
     def _finished(self, status: int) -> Finished:
-        recorder = self._recorder
+        runner = self._runner
         return Finished(
-            int(status), recorder.has_seen_failure, self._judges, recorder.take_warnings()
+            int(status), runner.has_seen_failure, self._session_wide, runner.take_warnings()
         )
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
         # pytest's list of every report is only weight, unless a plugin will read it at the end.
-        is_light = self._setup.isolated or (self._setup.elastic and not self._plugins.reads_reports)
-        if is_light and (reporter := internals.reporter(self._scene.session.config)):
+        is_light = self._setup.leaks.isolated or (
+            self._setup.run.elastic and not self._plugins.reads_reports
+        )
+        if is_light and (reporter := internals.reporter(self._context.session.config)):
             reporter.stats.clear()
 
 

@@ -8,19 +8,19 @@ import pytest
 
 from lowtide.engines.adapter import Engine, System
 from lowtide.protocol.messages import CacheCounts
+from lowtide.worker.case_runner import CaseRunner
 from lowtide.worker.heap import own_usage
-from lowtide.worker.recorder import Recorder
 
 
 class Unaided:
     """Holds no system or simulation, except weakly."""
 
-    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+    def __init__(self, engine: Engine, runner: CaseRunner) -> None:
         self._engine = engine
-        self._recorder = recorder
+        self._runner = runner
         self._seen: weakref.WeakSet[System] = weakref.WeakSet()
         self._hits = 0
-        self._instants = engine.watching_instant_copies(recorder.watch)
+        self._instants = engine.watching_instant_copies(runner.watch)
 
     def counts(self) -> CacheCounts:
         return CacheCounts(self._hits)
@@ -32,7 +32,7 @@ class Unaided:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if not self._engine.is_case(item):
             return (yield)
-        uncached = self._engine.watching_uncached_reforms(self._recorder.watch)
+        uncached = self._engine.watching_uncached_reforms(self._runner.watch)
         with self._engine.observing(self._see), uncached:
             return (yield)
 
@@ -45,5 +45,5 @@ class Unaided:
         else:
             self._seen.add(system)
             size, seconds = own_usage().resident - before, time.perf_counter() - started
-            self._recorder.report_step("reform" if key else "plain", size, seconds)
+            self._runner.report_step("reform" if key else "plain", size, seconds)
         return system

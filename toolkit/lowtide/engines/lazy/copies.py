@@ -39,17 +39,17 @@ class CheapCopies:
             raise
         except Exception as error:
             raise UnrecognisedError(f"the start-up check raised {error!r}") from error
-        if not self.trees.is_shell(root):
+        if not self.trees.is_lazy(root):
             raise UnrecognisedError("the root of the parameter tree has its own way of copying")
 
     def copy(self) -> Node:
         return self.trees.copy_of(self.template)
 
     def on(self) -> Patches:
-        """Keep the engine from filling shells needlessly. Without this they are only slower."""
+        """Keep the engine from filling lazy nodes needlessly. Without this they are only slower."""
         patches, system_type = Patches(), self._engine.system_type
         if clear_all := vars(system_type).get(_CLEAR_CACHES):
-            # The engine's version visits every node, which would fill every shell.
+            # The engine's version visits every node, which would fill every lazy node.
             def clear_filled(system: System, *roots: Node) -> None:
                 clear_all(system)
                 for node in self.trees.filled_nodes(*roots):
@@ -111,7 +111,7 @@ class CheapCopies:
 
 
 def describe(value: Any, owner: object = None) -> object:
-    """All that a tree holds, as plain data that can be compared. This fills every shell."""
+    """All that a tree holds, as plain data that can be compared. This fills every lazy node."""
     if isinstance(value, dict):
         return [(key, describe(entry, owner)) for key, entry in value.items()]
     if isinstance(value, list):

@@ -7,7 +7,7 @@ This is the scheme of `tree`, for objects that have no children.
 from types import MethodType
 from typing import Any
 
-from lowtide.engines.lazy.values import Values
+from lowtide.engines.lazy.values import SharedValues
 
 Entry = Any
 
@@ -16,48 +16,48 @@ _put = object.__setattr__
 
 
 class LazyEntries:
-    """Makes shells of dated entries. A shell never refers to an entry that can still change."""
+    """Makes lazy copies of dated entries. None refers to an entry that can still change."""
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
 
-        def get(shell: Entry, name: str) -> Any:
+        def get(lazy: Entry, name: str) -> Any:
             if name in without_filling:
-                return MethodType(without_filling[name], shell)
+                return MethodType(without_filling[name], lazy)
             if name == "__class__":
                 return kind
-            return getattr(self._filled(shell), name)
+            return getattr(self._filled(lazy), name)
 
         hooks = {
             "__getattribute__": get,
-            "__setattr__": lambda shell, name, value: setattr(self._filled(shell), name, value),
-            "__delattr__": lambda shell, name: delattr(self._filled(shell), name),
+            "__setattr__": lambda lazy, name, value: setattr(self._filled(lazy), name, value),
+            "__delattr__": lambda lazy, name: delattr(self._filled(lazy), name),
         }
-        self._shell_type = type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})
+        self._lazy_type = type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})
 
-    def copies_of(self, templates: list[Entry], values: Values) -> list[Entry]:
+    def copies_of(self, templates: list[Entry], values: SharedValues) -> list[Entry]:
         # By position: a reference to each entry would write its count, and unshare a fork's page.
         origin = (templates, values)
-        return [self._shell(origin, position) for position in range(len(templates))]
+        return [self._lazy(origin, position) for position in range(len(templates))]
 
-    def _shell(self, origin: tuple[list[Entry], Values], position: int) -> Entry:
-        shell: Entry = object.__new__(self._shell_type)
-        _put(shell, "origin", origin)
-        _put(shell, "position", position)
-        return shell
+    def _lazy(self, origin: tuple[list[Entry], SharedValues], position: int) -> Entry:
+        lazy: Entry = object.__new__(self._lazy_type)
+        _put(lazy, "origin", origin)
+        _put(lazy, "position", position)
+        return lazy
 
-    def _clone(self, shell: Entry) -> Entry:
-        if type(shell) is not self._shell_type:
-            return shell.clone()
-        return self._shell(_own(shell, "origin"), _own(shell, "position"))
+    def _clone(self, lazy: Entry) -> Entry:
+        if type(lazy) is not self._lazy_type:
+            return lazy.clone()
+        return self._lazy(_own(lazy, "origin"), _own(lazy, "position"))
 
-    def _deepcopy(self, shell: Entry, memo: dict[int, Any]) -> Entry:
-        templates, values = _own(shell, "origin")
-        return self._shell((templates, values.deep_copy(memo)), _own(shell, "position"))
+    def _deepcopy(self, lazy: Entry, memo: dict[int, Any]) -> Entry:
+        templates, values = _own(lazy, "origin")
+        return self._lazy((templates, values.deep_copy(memo)), _own(lazy, "position"))
 
-    def _filled(self, shell: Entry) -> Entry:
-        state, kind = _own(shell, "__dict__"), self._kind
+    def _filled(self, lazy: Entry) -> Entry:
+        state, kind = _own(lazy, "__dict__"), self._kind
         # Code that copies entries by hand makes a blank of `type(entry)`, which has no origin.
         if state:
             templates, values = state["origin"]
@@ -65,7 +65,7 @@ class LazyEntries:
             entry = template.clone()
             values.fill(vars(entry), template, set())
             values.value(template.value)  # From here on it can be edited.
-            _put(shell, "__dict__", vars(entry))
+            _put(lazy, "__dict__", vars(entry))
             kind = type(entry)
-        _put(shell, "__class__", kind)
-        return shell
+        _put(lazy, "__class__", kind)
+        return lazy

@@ -1,11 +1,11 @@
 """Copies of a PolicyEngine parameter tree that are made node by node, on first use.
 
-The baseline's tree becomes a *template* that nothing writes to. A *shell* stands for a copy of one
-template node. When anything looks inside a shell, it runs the engine's own `clone()` for that one
-node, with shells for its children, and turns into an ordinary node.
+The baseline's tree becomes a *template* that nothing writes to. A *lazy node* stands for a copy of
+one template node. When anything looks inside it, it runs the engine's own `clone()` for that one
+node, with lazy nodes for its children, and turns into an ordinary node.
 
-Copying a shell gives another shell of the same template, and the engine copies ordinary nodes as
-it always does. So a copy never depends on a tree that can still change.
+Copying a lazy node gives another of the same template, and the engine copies ordinary nodes as it
+always does. So a copy never depends on a tree that can still change.
 """
 
 import copy
@@ -15,7 +15,7 @@ from typing import Any
 
 from lowtide.engines.lazy.entries import LazyEntries
 from lowtide.engines.lazy.histories import Histories
-from lowtide.engines.lazy.values import Values
+from lowtide.engines.lazy.values import SharedValues
 
 Node = Any
 
@@ -28,7 +28,7 @@ _own = object.__getattribute__
 
 
 class LazyTrees:
-    """Makes shells of nodes. Filling one gives what the engine's own copy would hold by then."""
+    """Makes lazy nodes. Filling one gives what the engine's own copy would hold by then."""
 
     def __init__(self, parameters: Any) -> None:
         """`parameters` is the engine's module of that name."""
@@ -36,40 +36,40 @@ class LazyTrees:
         self._node = parameters.ParameterNode
         self._scale = parameters.ParameterScale
         self._entries = LazyEntries(parameters.ParameterAtInstant)
-        self._shared = Values()
+        self._shared = SharedValues()
         self.histories = Histories()
         self.on_read: Callable[[Node, str], None] = lambda template, instant: None
-        """For the observer, which cannot otherwise see a value being read from a shell."""
+        """For the observer, which cannot otherwise see a value being read from a lazy node."""
         self.fills = 0
         self.is_filling = False
-        self._shell_types: dict[type, type | None] = {}
+        self._lazy_types: dict[type, type | None] = {}
         self._real_types: dict[type, type] = {}
         # Engine releases differ on whether a node that is cloned alone keeps its parent.
         probe = self._node("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         self._keeps_parent = probe.leaf.clone().parent is probe
 
-    def is_shell(self, node: Node) -> bool:
+    def is_lazy(self, node: Node) -> bool:
         return type(node) in self._real_types
 
-    def copy_of(self, template: Node, values: Values | None = None) -> Node:
+    def copy_of(self, template: Node, values: SharedValues | None = None) -> Node:
         values = values or self._shared
-        shell_type = self._shell_type(type(template))
-        if shell_type is None:
+        lazy_type = self._lazy_type(type(template))
+        if lazy_type is None:
             # A country's own way of copying can mean anything, so it runs at once and in full.
             node = template.clone()
             node.parent = None
             return node if values is self._shared else values.value(node)
-        shell: Node = object.__new__(shell_type)
-        object.__setattr__(shell, _ORIGIN, (template, values))
-        object.__setattr__(shell, "parent", None)
-        return shell
+        lazy: Node = object.__new__(lazy_type)
+        object.__setattr__(lazy, _ORIGIN, (template, values))
+        object.__setattr__(lazy, "parent", None)
+        return lazy
 
     def filled_nodes(self, *roots: Node) -> list[Node]:
-        """The inner nodes that are no longer shells. Only these can have cached anything."""
+        """The inner nodes that are no longer lazy nodes. Only these can have cached anything."""
         found, seen, pending = [], set(), list(roots)
         while pending:
             node = pending.pop()
-            if self.is_shell(node) or id(node) in seen:
+            if self.is_lazy(node) or id(node) in seen:
                 continue
             seen.add(id(node))
             if isinstance(node, self._node):
@@ -79,13 +79,13 @@ class LazyTrees:
                 pending += node.brackets
         return found
 
-    def _shell_type(self, kind: type) -> type | None:
-        if kind not in self._shell_types:
-            shell_type = self._make_shell_type(kind) if self._copies_plainly(kind) else None
-            self._shell_types[kind] = shell_type
-            if shell_type:
-                self._real_types[shell_type] = kind
-        return self._shell_types[kind]
+    def _lazy_type(self, kind: type) -> type | None:
+        if kind not in self._lazy_types:
+            lazy_type = self._make_lazy_type(kind) if self._copies_plainly(kind) else None
+            self._lazy_types[kind] = lazy_type
+            if lazy_type:
+                self._real_types[lazy_type] = kind
+        return self._lazy_types[kind]
 
     def _copies_plainly(self, kind: Any) -> bool:
         clones = (self._leaf.clone, self._node.clone, self._scale.clone)
@@ -94,7 +94,7 @@ class LazyTrees:
             for base in kind.__mro__[:-1]
         )
 
-    def _make_shell_type(self, kind: Any) -> type:
+    def _make_lazy_type(self, kind: Any) -> type:
         without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
         if kind is self._leaf:
             # Reading a value, which is all that most cases do, then copies no dated entry.
@@ -102,63 +102,63 @@ class LazyTrees:
             without_filling["get_at_instant"] = kind.get_at_instant
             without_filling["get_descendants"] = kind.get_descendants
 
-        def get(shell: Node, name: str) -> Any:
-            if name in without_filling and _has_origin(shell):
-                return MethodType(without_filling[name], shell)
+        def get(lazy: Node, name: str) -> Any:
+            if name in without_filling and _has_origin(lazy):
+                return MethodType(without_filling[name], lazy)
             if name == "__class__":
                 return kind
             if name == "parent":
-                return _own(shell, name)
-            self._fill(shell)
-            return getattr(shell, name)
+                return _own(lazy, name)
+            self._fill(lazy)
+            return getattr(lazy, name)
 
-        def put(shell: Node, name: str, value: Any) -> None:
+        def put(lazy: Node, name: str, value: Any) -> None:
             if name != "parent":
-                self._fill(shell)
-                setattr(shell, name, value)
+                self._fill(lazy)
+                setattr(lazy, name, value)
             else:
-                object.__setattr__(shell, name, value)
+                object.__setattr__(lazy, name, value)
 
-        def remove(shell: Node, name: str) -> None:
-            self._fill(shell)
-            object.__delattr__(shell, name)
+        def remove(lazy: Node, name: str) -> None:
+            self._fill(lazy)
+            object.__delattr__(lazy, name)
 
         hooks = {"__getattribute__": get, "__setattr__": put, "__delattr__": remove}
         return type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})  # type: ignore[no-any-return]
 
-    def _clone(self, shell: Node) -> Node:
-        if not self.is_shell(shell):
-            return shell.clone()
-        twin = self.copy_of(*_own(shell, _ORIGIN))
+    def _clone(self, lazy: Node) -> Node:
+        if not self.is_lazy(lazy):
+            return lazy.clone()
+        twin = self.copy_of(*_own(lazy, _ORIGIN))
         if self._keeps_parent:
-            twin.parent = shell.parent
+            twin.parent = lazy.parent
         return twin
 
-    def _deepcopy(self, shell: Node, memo: dict[int, Any]) -> Node:
-        template, values = _own(shell, _ORIGIN)
-        twin = memo[id(shell)] = self.copy_of(template, values.deep_copy(memo))
-        twin.parent = copy.deepcopy(shell.parent, memo)
+    def _deepcopy(self, lazy: Node, memo: dict[int, Any]) -> Node:
+        template, values = _own(lazy, _ORIGIN)
+        twin = memo[id(lazy)] = self.copy_of(template, values.deep_copy(memo))
+        twin.parent = copy.deepcopy(lazy.parent, memo)
         return twin
 
-    def _read(self, shell: Node, instant: str) -> Any:
-        if self.is_shell(shell):
-            template, values = _own(shell, _ORIGIN)
+    def _read(self, lazy: Node, instant: str) -> Any:
+        if self.is_lazy(lazy):
+            template, values = _own(lazy, _ORIGIN)
             self.on_read(template, instant)
             return values.value(self.histories.value_at(template, instant))
-        return shell._get_at_instant(instant)
+        return lazy._get_at_instant(instant)
 
-    def _fill(self, shell: Node) -> None:
-        kind = self._real_types[type(shell)]
-        state = _own(shell, "__dict__")
+    def _fill(self, lazy: Node) -> None:
+        kind = self._real_types[type(lazy)]
+        state = _own(lazy, "__dict__")
         # Code that copies nodes by hand makes a blank of `type(node)`, which has no origin.
         if _ORIGIN in state:
-            filled = self._copied_state(shell, kind, *state[_ORIGIN])
+            filled = self._copied_state(lazy, kind, *state[_ORIGIN])
             filled["parent"] = state["parent"]
-            object.__setattr__(shell, "__dict__", filled)
-        object.__setattr__(shell, "__class__", kind)
+            object.__setattr__(lazy, "__dict__", filled)
+        object.__setattr__(lazy, "__class__", kind)
 
     def _copied_state(
-        self, shell: Node, kind: Any, template: Node, values: Values
+        self, lazy: Node, kind: Any, template: Node, values: SharedValues
     ) -> dict[str, Any]:
         stand_in = object.__new__(kind)
         vars(stand_in).update(vars(template))
@@ -185,7 +185,7 @@ class LazyTrees:
         else:
             children = state[links].values() if links == "children" else state[links]
         for child in children:
-            child.parent = shell
+            child.parent = lazy
         values.fill(state, template, {id(state[links]), *map(id, children)})
         return state
 
@@ -208,10 +208,10 @@ def _is_their_own(kind: type, hook: str) -> bool:
     return hook in vars(kind) and not module.startswith("lowtide.")
 
 
-def _has_origin(shell: Node) -> bool:
-    # Asking for `__dict__` would allocate one for each of a large tree's shells.
+def _has_origin(lazy: Node) -> bool:
+    # Asking for `__dict__` would allocate one for each of a large tree's lazy nodes.
     try:
-        _own(shell, _ORIGIN)
+        _own(lazy, _ORIGIN)
     except AttributeError:
         return False
     return True

@@ -1,7 +1,7 @@
 """Which list, or other mutable value, a lazy copy of a parameter holds.
 
 The engine's `clone()` shares such a value between the trees, and `copy.deepcopy` copies it as it
-is at that moment. A shell is filled later, so both have to be worked out after the fact.
+is at that moment. A lazy node is filled later, so both have to be worked out after the fact.
 """
 
 import copy
@@ -10,7 +10,7 @@ from typing import Any
 ATOMS = frozenset({int, float, bool, str, type(None)})
 
 
-class Values:
+class SharedValues:
     """The mutable values of the trees that share them: one tree, and all of its clones.
 
     Only a value that has been handed out can have been edited. So a deep copy takes those at once,
@@ -39,7 +39,7 @@ class Values:
         return self._handed_out[key][1]
 
     def _copied_already(self, value: Any) -> Any:
-        """A node that was no shell may have had the same value, and the two must stay one."""
+        """A node that was no lazy node may have had the same value, and the two must stay one."""
         for memo in self._memos:
             value = memo.get(id(value))
         return value
@@ -58,13 +58,13 @@ class Values:
             elif isinstance(held, dict):
                 held.update({key: self.value(entry) for key, entry in held.items()})
 
-    def deep_copy(self, memo: dict[int, Any]) -> "Values":
+    def deep_copy(self, memo: dict[int, Any]) -> "SharedValues":
         if id(self) not in memo:
-            twin = memo[id(self)] = Values()
+            twin = memo[id(self)] = SharedValues()
             # To `memo`, a template's value stands for that of its clones and of no deep copy.
             twin._memo, twin._unedited = memo if self._memo is None else {}, self._unedited
             twin._memos = (*self._memos, memo)
             for key, (original, own) in list(self._handed_out.items()):
                 twin._handed_out[key] = (original, copy.deepcopy(own, memo))
-        found: Values = memo[id(self)]
+        found: SharedValues = memo[id(self)]
         return found

@@ -56,7 +56,7 @@ _PROTOCOLS = (
     "__array_interface__",
 )
 _OURS = "(lowtide or the copy module)"
-_SHELL_HOOK = "LazyTrees._make_shell_type.<locals>.get"
+_LAZY_HOOK = "LazyTrees._make_lazy_type.<locals>.get"
 _own = object.__getattribute__
 
 
@@ -76,7 +76,7 @@ class Reads:
 
     def caller(self, frame: FrameType) -> str:
         """The name of the engine's function that this frame runs, or nothing if it is another's."""
-        if frame.f_code.co_qualname == _SHELL_HOOK and frame.f_back:
+        if frame.f_code.co_qualname == _LAZY_HOOK and frame.f_back:
             frame = frame.f_back
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(self._prefix):

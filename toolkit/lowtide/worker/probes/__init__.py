@@ -5,7 +5,6 @@ is imported.
 """
 
 import importlib
-from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -13,27 +12,32 @@ import pytest
 
 from lowtide.engines.adapter import Engine
 from lowtide.engines.observer import Observer
-from lowtide.protocol.messages import Job, Message
+from lowtide.protocol.messages import Job, Log
+from lowtide.results.events import Event
+from lowtide.worker.case_runner import CaseRunner
 from lowtide.worker.country import Country
-from lowtide.worker.recorder import Recorder
 from lowtide.worker.release import Release
 
 
 @dataclass(frozen=True)
-class Scene:
+class ProbeContext:
     """What a probe can look at."""
 
     engine: Engine
     observer: Observer
     country: Country
     session: pytest.Session
-    recorder: Recorder
+    runner: CaseRunner
     release: Release | None
     """None where the engine's own cache is in use."""
 
+    def log(self, event: Event) -> None:
+        """The supervisor writes it to the journal, and fills in any `worker` field."""
+        self.runner.channel.send(Log.of(event))
+
 
 class Probe:
-    """Each step does nothing unless a probe overrides it. What a step returns is sent on."""
+    """Each step does nothing unless a probe overrides it."""
 
     def starting(self, observer: Observer) -> None:
         """The engine has been imported, and the country has not."""
@@ -42,25 +46,21 @@ class Probe:
         """Surrounds the import of one file of Python tests. This can come before `loaded`."""
         return nullcontext()
 
-    def loaded(self, scene: Scene) -> Iterable[Message]:
+    def loaded(self, context: ProbeContext) -> None:
         """The country is ready, no case has run, and this process has not forked."""
-        return ()
 
-    def prepared(self) -> Iterable[Message]:
+    def prepared(self) -> None:
         """After `loaded`, once the system for the cases without a reform has been built."""
-        return ()
 
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
         """Surrounds one case, from its setup until everything has been taken back from it."""
         return nullcontext()
 
-    def seen(self) -> Iterable[Message]:
-        """After each case or file. It reaches the supervisor before the case's result."""
-        return ()
+    def seen(self) -> None:
+        """After each case or file. What it logs reaches the journal before the case's result."""
 
-    def finish(self) -> Iterable[Message]:
+    def finish(self) -> None:
         """After a worker's last case."""
-        return ()
 
     def close(self) -> None:
         """The process is about to exit, in good order or not."""

@@ -14,7 +14,7 @@ class Coverage(Probe):
     def __init__(self, job: Job) -> None:
         data_file = os.path.join(job.scratch, COVERAGE_PIECE)
         # With no sources given, the project's own coverage settings choose them.
-        sources = list(job.setup.coverage or ()) or None
+        sources = list(job.setup.run.coverage or ()) or None
         self._measurement = coverage.Coverage(data_file, data_suffix=True, source=sources)
         self._measurement.start()
 

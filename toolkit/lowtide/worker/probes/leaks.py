@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from typing import Any, cast
@@ -12,13 +12,14 @@ import pytest
 from lowtide.config.quantities import MIB, counted, show_size
 from lowtide.engines.adapter import ABSENT, Engine, System
 from lowtide.engines.observer import Subscriber
-from lowtide.protocol.messages import Alive, Job, LeakCheck, LeakReport, Message, Survivor
+from lowtide.protocol.messages import Job, StillWorking
+from lowtide.results.events import Check, Leak, Leaks
 from lowtide.worker.heap import Allocations, own_usage
-from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes import Probe, ProbeContext
 from lowtide.worker.probes.holders import find_chains
 
 Groups = Sequence[Sequence[pytest.Item]]
-"""Cases by reform key. None stands for a series with no reforms in it."""
+"""Cases by reform key. None stands for a sequence with no reforms in it."""
 
 # Enough different reforms to force evictions from the default cache, and few enough that a
 # country whose systems take a minute to build can still be checked.
@@ -35,30 +36,30 @@ class LeakChecks(Probe):
         self._ids: dict[pytest.Item, str] = {}
         self._keys: dict[pytest.Item, str] = {}
         """The reform key of each case that was given a system."""
-        self._loans: list[tuple[weakref.ref[System], object]] = []
+        self._acquired: list[tuple[weakref.ref[System], object]] = []
         self._last_system: Callable[[], System | None] = lambda: None
         self._links_checked = 0
         self._links_changed: list[str] = []
         self._system_counts: list[tuple[int, int, int, int]] = []
 
-    def loaded(self, scene: Scene) -> Iterable[Message]:
-        self._engine, self._session = scene.engine, scene.session
-        self._recorder, self._release = scene.recorder, scene.release
-        self._tracker = _Tracker(scene.engine)
-        scene.observer.subscribe(self._tracker)
-        scene.session.config.pluginmanager.register(self)
-        return ()
+    def loaded(self, context: ProbeContext) -> None:
+        self._engine, self._session = context.engine, context.session
+        self._runner, self._release = context.runner, context.release
+        self._log = context.log
+        self._tracker = _Tracker(context.engine)
+        context.observer.subscribe(self._tracker)
+        context.session.config.pluginmanager.register(self)
 
     @contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
         self._tracker.case = self._ids[item] = case
         yield
-        for reference, before in self._loans:
+        for reference, before in self._acquired:
             if (system := reference()) is not None:
                 self._links_checked += 1
                 if self._engine.back_link(system) is not before:
                     self._links_changed.append(self._ids[item])
-        self._loans.clear()
+        self._acquired.clear()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -66,7 +67,7 @@ class LeakChecks(Probe):
             system = proceed()
             self._keys[item] = key
             self._last_system = weakref.ref(system)
-            self._loans.append((weakref.ref(system), self._engine.back_link(system)))
+            self._acquired.append((weakref.ref(system), self._engine.back_link(system)))
             return system
 
         if not self._engine.is_case(item):
@@ -74,13 +75,13 @@ class LeakChecks(Probe):
         with self._engine.observing(see):
             return (yield)
 
-    def finish(self) -> Iterable[Message]:
+    def finish(self) -> None:
         plain = [item for item in self._keys if self._engine.names_no_reform(item)]
         reforms: dict[str, list[pytest.Item]] = {}
         for item, key in self._keys.items():
             if not self._engine.names_no_reform(item):
                 reforms.setdefault(key, []).append(item)
-        with self._recorder.unrecorded():
+        with self._runner.unrecorded():
             growth = [
                 self._growth("Growth with plain cases", plain, None),
                 self._growth("Growth with every third case a reform", plain, [*reforms.values()]),
@@ -89,13 +90,13 @@ class LeakChecks(Probe):
         simulations = self._tracker.alive(self._engine.simulation_type)
         systems = self._systems_check()
         survivors = simulations + (self._stray_systems() if systems.passed is False else [])
-        alive = LeakCheck(
+        alive = Check(
             "No simulation outlives the run",
             not simulations,
             f"{counted(len(simulations), 'simulation')} alive",
         )
         checks = [alive, systems, back_link, *growth]
-        return [LeakReport(checks, list(self._explain(survivors)))]
+        self._log(Leaks(checks, list(self._explain(survivors))))
 
     def _repeat(self, item: pytest.Item) -> pytest.Item:
         """A new item. Running the old one again would overwrite, and so hide, what it holds."""
@@ -106,47 +107,47 @@ class LeakChecks(Probe):
         return cast(pytest.Item, twin)
 
     def _run(self, item: pytest.Item) -> None:
-        self._recorder.channel.send(Alive(own_usage().peak))
+        self._runner.channel.send(StillWorking(own_usage().peak))
         with self.watching(self._ids[item], item):
-            self._recorder.run(item, None)
+            self._runner.run(item, None)
 
-    def _series(self, plain: Sequence[pytest.Item], reforms: Groups | None) -> list[pytest.Item]:
-        third = self._setup.leak_cases // 3
+    def _repeats(self, plain: Sequence[pytest.Item], reforms: Groups | None) -> list[pytest.Item]:
+        third = self._setup.leaks.leak_cases // 3
         groups = [cycle(group) for group in (reforms or ())[:_REFORM_KEYS]]
-        plains, series = cycle(plain), []
-        for position in range(self._setup.leak_cases):
+        plains, repeats = cycle(plain), []
+        for position in range(self._setup.leaks.leak_cases):
             wants_reform = reforms is not None and (position % 3 == 2 or not plain)
             if wants_reform and groups:
-                series.append(self._repeat(next(groups[position % third * len(groups) // third])))
+                repeats.append(self._repeat(next(groups[position % third * len(groups) // third])))
                 continue
-            series.append(self._repeat(next(plains)))
+            repeats.append(self._repeat(next(plains)))
             if wants_reform:
-                self._engine.give_idle_reform(series[-1])
-        return series
+                self._engine.give_idle_reform(repeats[-1])
+        return repeats
 
-    def _growth(self, name: str, plain: Sequence[pytest.Item], reforms: Groups | None) -> LeakCheck:
+    def _growth(self, name: str, plain: Sequence[pytest.Item], reforms: Groups | None) -> Check:
         if not plain and not reforms:
-            return LeakCheck(name, None, "the batch has no such case that runs")
-        series = self._series(plain, reforms)
+            return Check(name, None, "the batch has no such case that runs")
+        repeats = self._repeats(plain, reforms)
         # Reserved now, so that our own notes do not count as growth.
-        self._keys |= dict.fromkeys(series, "")
-        third = len(series) // 3
+        self._keys |= dict.fromkeys(repeats, "")
+        third = len(repeats) // 3
         with Allocations() as allocations:
-            first, before, strays_before = self._stretch(series[:third], allocations)
-            more, after, strays_after = self._stretch(series[third:], allocations)
+            first, before, strays_before = self._stretch(repeats[:third], allocations)
+            more, after, strays_after = self._stretch(repeats[third:], allocations)
         self._system_counts.append((strays_before, strays_after, first, first + more))
-        growth, threshold = after - before, self._setup.leak_threshold
+        growth, threshold = after - before, self._setup.leaks.leak_threshold
         slope = growth / more
         detail = (
             f"{show_size(growth, signed=True)} from case {first} to case {first + more}, "
             f"{show_size(slope, signed=True)} per case (limit {show_size(threshold)})"
         )
-        return LeakCheck(name, growth <= threshold, detail, growth, round(slope))
+        return Check(name, growth <= threshold, detail, growth, round(slope))
 
     def _stretch(self, items: list[pytest.Item], allocations: Allocations) -> tuple[int, int, int]:
         """How many ran, and the bytes and the stray systems that were alive after them."""
         start, resident = self._settled(allocations), own_usage().resident
-        enough, ran = max(_ENOUGH_GROWTH, 2 * self._setup.leak_threshold), 0
+        enough, ran = max(_ENOUGH_GROWTH, 2 * self._setup.leaks.leak_threshold), 0
         for ran, item in enumerate(items, 1):  # noqa: B007
             self._run(item)
             if own_usage().resident - resident > enough:
@@ -169,20 +170,20 @@ class LeakChecks(Probe):
         alive = self._tracker.alive(self._engine.system_type)
         return [system for system in alive if id(system) not in cached]
 
-    def _systems_check(self) -> LeakCheck:
+    def _systems_check(self) -> Check:
         name = "Live systems do not grow"
         if not self._system_counts:
-            return LeakCheck(name, None, "the batch has no YAML case that runs")
+            return Check(name, None, "the batch has no YAML case that runs")
         before, after, first, cases = max(
             self._system_counts, key=lambda pair: (pair[1] - pair[0], pair[1])
         )
         detail = f"{before} outside lowtide's cache after {first} cases, {after} after {cases}"
-        return LeakCheck(name, after <= before, detail)
+        return Check(name, after <= before, detail)
 
-    def _back_link(self, cases: Sequence[pytest.Item]) -> LeakCheck:
+    def _back_link(self, cases: Sequence[pytest.Item]) -> Check:
         name = "The system's back-link is restored"
         if not self._engine.has_back_link:
-            return LeakCheck(name, None, "this engine has no back-link")
+            return Check(name, None, "this engine has no back-link")
         for item in cases[:1]:
             self._run(self._repeat(item))
             if (system := self._last_system()) is not None:
@@ -192,19 +193,19 @@ class LeakChecks(Probe):
                     self._run(self._repeat(item))
                 self._engine.set_back_link(system, original)
         if not self._links_checked:
-            return LeakCheck(name, None, "no system outlived its case")
+            return Check(name, None, "no system outlived its case")
         changed = self._links_changed
         detail = f"changed after {len(changed):,} of {counted(self._links_checked, 'case')}"
-        return LeakCheck(name, not changed, detail + (f", first {changed[0]}" if changed else ""))
+        return Check(name, not changed, detail + (f", first {changed[0]}" if changed else ""))
 
-    def _explain(self, survivors: list[Any]) -> Iterator[Survivor]:
+    def _explain(self, survivors: list[Any]) -> Iterator[Leak]:
         chains = find_chains(survivors, self._session, list(self._ids), (self._engine.node_type,))
         for survivor, chain in zip(survivors, chains, strict=True):
             if chain:
                 is_system = isinstance(survivor, self._engine.system_type)
                 kind = "system" if is_system else "simulation"
                 maker = self._tracker.maker(survivor)
-                yield Survivor(maker, kind, chain.text, chain.pattern, chain.holder)
+                yield Leak(maker, kind, chain.text, chain.pattern, chain.holder)
 
 
 class _Tracker(Subscriber):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +15,10 @@ from lowtide.engines import calculations
 from lowtide.engines.adapter import System
 from lowtide.engines.observer import WALKS_THE_TREE, Subscriber
 from lowtide.engines.trees import nodes_of
-from lowtide.protocol.messages import Job, Message, ProfileReport, Stack, VariableCost
+from lowtide.protocol.messages import Job
+from lowtide.results.events import Profile, Variable
 from lowtide.worker.heap import own_usage
-from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes import Probe, ProbeContext
 
 # Touching a megabyte of new pages takes about this long, so a shorter stretch needs no reading.
 _SECONDS_TO_GROW = 0.0004
@@ -56,7 +57,7 @@ class _Frame:
     entered: float = 0.0
 
 
-class Profile(Probe, Subscriber):
+class Profiling(Probe, Subscriber):
     """Every moment of a YAML case belongs to exactly one frame, so own times add up to the case."""
 
     def __init__(self, job: Job) -> None:
@@ -64,18 +65,17 @@ class Profile(Probe, Subscriber):
         self._places: dict[str, tuple[str, int]] = {}
         self._reset()
 
-    def loaded(self, scene: Scene) -> Iterable[Message]:
-        self._scene = scene
-        scene.observer.subscribe(self)
-        self._trees = scene.country.copies.trees if scene.country.copies else None
-        self._many_nodes = max(sum(1 for _ in nodes_of(scene.country.tree)) // 2, 500)
-        if scene.release:
-            scene.release.borrowers.append(self)
-        return ()
+    def loaded(self, context: ProbeContext) -> None:
+        self._context = context
+        context.observer.subscribe(self)
+        self._trees = context.country.copies.trees if context.country.copies else None
+        self._many_nodes = max(sum(1 for _ in nodes_of(context.country.tree)) // 2, 500)
+        if context.release:
+            context.release.listeners.append(self)
 
     @contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
-        if not self._scene.engine.is_case(item):
+        if not self._context.engine.is_case(item):
             yield
             return
         self._resident, self._last = own_usage().resident, time.perf_counter()
@@ -87,27 +87,29 @@ class Profile(Probe, Subscriber):
             self.calculation_ended(None)
             self._close_case(case)
 
-    def lent(self, system: System, key: str) -> None:
+    def system_acquired(self, system: System, key: str) -> None:
         self.calculation_ended(None)
         self.calculation_started(_SIMULATION, None)
 
-    def returned(self, system: System) -> None:
+    def system_released(self, system: System) -> None:
         pass
 
-    def seen(self) -> Iterable[Message]:
-        return self.finish() if time.monotonic() > self._due else ()
+    def seen(self) -> None:
+        if time.monotonic() > self._due:
+            self.finish()
 
-    def finish(self) -> Iterable[Message]:
+    def finish(self) -> None:
         costs = [
-            VariableCost(
+            Variable(
                 name, *c.place, c.calls, c.own, c.total, *c.heaviest, *c.slowest, sorted(c.habits)
             )
             for name, c in self._costs.items()
         ]
-        stacks: list[Stack] = []
+        stacks: list[tuple[int, str, int]] = []
         _flatten(self._frame, -1, stacks)
         self._reset()
-        return [ProfileReport(costs, stacks)] if costs else ()
+        if costs:
+            self._context.log(Profile(costs, stacks))
 
     def _reset(self) -> None:
         self._costs: dict[str, _Cost] = {}
@@ -152,7 +154,7 @@ class Profile(Probe, Subscriber):
 
     def _weigh(self, cost: _Cost) -> None:
         resident, peak = own_usage()
-        has_spiked = peak > resident + MIB and self._scene.recorder.restart_peak(peak)
+        has_spiked = peak > resident + MIB and self._context.runner.restart_peak(peak)
         cost.jump = max(cost.jump, (peak if has_spiked else resident) - self._resident)
         cost.kept += resident - self._resident
         self._resident = resident
@@ -176,15 +178,15 @@ class Profile(Probe, Subscriber):
         return self._places.get(name, ("", 1))
 
 
-def _flatten(frame: _Frame, position: int, stacks: list[Stack]) -> None:
+def _flatten(frame: _Frame, position: int, stacks: list[tuple[int, str, int]]) -> None:
     brief: Counter[str] = Counter()
     for name, child in frame.children.items():
         if child.total < _BRIEF_SECONDS and position >= 0 and len(stacks) > 500:
             brief[_BRIEF] += round(child.total * 1e6)
         else:
-            stacks.append(Stack(position, name, round(child.own * 1e6)))
+            stacks.append((position, name, round(child.own * 1e6)))
             _flatten(child, len(stacks) - 1, stacks)
-    stacks += [Stack(position, name, microseconds) for name, microseconds in brief.items()]
+    stacks += [(position, name, microseconds) for name, microseconds in brief.items()]
 
 
-create = Profile
+create = Profiling

@@ -6,7 +6,7 @@ import sys
 import traceback
 import warnings
 import weakref
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -17,14 +17,15 @@ from lowtide.engines.loaded import LoadedCountry
 from lowtide.engines.observer import Observer
 from lowtide.plan.batch import YAML_SUFFIXES
 from lowtide.protocol import messages
-from lowtide.protocol.messages import Dependencies, Inventory, Job, Message, Snapshot
+from lowtide.protocol.messages import Inventory, Job, Snapshot
+from lowtide.results.events import Dependencies
 from lowtide.selection import dependencies
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.record import pack
 from lowtide.selection.recorder import Recorder
 from lowtide.selection.snapshot import SnapshotMaker
 from lowtide.worker import internals
-from lowtide.worker.probes import Probe, Scene
+from lowtide.worker.probes import Probe, ProbeContext
 
 
 class Recording(Probe):
@@ -54,21 +55,21 @@ class Recording(Probe):
         if self._recorder.is_loading:
             self._observer.stop()
 
-    def loaded(self, scene: Scene) -> Iterable[Message]:
+    def loaded(self, context: ProbeContext) -> None:
+        self._log = context.log
         # Before the fork, which would otherwise get its own copy of each page that this touches.
         self._recorder.find_functions()
         if not self._snapshot_file.exists():
-            self._take_snapshot(scene)
+            self._take_snapshot(context)
         self._recorder.finish_loading()
-        scene.session.config.pluginmanager.register(self)
-        if scene.release:
-            scene.release.borrowers.append(self)
-        return ()
+        context.session.config.pluginmanager.register(self)
+        if context.release:
+            context.release.listeners.append(self)
 
-    def prepared(self) -> Iterable[Message]:
+    def prepared(self) -> None:
         if self._fork:
             os.waitpid(self._fork, 0)
-        return self.seen()
+        self.seen()
 
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[None]:
         is_yaml = item.path.suffix in YAML_SUFFIXES
@@ -85,34 +86,35 @@ class Recording(Probe):
         self._recorder.note_fixtures(internals.fixtures_that_outlive_the_file(item))
         return (yield)
 
-    def lent(self, system: System, key: str) -> None:
+    def system_acquired(self, system: System, key: str) -> None:
         self._recorder.system_acquired(system, key, is_new=system not in self._systems)
         self._systems.add(system)
 
-    def returned(self, system: System) -> None:
+    def system_released(self, system: System) -> None:
         self._recorder.system_released(system)
 
-    def seen(self) -> Iterable[Message]:
+    def seen(self) -> None:
         found, self._found = self._found, []
         found += [("", keys, names) for keys, names in self._recorder.links]
         self._recorder.links.clear()
         if between := self._recorder.take_between_cases():
             found.append(("", [dependencies.EVERY_CASE], between))
-        return [self._message(*each) for each in found]
+        for each in found:
+            self._log(self._event(*each))
 
-    def _message(self, case: str, links: list[str], names: set[str]) -> Dependencies:
+    def _event(self, case: str, links: list[str], names: set[str]) -> Dependencies:
         if self._sender != os.getpid():
             self._sender, self._numbers = os.getpid(), {}
         numbers, known = self._numbers, len(self._numbers)
         new = sorted(names.difference(numbers))
         numbers |= {name: number for number, name in enumerate(new, known)}
         packed = base64.b64encode(pack([numbers[name] for name in names])).decode()
-        return Dependencies(case, links, known, new, packed)
+        return Dependencies(0, case, links, known, new, packed)
 
-    def _take_snapshot(self, scene: Scene) -> None:
+    def _take_snapshot(self, context: ProbeContext) -> None:
         """In a fork where that is safe, so that it overlaps with building the first system."""
         if sys.platform != "linux":
-            self._write_snapshot(scene)
+            self._write_snapshot(context)
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -120,16 +122,16 @@ class Recording(Probe):
             if self._fork:
                 return
             try:
-                self._write_snapshot(scene)
+                self._write_snapshot(context)
             finally:
                 os._exit(0)
 
-    def _write_snapshot(self, scene: Scene) -> None:
-        country, plugins = scene.country, scene.session.config.pluginmanager.get_plugins()
+    def _write_snapshot(self, context: ProbeContext) -> None:
+        country, plugins = context.country, context.session.config.pluginmanager.get_plugins()
         try:
             table_type = self._observer.reads.table_type
             loaded = LoadedCountry(
-                scene.engine, country.baseline, country.tree, country.exposed, table_type
+                context.engine, country.baseline, country.tree, country.exposed, table_type
             )
             snapshot = SnapshotMaker(loaded, self._recorder, self._files, self._known).take(plugins)
         except Exception as error:

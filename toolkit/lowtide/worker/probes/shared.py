@@ -1,11 +1,9 @@
 """Name the case that changes a parameter or a variable of a system which later cases share."""
 
-from collections.abc import Iterable
-
 from lowtide.engines.adapter import System
 from lowtide.engines.edits import EditWatch
-from lowtide.protocol.messages import MOST_CHANGED_SHARED, ChangedShared, Job, Message
-from lowtide.worker.probes import Probe, Scene
+from lowtide.protocol.messages import MOST_CHANGED_SHARED, ChangedShared, Job
+from lowtide.worker.probes import Probe, ProbeContext
 
 
 class SharedEdits(Probe):
@@ -15,24 +13,25 @@ class SharedEdits(Probe):
         self._found: list[str] = []
         self._only_aliases = True
 
-    def loaded(self, scene: Scene) -> Iterable[Message]:
-        self._watch = EditWatch(scene.engine, scene.country.tree)
-        scene.observer.subscribe(self._watch)
-        if scene.release:
-            scene.release.borrowers.append(self)
-        return ()
+    def loaded(self, context: ProbeContext) -> None:
+        self._runner = context.runner
+        self._watch = EditWatch(context.engine, context.country.tree)
+        context.observer.subscribe(self._watch)
+        if context.release:
+            context.release.listeners.append(self)
 
-    def lent(self, system: System, key: str) -> None:
+    def system_acquired(self, system: System, key: str) -> None:
         self._watch.begin(system)
 
-    def returned(self, system: System) -> None:
+    def system_released(self, system: System) -> None:
         self._found += (found := self._watch.end(system))
         self._only_aliases &= self._watch.aliases.issuperset(found)
 
-    def seen(self) -> Iterable[Message]:
+    def seen(self) -> None:
         found, self._found = self._found, []
         only_aliases, self._only_aliases = self._only_aliases, True
-        return [ChangedShared(found[:MOST_CHANGED_SHARED], only_aliases)] if found else ()
+        if found:
+            self._runner.channel.send(ChangedShared(found[:MOST_CHANGED_SHARED], only_aliases))
 
 
 create = SharedEdits

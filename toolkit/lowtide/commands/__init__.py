@@ -1,0 +1,1 @@
+"""One module for each command, whose `main` reads as its steps."""

@@ -1,0 +1,222 @@
+"""The summary that the terminal, summary.md and report.html all show."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from lowtide.config.errors import Exit
+from lowtide.config.quantities import counted, show_seconds, show_size
+from lowtide.config.text import one_line, shortened
+from lowtide.plan.keys import OPENFISCA
+from lowtide.report.comparison import baseline_blocks, comparison_blocks
+from lowtide.report.diagnosis import Diagnosis
+from lowtide.report.document import Block, Heading, Table, Text, Verbatim
+from lowtide.report.failures import warning_blocks
+from lowtide.report.retention import audit_blocks, leak_blocks
+from lowtide.report.selection import selection_blocks
+from lowtide.report.variables import profile_blocks
+from lowtide.results import events, sweeps
+from lowtide.results.model import Case, Run
+from lowtide.results.summary import Summary
+
+_LARGEST = 5
+_TEXT_LIMIT = 6000
+_VERDICTS = {
+    Exit.OK: "Passed",
+    Exit.FAILED: "Failed",
+    Exit.USAGE: "Could not run",
+    Exit.INCOMPLETE: "Incomplete",
+    Exit.NO_CASES: "No cases selected",
+    Exit.INTERRUPTED: "Interrupted",
+}
+_COPIES = {
+    "lazy": "lazy (parameters are copied on first use; --exact turns this off)",
+    "exact": "exact (the engine's own)",
+}
+
+
+def verdict(summary: Summary) -> Text:
+    status = summary.status
+    if not status and summary.runs and all(run.setup.run.only_selects for run in summary.runs):
+        return Text("No case was run (exit 0).")
+    parts = ", ".join(dict.fromkeys(run.part for run in summary.runs if run.part))
+    partial = f" This is only part of the suite: {one_line(parts)}." if parts else ""
+    return Text(f"{_VERDICTS[status]} (exit {int(status)}).{partial}", "bad" if status else "good")
+
+
+def measurement_blocks(summary: Summary) -> Iterator[Block]:
+    runs = summary.runs
+    if lint := summary.last(events.Lint):
+        yield from _lint_blocks(lint)
+    if not runs or lint:
+        return
+    for run in runs:
+        yield from selection_blocks(run)
+    if all(run.setup.run.only_selects for run in runs):
+        return
+    yield from warning_blocks(runs)
+    yield Heading("Peak memory")
+    if summary.is_comparison:
+        yield from comparison_blocks(runs)
+    else:
+        yield _runs_table(runs)
+    yield from _method(runs)
+    for each in sweeps.recommendations(runs):
+        size = "none" if each.size is None else each.size
+        yield Text(f"Recommended cache size for {each.batch}: {size}. Why: {each.reason}.")
+    yield from _note_blocks(runs)
+    if not summary.is_comparison:
+        yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
+        yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
+        for run in runs:
+            if run.setup.is_unaided:
+                yield from Diagnosis(run).blocks()
+            yield from leak_blocks(run)
+            yield from profile_blocks(run)
+    if audit := summary.last(events.Audit):
+        yield from audit_blocks(audit.plugins)
+    yield from baseline_blocks(summary.gate, runs)
+    if total := summary.coverage:
+        yield coverage_text(total)
+    if differences := summary.last(events.Differences):
+        yield from difference_blocks(differences)
+    if conclusion := summary.last(events.Conclusion):
+        yield Text(conclusion.text, "bad" if conclusion.status else "good")
+
+
+def problem_blocks(summary: Summary) -> Iterator[Block]:
+    if summary.disagreements:
+        yield Heading("OUTCOMES DIFFER BETWEEN CACHE SIZES")
+        yield Text("A case or a reform changes a system that later cases use.", "bad")
+        rows = [
+            [d.batch, d.case.label, ", ".join(f"{o} at {size}" for size, o in d.outcomes.items())]
+            for d in summary.disagreements
+        ]
+        yield Table(["Batch", "Case", "Outcomes"], rows)
+    for text in summary.warnings:
+        yield Text(f"Warning: {text}")
+    if summary.problems:
+        yield Heading("Problems")
+    for problem in summary.problems:
+        yield Text(problem.text, "bad")
+        if problem.detail.strip():
+            yield Verbatim(shortened(problem.detail, _TEXT_LIMIT))
+
+
+def coverage_text(total: events.CoverageTotal) -> Text:
+    if total.percent is None:
+        return Text(f"No coverage was measured: {total.error}", "bad")
+    return Text(
+        f"Coverage: {total.percent:.1f}%. The details are in coverage.xml and coverage.data."
+    )
+
+
+def difference_blocks(differences: events.Differences) -> Iterator[Block]:
+    yield Heading("What differs on this machine")
+    if differences.rows:
+        yield Table(["What", "Recorded", "Here"], differences.rows)
+    else:
+        yield Text(
+            "Nothing: the versions, the machine, the code and the test files are as recorded."
+        )
+
+
+def _lint_blocks(lint: events.Lint) -> Iterator[Block]:
+    for each in lint.findings:
+        yield Text(one_line(f"{each.path}:{each.line}: {each.rule}: {each.message}", 1000))
+    rules = Counter(each.rule for each in lint.findings).most_common()
+    tally = ": " + ", ".join(f"{count:,} {rule}" for rule, count in rules) if rules else ""
+    read = f"{counted(lint.cases, 'case')} of {counted(lint.files, 'file')}"
+    yield Text(f"{counted(len(lint.findings), 'finding')} in {read}{tally}.")
+
+
+def _runs_table(runs: Sequence[Run]) -> Table:
+    columns: dict[str, Callable[[Run], str]] = {
+        "Batch": lambda run: run.batch,
+        "Setting": lambda run: run.variant,
+        "Peak>": lambda run: show_size(run.peak_bytes),
+        "Headroom>": lambda run: show_size(run.headroom),
+        "CPU>": lambda run: (
+            show_seconds(run.cpu_seconds) if run.cpu_seconds or run.finish else "unknown"
+        ),
+        "Wall>": lambda run: show_seconds(run.wall_seconds),
+    }
+    if any(run.manifest for run in runs):
+        columns["Loading>"] = lambda run: show_seconds(run.load_seconds) if run.manifest else ""
+    if any(run.reform_builds for run in runs):
+        columns["Builds>"] = lambda run: f"{run.reform_builds:,}"
+        columns["Hits>"] = lambda run: f"{run.counters['hits']:,}"
+    if not all(run.header.command for run in runs):
+        columns["Cases"] = lambda run: run.tally
+    listed = (each for whole in runs for each in (whole, *whole.shards))
+    return Table(list(columns), [[cell(run) for cell in columns.values()] for run in listed])
+
+
+def _method(runs: Sequence[Run]) -> Iterator[Block]:
+    metrics = " and ".join(dict.fromkeys(run.header.metric for run in runs))
+    runners = dict.fromkeys(run.runner for run in runs)
+    against = " and ".join(f"{runner.name} ({show_size(runner.memory)})" for runner in runners)
+    yield Text(f"Peaks cover the whole process tree ({metrics}). Headroom is against {against}.")
+    users: dict[str, list[str]] = {}
+    for run in runs:
+        if run.manifest and run.reform_builds and run.header.engine != OPENFISCA:
+            users.setdefault(run.copies, []).append(run.title)
+    for copies, titles in users.items():
+        where = f" in {', '.join(dict.fromkeys(titles))}" if len(users) > 1 else ""
+        yield Text(f"Reform copies{where}: {_COPIES.get(copies, copies)}.")
+
+
+def _note_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    titles: dict[str, list[str]] = {}
+    for run in runs:
+        for note in _notes(run):
+            titles.setdefault(note, []).append(run.title)
+    for note, where in titles.items():
+        yield Text(f"{'; '.join(dict.fromkeys(where))}: {note}")
+
+
+def _notes(run: Run) -> Iterator[str]:
+    yield from run.notes
+    manifest = run.manifest
+    if run.header.compared:
+        return
+    if manifest and manifest.why_exact and run.header.engine != OPENFISCA:
+        yield f"fell back to exact copies: {manifest.why_exact}."
+    let_off = "A plugin that treats each test alone can be listed in independent-plugins."
+    if manifest and manifest.judged and run.setup.run.elastic:
+        shards = ", the first shard's" if run.header.shard.count > 1 else ""
+        yield f"ran every case in one process{shards}: {manifest.why_whole}. {let_off}"
+    elif manifest and manifest.why_fresh:
+        yield f"started fresh workers rather than forks: {manifest.why_fresh}."
+    if run.setup.run.elastic and manifest and run.setup.memory:
+        changes = Counter(change.change for change in run.all(events.WorkerChange))
+        yield (
+            f"budget {show_size(run.setup.memory)}, up to {counted(manifest.workers, 'worker')} at "
+            f"once; {changes['retired']} retired, {changes['killed']} killed or died."
+        )
+    elif len(run.sequences) > 1:
+        yield "it took more than one process, so its peak may be lower than a single one's."
+    if waiting := run.outcomes["not_run"]:
+        goes_on = " `lowtide run --resume` goes on with them." * (
+            run.setup.run.elastic and not run.shards
+        )
+        yield f"{counted(waiting, 'case')} did not run.{goes_on}"
+
+
+def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) -> Iterator[Block]:
+    cases = (case for run in runs for case in run.cases.values() if measure(case))
+    largest: dict[str, Case] = {}
+    for case in heapq.nlargest(_LARGEST * len(runs), cases, key=measure):
+        largest.setdefault(case.id, case)
+    rows = [
+        [
+            case.place,
+            one_line(case.name, 60),
+            show_size(case.added_bytes),
+            show_seconds(case.seconds),
+        ]
+        for case in list(largest.values())[:_LARGEST]
+    ]
+    if rows:
+        yield Heading(title)
+        yield Table(["Case", "Name", "Added>", "Time>"], rows)

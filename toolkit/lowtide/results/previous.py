@@ -1,0 +1,45 @@
+"""Read an earlier results.json: as a baseline, for its costs, or for its failures."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from lowtide.config.errors import InputError
+from lowtide.results.events import FORMAT, PreviousRun
+
+
+class Cost(NamedTuple):
+    seconds: float
+    added_bytes: int
+
+
+def read_previous(folder: Path) -> list[PreviousRun]:
+    file = folder if folder.is_file() else folder / "results.json"
+    try:
+        data = json.loads(file.read_bytes())
+        if data["format"] != FORMAT:
+            raise ValueError(f"it has format {data['format']!r}, and this lowtide reads {FORMAT}")
+        return msgspec.convert(data["runs"], list[PreviousRun])
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"cannot use {file} as earlier results: {reason}") from None
+
+
+def costs_in(runs: Iterable[PreviousRun]) -> dict[str, Cost]:
+    """For each case, and for each file of Python tests as a whole."""
+    costs: dict[str, Cost] = {}
+    for run in runs:
+        files: dict[str, Cost] = {}
+        for case in run.cases:
+            if case.seconds:
+                costs[case.id] = Cost(case.seconds, case.added_bytes)
+            if case.seconds and case.index is None:
+                seconds, size = files.get(case.path, (0.0, 0))
+                files[case.path] = Cost(seconds + case.seconds, max(size, case.added_bytes))
+        costs |= files
+    return costs

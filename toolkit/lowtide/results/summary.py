@@ -1,0 +1,127 @@
+"""Everything that the reports say, and the one verdict that they all share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lowtide.config.errors import Exit, gravest
+from lowtide.results import events, gate, sweeps
+from lowtide.results.events import Problem
+from lowtide.results.model import Case, E, Run
+
+
+@dataclass
+class Summary:
+    """Made of what journals hold and nothing else, so `lowtide report` can always make it again."""
+
+    runs: Sequence[Run]
+    outside_problems: Sequence[Problem] = ()
+    gate: events.Gate = field(default_factory=events.Gate)
+    coverage: events.CoverageTotal | None = None
+    outside_warnings: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What someone should act on, and that fails nothing."""
+        why = self.gate.why_no_baseline
+        return [*self.outside_warnings, *([f"The baseline was not used: {why}."] if why else ())]
+
+    def last(self, kind: type[E]) -> E | None:
+        """Something that concerns the whole command."""
+        return next((found for run in reversed(self.runs) if (found := run.last(kind))), None)
+
+    @cached_property
+    def interrupted(self) -> bool:
+        """Among the results of several commands, an interrupted one is merely incomplete."""
+        runs = [shard for run in self.runs for shard in run.shards or [run]]
+        return len({run.header.series for run in runs}) == 1 and any(
+            run.last(events.Interrupted) or (run.finish and run.finish.interrupted) for run in runs
+        )
+
+    @cached_property
+    def _deciding(self) -> list[Run]:
+        """Without the runs that were meant to burst, which their diagnosis describes."""
+        verified = {run.batch for run in self.runs if run.header.verifies}
+        return [
+            run
+            for run in self.runs
+            if (run.header.verifies or run.batch not in verified) and not _is_bisecting(run)
+        ]
+
+    @cached_property
+    def disagreements(self) -> list[sweeps.Disagreement]:
+        return sweeps.disagreements(self.runs)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """What is wrong, apart from single cases."""
+        own = [
+            Problem(problem.status, f"{run.title}: {problem.text}", problem.detail)
+            for run in self._deciding
+            for problem in run.all_problems()
+        ]
+        found = [*self.outside_problems, *own, *gate.problems(self.gate, self.runs)]
+        if (total := self.coverage) and total.required is not None:
+            text = f"Coverage is {total.percent or 0:.2f}%, and fail_under is {total.required:g}%"
+            found.append(Problem(Exit.FAILED, text))
+        return found
+
+    @property
+    def refusals(self) -> list[str]:
+        """If no run could even start, why not. There is then nothing else worth showing."""
+        reasons = [[p.text for p in run.problems if p.status == Exit.USAGE] for run in self.runs]
+        if self.is_comparison or self.outside_problems or not all(reasons):
+            return []
+        return list(dict.fromkeys(texts[0] for texts in reasons))
+
+    @property
+    def has_substance(self) -> bool:
+        """Whether these are worth having in place of earlier results."""
+        if self.interrupted:
+            return any(case.ended for run in self.runs for case in run.cases.values())
+        return any(run.status != Exit.USAGE for run in self.runs)
+
+    @property
+    def is_comparison(self) -> bool:
+        return bool(self.runs) and all(run.header.compared for run in self.runs)
+
+    @cached_property
+    def failures(self) -> list[tuple[Case, list[Run]]]:
+        """Each case that went wrong, once for all the runs where it did so alike."""
+        found: dict[tuple[str, str, str], tuple[Case, list[Run]]] = {}
+        for run in self._deciding:
+            for case in run.cases.values():
+                if case.is_failure:
+                    found.setdefault((run.batch, case.id, case.outcome), (case, []))[1].append(run)
+        return list(found.values())
+
+    @cached_property
+    def status(self) -> Exit:
+        if self.interrupted:
+            return Exit.INTERRUPTED
+        if any(map(_is_bisecting, self.runs)):
+            # Its runs are meant to hit the cap or to be stepped over. Only the answer counts.
+            conclusion = self.last(events.Conclusion)
+            return conclusion.status if conclusion else Exit.INCOMPLETE
+        statuses = [_status_of(run) for run in self._deciding]
+        if set(statuses) != {Exit.NO_CASES}:
+            # A filter may well empty one batch of several.
+            statuses = [status for status in statuses if status != Exit.NO_CASES]
+        statuses += [problem.status for problem in self.problems]
+        if lint := self.last(events.Lint):
+            statuses.append(
+                Exit.FAILED if lint.findings else Exit.OK if lint.files else Exit.NO_CASES
+            )
+        if self.disagreements:
+            statuses.append(Exit.FAILED)
+        return gravest(statuses)
+
+
+def _status_of(run: Run) -> Exit:
+    if run.setup.is_unaided and run.setup.memory and run.peak_bytes > run.setup.memory:
+        return gravest([run.status, Exit.INCOMPLETE])
+    return run.status
+
+
+def _is_bisecting(run: Run) -> bool:
+    return bool(run.header.compared and run.header.compared.bisecting)
