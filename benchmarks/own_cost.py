@@ -25,13 +25,13 @@ commands = [["lowtide", "run", { replace = "posargs", extend = true }]]
 """
 
 
-def trivial_suite(count):
+def trivial_suite(count, in_a_file=50):
     suite = OUT / f"trivial-{count}"
     suite.mkdir(parents=True, exist_ok=True)
     (suite / "pytest.ini").write_text("")
     case = "- {period: 2017-01, input: {salary: 1}, output: {salary: 1}}\n"
-    for number in range(count // 50):
-        (suite / f"{number:04}.yaml").write_text(case * 50)
+    for number in range(count // in_a_file):
+        (suite / f"{number:04}.yaml").write_text(case * in_a_file)
     return suite
 
 
@@ -58,6 +58,20 @@ def measure_overhead():
             f"{added:.2f} ms added to a case"
         )
     return lines, all_pass
+
+
+def measure_named_files():
+    """Naming each of 500 files, beside naming their folder. The better of three runs of each."""
+    python, suite = environment("3.49.22"), trivial_suite(2_000, 4)
+    ways = {"folder": ["."], "files": sorted(file.name for file in suite.glob("*.yaml"))}
+    runs = {way: [] for way in ways}
+    for way, paths in [*ways.items()] * 3:
+        ours = [python, "-m", "lowtide", "run", *paths, *TEMPLATE[1:], f"--out={OUT / way}"]
+        runs[way].append(lowtide(python, "named", "reproduce", [*UNCAPPED, *ours], suite))
+    folder, files = (min(made, key=lambda run: run["wall_seconds"]) for made in runs.values())
+    ratios = ", ".join(f"{files[n] / folder[n]:.2f}" for n in ("peak_bytes", "wall_seconds"))
+    line = f"500 files: {figures(files)}; their folder: {figures(folder)}; ratios {ratios}"
+    return [line], folder["exit_code"] == files["exit_code"] == 0
 
 
 def measure_a_small_run(checkout):

@@ -146,6 +146,7 @@ def main():
     measures |= {
         "uk-shards": measure_shards,
         "overhead": own_cost.measure_overhead,
+        "named-files": own_cost.measure_named_files,
         "interrupt": own_cost.measure_interrupt,
         "meter": lambda: own_cost.measure_meter(*install(WORKLOADS["uk-small"])),
         "france": lambda: own_cost.measure_a_small_run(options.france.resolve()),

@@ -10,19 +10,26 @@ from collections.abc import Sequence
 from lowtide.config.errors import Exit, InputError
 from lowtide.config.origin import VERSION
 
-COMMANDS = {
-    "run": "run a suite inside a memory budget",
-    "sweep": "run each batch at each reform cache size, and compare peaks",
-    "plan": "count cases and predict reform builds, without running anything",
-    "affected": "say which cases a change since a record can affect, and why",
-    "profile": "give the time and the memory of each variable",
-    "lint": "find cases that check less than they seem to, without running anything",
-    "leaks": "prove in a nested session that nothing is retained",
-    "reproduce": "run the engine's unaided runner, or any command, under a memory cap",
-    "compare": "run the same batches under several engine versions",
-    "report": "merge result folders, check that they are complete, and publish",
-    "init": "write the settings and the workflow for a country repository",
+_GROUPS = {
+    "Every day": {
+        "run": "run a suite, or some of its files, inside a memory budget",
+        "affected": "list the cases that a change can affect, without running them",
+        "lint": "find cases that check less than they seem to",
+    },
+    "Set up CI": {
+        "init": "write the settings and a GitHub workflow for a country",
+        "plan": "count the cases and their reforms, without running them",
+        "report": "merge the results of shards, and write the reports again",
+    },
+    "Find where the memory and the time go": {
+        "profile": "give the time and the memory of each variable",
+        "reproduce": "run the engine's own runner, or any command, under a memory cap",
+        "leaks": "check that no case leaves its simulation in memory",
+        "sweep": "compare peak memory at several sizes of the reform cache",
+        "compare": "compare peak memory and time between versions of the engine",
+    },
 }
+COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -58,7 +65,9 @@ def main(arguments: Sequence[str]) -> int:
 def _explain(name: str) -> int:
     wants_help = name in ("-h", "--help")
     lines = ["usage: lowtide COMMAND [--help] ...", ""]
-    lines += [f"  {command:<10} {text}" for command, text in COMMANDS.items()]
+    for title, group in _GROUPS.items():
+        lines += [f"{title}:", *(f"  {name:<10} {text}" for name, text in group.items()), ""]
+    lines += ["Example:", "  lowtide run tests/income_tax.yaml"]
     if name and not wants_help:
         lines += ["", f"lowtide: error: {name!r} is not a command"]
     print("\n".join(lines), file=sys.stdout if wants_help else sys.stderr)

@@ -29,23 +29,54 @@ _REMEMBERED = (
     *("memory", "workers", "case_timeout", "record", "affected_since"),
 )
 
+# In the order that `--help` shows them.
+_GROUPS = _CASES, _OUTPUT, _REPEATING, _OWN, _MEMORY, _CI, _LOADING, _DEBUGGING = (
+    "what to run",
+    "output",
+    "run only what is needed",
+    "this command's own options",
+    "memory and workers",
+    "shards and limits in CI",
+    "how the country and the tests are loaded",
+    "debugging, as in the engine's own command",
+)
+_EXAMPLES = {
+    "run": "tests/income_tax.yaml",
+    "affected": "lowtide-results",
+    "lint": "tests",
+    "init": "",
+    "plan": "tests",
+    "report": "shard-1 shard-2 --out merged",
+    "profile": "tests/income_tax.yaml",
+    "reproduce": "tests --memory 4GiB",
+    "leaks": "tests/income_tax.yaml",
+    "sweep": "tests --reform-cache-size 0,2,unbounded",
+    "compare": "tests --engine 3.49.21 --engine 3.49.22",
+}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str) -> None:
+        example = f"lowtide {command} {_EXAMPLES[command]}".rstrip()
         # An abbreviation that works today would break when a later release adds an option.
         super().__init__(
             prog=f"lowtide {command}",
-            description=description,
+            usage=f"lowtide {command} [ARGUMENT ...] [OPTION ...]",
+            description=f"{description[0].upper()}{description[1:]}.\n\nexample:\n  {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
         self.flags: set[str] = set()
+        self._groups = {title: self.add_argument_group(title) for title in _GROUPS}
+        self.group = _OWN
+        """Where `--help` lists the options that are added next."""
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
     def add(self, flags: str, text: str, **more: Any) -> None:
-        self.add_argument(*flags.split(), help=text, **more)
+        self._groups[self.group].add_argument(*flags.split(), help=text, **more)
         self.flags.update(flags.split())
 
     def value(
@@ -107,14 +138,18 @@ def _written_out(given: dict[str, Any]) -> Iterator[str]:
 
 
 def _config(parser: Parser) -> None:
+    parser.group = _LOADING
     parser.value("--config", "FILE", Path, "the TOML file that holds [tool.lowtide]")
 
 
 def _out(parser: Parser) -> None:
+    parser.group = _OUTPUT
+    parser.switch("--details", "also print the tables that the reports hold")
     parser.value("--out", "DIR", Path, f"where results go (default: {folder.DEFAULT})")
 
 
 def _files(parser: Parser) -> None:
+    parser.group = _CASES
     parser.add("paths", "a folder, a file, FILE:LINE or FILE::INDEX", nargs="*", metavar="PATH")
     parser.add("-c --country-package", "the country to load", metavar="PACKAGE")
     parser.add("--batch", "a batch from the settings; may repeat", action="append", metavar="NAME")
@@ -124,6 +159,7 @@ def _files(parser: Parser) -> None:
 
 def _cases(parser: Parser) -> None:
     _files(parser)
+    parser.group = _LOADING
     parser.value("--rootdir", "DIR", Path, "pytest's root, where its settings and conftests start")
     for flags, text in (
         ("-e --extensions", "extensions to load into the baseline"),
@@ -132,12 +168,15 @@ def _cases(parser: Parser) -> None:
         ("-i --ignore-variables", "do not check these output variables"),
     ):
         parser.add(flags, text, nargs="*", metavar="NAME")
+    parser.group = _CASES
     text = "only YAML cases with this in their name or file name, or as a keyword"
     parser.add("-n --name_filter --name-filter", text, metavar="TEXT")
+    parser.group = _DEBUGGING
     parser.switch("-v --verbose", "print each case's computation log")
 
 
 def _limits(parser: Parser, memory: str) -> None:
+    parser.group = _MEMORY
     parser.value("--memory", "SIZE", quantities.parse_size, memory)
     parser.value("--reserve", "SIZE", quantities.parse_size, "memory to leave free on this machine")
     parser.value("--runner", "NAME", parse_runner, f"one of {', '.join(RUNNERS)} and {HOST}")
@@ -145,22 +184,26 @@ def _limits(parser: Parser, memory: str) -> None:
 
 
 def _cache_size(parser: Parser) -> None:
+    parser.group = _MEMORY
     # In a tuple, because None already means unbounded.
     text = "how many reform systems stay in memory: a whole number or 'unbounded'"
     parser.value("--reform-cache-size", "N", lambda n: (quantities.parse_cache_size(n),), text)
 
 
 def _cache_sizes(parser: Parser) -> None:
+    parser.group = _MEMORY
     text = "a comma list of whole numbers and 'unbounded'"
     parser.value("--reform-cache-size", "LIST", quantities.parse_cache_sizes, text)
 
 
 def _shard(parser: Parser) -> None:
+    parser.group = _CI
     parser.value("--shard", "I/N", parse_shard, "only shard I of N, counting from 1")
     parser.value("--durations", "DIR", Path, "earlier results to balance the work by")
 
 
 def _gate(parser: Parser) -> None:
+    parser.group = _CI
     parser.value("--baseline", "DIR", Path, "earlier results to compare with")
     parser.switch("--optional-baseline", "if --baseline cannot be used, say so and go on")
     for what in ("peak", "cpu"):
@@ -172,12 +215,20 @@ def _gate(parser: Parser) -> None:
 
 def _budgeted(parser: Parser) -> None:
     _cases(parser)
-    _limits(parser, "the budget for the whole process tree (default: from what is available)")
+    _limits(
+        parser, "the most memory that the run may use, such as 4GiB (default: from what is free)"
+    )
     _cache_size(parser)
     parser.value("--workers", "N", quantities.parse_count, "the most workers at once")
-    parser.add("--order", "default: reform", choices=("reform", "file", "given"))
+    parser.add(
+        "--order",
+        "the order of the cases (default: reform, which groups them by reform)",
+        choices=("reform", "file", "given"),
+    )
+    parser.group = _LOADING
     parser.switch("--exact", "take no shortcut: load, collect and copy the engine's own way")
     parser.switch("--no-fork", "start each worker as a fresh process")
+    parser.group = _CASES
     parser.add("-k --keyword", "only tests that match, as in pytest", metavar="EXPRESSION")
     _shard(parser)
     _gate(parser)
@@ -185,17 +236,20 @@ def _budgeted(parser: Parser) -> None:
 
 def _run(parser: Parser) -> None:
     _budgeted(parser)
-    parser.switch("--record", "also store what each case depends on")
+    parser.group = _REPEATING
+    parser.switch("--last-failed --lf", "only the cases that did not pass last time")
+    parser.switch("--record", "store what each case depends on, for --affected-since")
     parser.value(
         "--affected-since", "DIR", Path, "only cases that a change since this record affects"
     )
     parser.switch("--resume", "go on with the unfinished run in --out")
-    parser.switch("--last-failed --lf", "only the cases that did not pass in --out")
     text = "start no case after the first failure"
     parser.add("-x --exitfirst", text, dest="maxfail", action="store_const", const=1)
     parser.value("--maxfail", "N", quantities.parse_whole, "start no case after N failures")
+    parser.group = _OUTPUT
     text = "measure coverage of these packages or folders (default: from coverage's settings)"
     parser.add("--coverage", text, nargs="*", metavar="SOURCE")
+    parser.group = _DEBUGGING
     parser.switch("-p --pdb", "open the debugger on a failure, in one worker")
     parser.switch("-a --aggregate", "with -v, print each array's average, least and most")
     parser.value("-d --max-depth", "N", quantities.parse_whole, "with -v, how deep the log goes")
@@ -208,6 +262,7 @@ def _run(parser: Parser) -> None:
 
 
 def _affected(parser: Parser) -> None:
+    parser.group = _CASES
     parser.add("affected_since", "a result folder with a record", type=Path, metavar="DIR")
     _cases(parser)
     _limits(parser, "the budget for loading the country (default: from what is available)")
@@ -217,6 +272,7 @@ def _sweep(parser: Parser) -> None:
     _cases(parser)
     _limits(parser, "stop a run that grows past this (default: only to save this machine)")
     _cache_sizes(parser)
+    parser.group = _DEBUGGING
     parser.switch("--pdb", "open the debugger on a failure")
     _shard(parser)
     _gate(parser)
@@ -227,6 +283,7 @@ def _plan(parser: Parser) -> None:
     _cache_sizes(parser)
     parser.add("--order", "default: file, as in a sweep", choices=("reform", "file"))
     _shard(parser)
+    parser.group = _CI
     parser.value("--matrix", "N", quantities.parse_count, "print only GitHub's matrix for N shards")
 
 
@@ -234,6 +291,7 @@ def _leaks(parser: Parser) -> None:
     _cases(parser)
     _limits(parser, "stop a session that grows past this (default: only to save this machine)")
     _cache_size(parser)
+    parser.group = _OWN
     text = "an installed pytest plugin to load in the nested session; may repeat"
     parser.add("--allow-plugin", text, action="append", dest="allow_plugins", metavar="NAME")
     text = "the growth that is a leak (default: 2MB)"
@@ -241,14 +299,15 @@ def _leaks(parser: Parser) -> None:
     text = f"how many cases each growth check runs (default: {DEFAULT_LEAK_CASES})"
     parser.value("--leak-cases", "N", quantities.parse_count, text)
     parser.switch("--exact", "load and copy the engine's own way")
-    parser.switch("--control", "also measure the engine's unaided runner, for comparison")
+    parser.switch("--control", "also measure the engine's own runner, for comparison")
     parser.switch("--no-audit", "do not probe the installed pytest plugins")
 
 
 def _reproduce(parser: Parser) -> None:
-    parser.epilog = "In place of cases, give any command after `--` to meter its whole tree."
+    parser.epilog = "In place of cases, give any command after `--` to measure it."
     _cases(parser)
     _limits(parser, "the cap (default: the memory of --runner)")
+    parser.group = _OWN
     parser.switch("--verify", "then run the command that fits, under the same cap")
     parser.value("--from", "DIR", Path, "replay the runs in this result folder", dest="replay")
 
@@ -256,6 +315,7 @@ def _reproduce(parser: Parser) -> None:
 def _compare(parser: Parser) -> None:
     _cases(parser)
     _limits(parser, "the cap on every run (default: what this machine has)")
+    parser.group = _OWN
     parser.add(
         "--engine", "a version, a git URL with @REF or a folder; may repeat", action="append"
     )
@@ -270,20 +330,25 @@ def _compare(parser: Parser) -> None:
 
 
 def _report(parser: Parser) -> None:
+    parser.group = _CASES
     text = f"a result folder, or a folder of them (default: {folder.DEFAULT})"
     parser.add("folders", text, nargs="*", type=Path, metavar="DIR", default=[])
     _config(parser)
     _out(parser)
+    parser.group = _CI
     parser.value("--runner", "NAME", parse_runner, "measure headroom against this runner instead")
     _gate(parser)
 
 
 def _init(parser: Parser) -> None:
+    parser.group = _CASES
     parser.add("paths", "the tests (default: search)", nargs="*", metavar="PATH")
     parser.add("-c --country-package", "default: search", metavar="PACKAGE")
     parser.add("-e --extensions", "default: search", nargs="*", metavar="NAME")
     text = "the pip requirement by which CI installs lowtide (default: where this copy came from)"
+    parser.group = _OWN
     parser.add("--source", text, metavar="REQUIREMENT")
+    parser.switch("--details", "accepted by every command; this one has no more to show")
 
 
 _OPTIONS: dict[str, Callable[[Parser], None]] = {

@@ -91,7 +91,7 @@ def _choose_inputs(
         **_choose_install(project),
         "prepare": project.preparation(),
         "shards": Choice(
-            max(2, round(files / _FILES_PER_SHARD)), f"for {counted(files, 'YAML file')}"
+            max(1, round(files / _FILES_PER_SHARD)), f"for {counted(files, 'YAML file')}"
         ),
     }
 
@@ -116,7 +116,8 @@ def _write_settings(root: Path, settings: Mapping[str, Any]) -> str:
     file = root / "pyproject.toml"
     if file.exists() and "lowtide" in read_toml(file).get("tool", {}):
         return "kept     pyproject.toml, which has [tool.lowtide] already"
-    before = file.read_bytes() if file.exists() else b""
+    is_new = not file.exists()
+    before = b"" if is_new else file.read_bytes()
     *general, paths = (
         f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()
     )
@@ -129,6 +130,8 @@ def _write_settings(root: Path, settings: Mapping[str, Any]) -> str:
         raise InputError(f"cannot append [tool.lowtide] to {file}: {error}") from None
     with file.open("ab") as output:
         output.write(addition)
+    if is_new:
+        return "created  pyproject.toml, with [tool.lowtide]"
     return "added    [tool.lowtide] to pyproject.toml"
 
 

@@ -17,7 +17,7 @@ _FEWEST_CASES = 9
 
 
 def main(request: Request) -> Exit:
-    out = request.open_out_folder()
+    out = request.open_out_folder_for_check("leaks")
     setup = _setup(request)
     control = [replace(setup, release=False, reform_cache_size=None, exact=True)] * request.control
     specs = make_specs(request, setup, *control)

@@ -18,7 +18,7 @@ from lowtide.steps.request import Request
 
 
 def main(request: Request) -> Exit:
-    out = request.open_out_folder()
+    out = request.open_out_folder_for_check("lint")
     batches = choose_batches(request)
     files = {path: (batch, name) for batch in batches for path, name in _case_files(batch)}
     found, cases = _check_cases(files)

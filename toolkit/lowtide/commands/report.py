@@ -35,6 +35,7 @@ def main(request: Request) -> Exit:
         publish(
             summary,
             None if out.holds_earlier_results or (out.has_reports and not summary.runs) else out,
+            details=request.details,
         )
     return summary.status
 

@@ -8,6 +8,7 @@ from lowtide.config.quantities import MIB
 from lowtide.config.text import printable
 from lowtide.plan.planner import PlannedCase
 from lowtide.report.document import Block
+from lowtide.report.failures import cases_that_changed_a_system
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
 from lowtide.results.events import Lint
@@ -33,7 +34,7 @@ def annotate(summary: Summary) -> None:
     if summary.status:
         _issue(_errors(summary))
     _issue(_command("warning", text, title="lowtide") for text in summary.warnings)
-    changers = ((run, c) for run in summary.runs for c in run.cases.values() if c.changed_shared)
+    changers = ((run, c) for run in summary.runs for c in cases_that_changed_a_system([run]))
     _issue(
         _at(run, case, "changed a shared system", ", ".join(case.changed_shared or ()), "warning")
         for run, case in changers

@@ -12,33 +12,52 @@ from lowtide.results.summary import Summary
 _CAUSES_IN_FULL = 50
 _TEXT_LIMIT = 6000
 _PREDECESSORS = 10
+_LINES_OF_ONE_CAUSE = 3
+# The country is loaded before pytest starts, so nothing can be done about a plugin that it imports.
+_EARLY_IMPORT = "PytestAssertRewriteWarning: Module already imported"
 
 
 def headline(case: Case) -> str:
     return one_line(case.cause.text if case.cause else case.message or case.outcome, 200)
 
 
-def line_blocks(summary: Summary) -> Iterator[Block]:
+def line_blocks(summary: Summary, *, is_brief: bool = False) -> Iterator[Block]:
+    """A line for each failure or, to be brief, one for all of the many that share a cause."""
     if summary.failures:
         yield Heading(f"Failures: {len(summary.failures):,}")
-    for case, runs in summary.failures:
-        where = f" in {runs[0].batch} ({'; '.join(dict.fromkeys(run.variant for run in runs))})"
+    listed = [(case, runs, 0) for case, runs in summary.failures]
+    if is_brief:
+        listed = [
+            (case, runs, len(members) - 1 if is_many else 0)
+            for members in _by_cause(summary)
+            for is_many in [len(members) > _LINES_OF_ONE_CAUSE]
+            for case, runs in members[: 1 if is_many else None]
+        ]
+    shown = listed[: _CAUSES_IN_FULL if is_brief else None]
+    for case, runs, others in shown:
+        where = f" in {'; '.join(dict.fromkeys(run.label for run in runs))}"
         title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(summary.runs) > 1)}"
-        yield Text(f"{one_line(title, 1000)}: {headline(case)}", "bad")
+        more = f", and {others:,} more" if others else ""
+        yield Text(f"{one_line(title, 1000)}{more}: {headline(case)}", "bad")
+    if rest := sum(1 + others for *_, others in listed[len(shown) :]):
+        yield Text(f"--details lists the other {rest:,}.")
 
 
-def cause_blocks(summary: Summary) -> Iterator[Block]:
-    groups: dict[object, list[tuple[Case, Run]]] = {}
+def _by_cause(summary: Summary) -> list[list[tuple[Case, list[Run]]]]:
+    groups: dict[object, list[tuple[Case, list[Run]]]] = {}
     for case, runs in summary.failures:
         # What one case owes to another is its own story.
         own = case.id if case.ran_after or case.blame else None
-        groups.setdefault((case.outcome, case.cause or case.message, own), []).append(
-            (case, runs[0])
-        )
+        groups.setdefault((case.outcome, case.cause or case.message, own), []).append((case, runs))
+    return list(groups.values())
+
+
+def cause_blocks(summary: Summary) -> Iterator[Block]:
+    groups = _by_cause(summary)
     if groups:
-        yield Heading(f"Causes: {len(groups):,}")
-    for members in sorted(groups.values(), key=len, reverse=True)[:_CAUSES_IN_FULL]:
-        (case, run), others = members[0], len(members) - 1
+        yield Heading("What failed")
+    for members in sorted(groups, key=len, reverse=True)[:_CAUSES_IN_FULL]:
+        (case, (run, *_)), others = members[0], len(members) - 1
         more = f", and {counted(others, 'other case')} for the same reason" if others else ""
         yield Text(f"{_label(case)} {one_line(case.label, 400)}{more}", "bad")
         yield Verbatim("\n".join([*_details(case, run), f"Rerun: {rerun_command(run, case)}"]))
@@ -92,17 +111,30 @@ def warning_groups(run: Run) -> dict[str, dict[str, int]]:
     return dict(sorted(groups.items(), key=lambda group: -sum(group[1].values())))
 
 
+def warnings_to_show(run: Run) -> dict[str, dict[str, int]]:
+    """results.json has them all, because pytest's `max_warnings` counts them all."""
+    return {
+        text: places for text, places in warning_groups(run).items() if _EARLY_IMPORT not in text
+    }
+
+
+def cases_that_changed_a_system(runs: Sequence[Run]) -> list[Case]:
+    """Without those that only gave a value a second name, which hides nothing from other cases."""
+    cases = (case for run in runs for case in run.cases.values())
+    return list({c.id: c for c in cases if c.changed_shared and not c.only_aliases}.values())
+
+
 def warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
     changers: dict[str, list[Case]] = {}
-    for case in {c.id: c for run in runs for c in run.cases.values() if c.changed_shared}.values():
+    for case in cases_that_changed_a_system(runs):
         changers.setdefault(some_of(case.changed_shared or []), []).append(case)
     if changers:
         yield Heading("Cases that changed a system which later cases share")
     for changed, (first, *others) in list(changers.items())[:_CAUSES_IN_FULL]:
         also = f" So did {some_of([case.place for case in others])}." if others else ""
         yield Text(f"Warning: {one_line(first.label, 400)} changed {changed}.{also}")
-    for run in {run.batch: run for run in runs if run.warnings}.values():
-        groups = warning_groups(run)
+    for run in {run.batch: run for run in runs if warnings_to_show(run)}.values():
+        groups = warnings_to_show(run)
         total = sum(sum(places.values()) for places in groups.values())
         yield Heading(f"Warnings{f' in {run.batch}' * (len(runs) > 1)}: {total:,}")
         for text, places in list(groups.items())[:_PREDECESSORS]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lowtide.config.quantities import MIB
 from lowtide.config.text import one_line, printable
-from lowtide.report.document import Block
+from lowtide.report.document import Block, Text
 from lowtide.results import events
 from lowtide.results.model import OUTCOMES, Run
 from lowtide.results.profile import Flame, flame_of, variables_of
@@ -16,7 +16,9 @@ _MAX_POINTS = 2000
 _THINNEST_FLAME = 1 / 50_000
 
 
-def to_html(summary: Summary, blocks: Sequence[Block], failures: Sequence[Block]) -> str:
+def to_html(
+    summary: Summary, verdict: Text, failures: Sequence[Block], rest: Sequence[Block]
+) -> str:
     import jinja2  # Late: while a run is being measured, it would only add to its peak.
 
     templates = jinja2.Environment(
@@ -38,7 +40,8 @@ def to_html(summary: Summary, blocks: Sequence[Block], failures: Sequence[Block]
         "outcomes": OUTCOMES,
     }
     data["profiles"] = [_profile(run) for run in summary.runs if run.all(events.Profile)]
-    return templates.get_template("page.html").render(summary=blocks, failures=failures, data=data)
+    page = templates.get_template("page.html")
+    return page.render(verdict=verdict, failures=failures, summary=rest, data=data)
 
 
 def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The summary that the terminal, summary.md and report.html all show."""
+"""The summary that summary.md and report.html show, and the terminal under `--details`."""
 
 import heapq
 from collections import Counter
@@ -55,27 +55,39 @@ def measurement_blocks(summary: Summary) -> Iterator[Block]:
     if all(run.setup.run.only_selects for run in runs):
         return
     yield from warning_blocks(runs)
-    yield Heading("Peak memory")
-    if summary.is_comparison:
-        yield from comparison_blocks(runs)
-    else:
-        yield _runs_table(runs)
+    yield from table_blocks(summary)
     yield from _method(runs)
-    for each in sweeps.recommendations(runs):
-        size = "none" if each.size is None else each.size
-        yield Text(f"Recommended cache size for {each.batch}: {size}. Why: {each.reason}.")
-    yield from _note_blocks(runs)
+    yield from note_blocks(runs)
     if not summary.is_comparison:
         yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
         yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
-        for run in runs:
-            if run.setup.is_unaided:
-                yield from Diagnosis(run).blocks()
-            yield from leak_blocks(run)
-            yield from profile_blocks(run)
+    yield from finding_blocks(summary)
+    yield from baseline_blocks(summary.gate, runs)
+    yield from closing_blocks(summary)
+
+
+def table_blocks(summary: Summary) -> Iterator[Block]:
+    yield Heading("Peak memory")
+    if summary.is_comparison:
+        yield from comparison_blocks(summary.runs)
+    else:
+        yield _runs_table(summary.runs)
+    for each in sweeps.recommendations(summary.runs):
+        size = "none" if each.size is None else each.size
+        yield Text(f"Recommended cache size for {each.batch}: {size}. Why: {each.reason}.")
+
+
+def finding_blocks(summary: Summary) -> Iterator[Block]:
+    for run in () if summary.is_comparison else summary.runs:
+        if run.setup.is_unaided:
+            yield from Diagnosis(run).blocks()
+        yield from leak_blocks(run)
+        yield from profile_blocks(run)
     if audit := summary.last(events.Audit):
         yield from audit_blocks(audit.plugins)
-    yield from baseline_blocks(summary.gate, runs)
+
+
+def closing_blocks(summary: Summary) -> Iterator[Block]:
     if total := summary.coverage:
         yield coverage_text(total)
     if differences := summary.last(events.Differences):
@@ -156,7 +168,10 @@ def _method(runs: Sequence[Run]) -> Iterator[Block]:
     metrics = " and ".join(dict.fromkeys(run.header.metric for run in runs))
     runners = dict.fromkeys(run.runner for run in runs)
     against = " and ".join(f"{runner.name} ({show_size(runner.memory)})" for runner in runners)
-    yield Text(f"Peaks cover the whole process tree ({metrics}). Headroom is against {against}.")
+    yield Text(
+        f"A peak is the memory of all the run's processes together, measured as {metrics}. "
+        f"Headroom is what it leaves of {against}."
+    )
     users: dict[str, list[str]] = {}
     for run in runs:
         if run.manifest and run.reform_builds and run.header.engine != OPENFISCA:
@@ -166,16 +181,18 @@ def _method(runs: Sequence[Run]) -> Iterator[Block]:
         yield Text(f"Reform copies{where}: {_COPIES.get(copies, copies)}.")
 
 
-def _note_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+def note_blocks(
+    runs: Sequence[Run], notes_of: Callable[[Run], Iterator[str]] | None = None
+) -> Iterator[Block]:
     titles: dict[str, list[str]] = {}
     for run in runs:
-        for note in _notes(run):
-            titles.setdefault(note, []).append(run.title)
+        for note in (notes_of or _all_notes)(run):
+            titles.setdefault(note, []).append(run.label)
     for note, where in titles.items():
         yield Text(f"{'; '.join(dict.fromkeys(where))}: {note}")
 
 
-def _notes(run: Run) -> Iterator[str]:
+def notes_to_act_on(run: Run) -> Iterator[str]:
     yield from run.notes
     manifest = run.manifest
     if run.header.compared:
@@ -188,19 +205,26 @@ def _notes(run: Run) -> Iterator[str]:
         yield f"ran every case in one process{shards}: {manifest.why_whole}. {let_off}"
     elif manifest and manifest.why_fresh:
         yield f"started fresh workers rather than forks: {manifest.why_fresh}."
-    if run.setup.run.elastic and manifest and run.setup.memory:
-        changes = Counter(change.change for change in run.all(events.WorkerChange))
-        yield (
-            f"budget {show_size(run.setup.memory)}, up to {counted(manifest.workers, 'worker')} at "
-            f"once; {changes['retired']} retired, {changes['killed']} killed or died."
-        )
-    elif len(run.sequences) > 1:
-        yield "it took more than one process, so its peak may be lower than a single one's."
     if waiting := run.outcomes["not_run"]:
         goes_on = " `lowtide run --resume` goes on with them." * (
             run.setup.run.elastic and not run.shards
         )
         yield f"{counted(waiting, 'case')} did not run.{goes_on}"
+
+
+def _all_notes(run: Run) -> Iterator[str]:
+    yield from notes_to_act_on(run)
+    if run.header.compared:
+        return
+    if run.setup.run.elastic and run.manifest and run.setup.memory:
+        changes = Counter(change.change for change in run.all(events.WorkerChange))
+        workers = counted(run.manifest.workers, "worker")
+        yield (
+            f"the memory budget was {show_size(run.setup.memory)}, for up to {workers} at once. "
+            f"Restarted to free memory: {changes['retired']}. Killed or died: {changes['killed']}."
+        )
+    elif len(run.sequences) > 1:
+        yield "it took more than one process, so its peak may be lower than a single one's."
 
 
 def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) -> Iterator[Block]:

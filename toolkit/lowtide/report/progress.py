@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+import time
 from collections import deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -21,7 +22,8 @@ if TYPE_CHECKING:
 
 _HEARTBEAT_SECONDS = 30.0
 _REDRAW_SECONDS = 0.2
-_FAILURES_ANNOUNCED = 20
+# A batch that starts sooner than this after the last line of output gets no line of its own.
+_QUIET_SECONDS = 10.0
 _FEWEST_CASES_TO_PREDICT = 3
 
 
@@ -35,6 +37,7 @@ class Display:
         self._marks: deque[tuple[float, float]] = deque()
         """Times since the first case began, with the weight that had been done by each."""
         self._weight_left = self._due = 0.0
+        self._last_said: float | None = None
 
     def __call__(self, event: events.Event) -> None:
         now = event.at or 0.0
@@ -53,7 +56,7 @@ class Display:
                 self._say(f"resuming with {counted(event.cases_left, 'known case')} left")
             case events.Phase():
                 self._phase, self._case = event.name, ""
-                if not self._bar and now > 2:
+                if not self._bar and now > _QUIET_SECONDS:
                     self._say(f"{now:.0f} s, {event.name}")
             case events.Manifest():
                 self._phase = ""
@@ -70,7 +73,9 @@ class Display:
                 self._say(f"warning: {event.text}")
             case events.Finish():
                 self.close()
-                self._say(f"ended after {show_seconds(now)}, peak {show_size(event.peak_bytes)}")
+                if self._is_measuring or now > _HEARTBEAT_SECONDS:
+                    peak = show_size(event.peak_bytes)
+                    self._say(f"ended after {show_seconds(now)}, peak memory {peak}")
                 return
         if now >= self._due:
             self._beat(now)
@@ -89,18 +94,29 @@ class Display:
         for path, index, line, _ in cases:
             self._lines.setdefault(path, {})[index or 0] = line
         self._weight_left = sum(self._weight(str(CaseId(path, index))) for path, index, *_ in cases)
-        self._say("starting" + (f" {counted(self._total, 'YAML case')}" if self._total else ""))
+        if self._is_measuring or self._has_been_quiet():
+            self._say(self._opening(header.setup))
+
+    def _has_been_quiet(self) -> bool:
+        return self._last_said is None or time.monotonic() - self._last_said > _QUIET_SECONDS
+
+    def _opening(self, setup: Setup) -> str:
+        if setup.run.only_selects:
+            return "loading the country to see what has changed"
+        return f"found {counted(self._total, 'YAML case')}" if self._total else "starting"
 
     def _open(
         self, batch: str, setup: Setup, total: int, now: float, *, is_plain: bool = False
     ) -> None:
         self.close()
         setting = f"cache {cache_label(setup.reform_cache_size)}" if setup.release else "unaided"
-        self._title = one_line(f"{batch} ({setting})")
+        self._is_measuring = not setup.run.elastic
+        self._title = one_line(f"{batch} ({setting})" if self._is_measuring else batch)
         self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
         self._phase, self._case, self._verbose = "loading the country", "", False
         self._lines: dict[str, dict[int, int]] = {}
         self._done = self._bad = self._memory = 0
+        self._last_bad = ""
         self._marks.clear()
         self._due = now + _HEARTBEAT_SECONDS
         if sys.stdout.isatty() and not (os.environ.get("CI") or setup.pdb or is_plain):
@@ -139,16 +155,10 @@ class Display:
         self._done += 1
         self._weight_left -= self._weight(event.case)
         self._weight_done += self._weight(event.case) if event.worker is not None else 0.0
-        is_bad = event.outcome not in FINE
-        self._bad += is_bad
-        if self._verbose or (is_bad and self._bad <= _FAILURES_ANNOUNCED):
-            why = event.cause.text if event.cause else event.message
-            self._say(
-                f"{event.outcome} {self._name(event.case)}"
-                + (f": {one_line(why, 200)}" if is_bad else "")
-            )
-        elif is_bad and self._bad == _FAILURES_ANNOUNCED + 1:
-            self._say("more failures will be counted here, and listed at the end")
+        if event.outcome not in FINE:
+            self._bad, self._last_bad = self._bad + 1, event.case
+        if self._verbose:
+            self._say(f"{event.outcome} {self._name(event.case)}")
         if self._verbose and event.output:
             say(event.output.rstrip())
 
@@ -167,7 +177,8 @@ class Display:
         )
 
     def _beat(self, now: float) -> None:
-        bad = f"{self._bad:,} not passing" if self._bad else ""
+        latest = "" if self._bar else f" (last: {self._name(self._last_bad)})"
+        bad = f"{self._bad:,} not passing{latest}" if self._bad else ""
         state = [show_size(self._memory), bad, self._time_left(now), self._phase]
         if self._bar:
             self._due = now + _REDRAW_SECONDS
@@ -184,4 +195,5 @@ class Display:
             )
 
     def _say(self, text: str) -> None:
+        self._last_said = time.monotonic()
         say(f"lowtide: {self._title}: {one_line(text, 1000)}")

@@ -2,8 +2,9 @@
 
 import json
 import sys
+from pathlib import Path
 
-from lowtide.report import actions, data, failures, overview, terminal, variables
+from lowtide.report import actions, brief, data, failures, overview, terminal, variables
 from lowtide.report.document import Text
 from lowtide.report.html import to_html
 from lowtide.report.junit import to_junit
@@ -21,6 +22,7 @@ def publish(
     *,
     in_a_hurry: bool = False,
     names_folder: bool = True,
+    details: bool = False,
 ) -> None:
     """Without `out`, to the terminal and to Actions only."""
     verdict = overview.verdict(summary)
@@ -28,16 +30,18 @@ def publish(
     problems = list(overview.problem_blocks(summary))
     lines, causes = list(failures.line_blocks(summary)), list(failures.cause_blocks(summary))
     page = [verdict, *lines, *problems, *causes, *measurements]
-    is_brief = in_a_hurry and sum(len(run.cases) for run in summary.runs) > _MOST_CASES_IN_A_HURRY
+    is_cut_short = (
+        in_a_hurry and sum(len(run.cases) for run in summary.runs) > _MOST_CASES_IN_A_HURRY
+    )
     actions.append_summary(page)
     if out:
         out.write("summary.md", to_markdown(page))
-    if out and not is_brief:
+    if out and not is_cut_short:
         out.write("results.json", json.dumps(data.results(summary)) + "\n")
         out.write("benchmark.json", json.dumps(data.benchmark_entries(summary), indent=1) + "\n")
         out.write("junit.xml", to_junit(summary))
         out.write(
-            "report.html", to_html(summary, [verdict, *problems, *measurements], [*causes, *lines])
+            "report.html", to_html(summary, verdict, [*problems, *causes], [*measurements, *lines])
         )
         if profiled := [run for run in summary.runs if "profile" in run.setup.probes]:
             out.write(variables.SPEEDSCOPE, json.dumps(variables.to_speedscope(profiled)))
@@ -46,11 +50,20 @@ def publish(
         for text in summary.refusals:
             terminal.say(f"lowtide: error: {text}", sys.stderr)
         return
-    where = f"Reports are in {out.path}" if out else "The earlier results were kept."
-    where = where if names_folder else ""
-    if out and is_brief:
-        where = f"The summary is in {out.path}, and `lowtide report` makes the other reports."
+    where = "The earlier results were kept."
+    if out and is_cut_short:
+        where = f"The summary is in {_shown(out.path)}, and `lowtide report` makes the rest."
+    elif out:
+        where = f"Report: {_shown(out.path / 'report.html')}"
+    if not details:
+        measurements = list(brief.answer_blocks(summary))
+        lines = list(failures.line_blocks(summary, is_brief=True))
+    shown = [*causes, *measurements, *problems, *lines]
+    gap = [Text("")] if any(not isinstance(block, Text) for block in shown) else []
+    last = Text(f"{verdict.text} {where * names_folder}", verdict.tone)
     # A terminal shows the end of its output, so there the verdict comes last.
-    terminal.show(
-        [*causes, *measurements, *problems, *lines, Text(f"\n{verdict.text} {where}", verdict.tone)]
-    )
+    terminal.show([*shown, *gap, *brief.total_blocks(summary), last])
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,9 +1,9 @@
 """What changed since a record, which cases that selects, and whether selecting would have lied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from lowtide.config.quantities import counted
-from lowtide.config.text import one_line
+from lowtide.config.text import one_line, some_of
 from lowtide.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.results.events import Selection
 from lowtide.results.model import Run
@@ -41,6 +41,27 @@ def selection_blocks(run: Run) -> Iterator[Block]:
         if lines := [f"{one_line(case.label, 400)}: {case.selected_because}" for case in chosen]:
             yield Heading("Cases that would run")
             yield Verbatim("\n".join(lines))
+
+
+def brief_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    """A line or two for all the batches. The last lines of a run count what was not selected."""
+    reasons: dict[str, None] = {}
+    changes: dict[str, None] = {}
+    for run in runs:
+        selection = run.last(Selection)
+        if selection and selection.is_audit and run.missed_by_selection:
+            yield from _audit_blocks(run, selection)
+        elif selection and not selection.is_audit and selection.everything:
+            reasons[one_line(selection.everything, 2000)] = None
+        elif selection and not selection.is_audit:
+            changes |= {one_line(name): None for name, _ in selection.changes} or {"": None}
+    yield from (Text(f"Every case is selected, because {reason}.") for reason in reasons)
+    if changes:
+        yield Text(f"Changed since the record: {some_of([*filter(None, changes)]) or 'nothing'}")
+    selecting = [run for run in runs if (found := run.last(Selection)) and not found.is_audit]
+    lists = [run.unread_changes for run in selecting]
+    if unread := [name for name in (lists or [[]])[0] if all(name in each for each in lists)]:
+        yield Text(f"Changed, and read by no case: {some_of([*map(one_line, unread)])}", "bad")
 
 
 def _audit_blocks(run: Run, selection: Selection) -> Iterator[Block]:

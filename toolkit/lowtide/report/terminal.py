@@ -5,10 +5,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from lowtide.config.text import one_line, printable
 from lowtide.report.document import Block, Heading, Table, Text, Verbatim
+
+if TYPE_CHECKING:
+    from rich.table import Table as RichTable
 
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}
 # A log has no edge, and wrapping would only break paths and tables.
@@ -36,37 +39,45 @@ def emit(text: str, stream: TextIO | None = None) -> None:
 
 
 def show(blocks: Iterable[Block]) -> None:
-    # Imported late: while a run is being measured, these would only add to its peak.
-    from rich import box
+    has_colour = sys.stdout.isatty() or "FORCE_COLOR" in os.environ
+    parts = []
+    for block in blocks:
+        if isinstance(block, Table):
+            parts.append(_through_rich(_table(block)))
+            continue
+        text, style = _plain(block)
+        parts.append(_through_rich(text, style) if style and has_colour else text + "\n")
+    emit(inert(re.sub(r"(?m) +$", "", "".join(parts))))
+
+
+def _through_rich(content: "RichTable | str", style: str = "") -> str:
+    # Imported late: it would add to a run's peak, and a short run in a log has no use for it.
     from rich.console import Console
-    from rich.table import Table as RichTable
     from rich.text import Text as RichText
 
     console = Console(width=None if sys.stdout.isatty() else _LOG_WIDTH)
-    parts = []
-    for block in blocks:
-        if not isinstance(block, Table):
-            text, style = _plain(block)
-            if not (style and console.color_system):
-                parts.append(text + "\n")
-                continue
-        with console.capture() as capture:
-            if isinstance(block, Table):
-                table = RichTable(
-                    box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-                )
-                for column in block.columns:
-                    title = RichText(one_line(column.removesuffix(">")))
-                    table.add_column(
-                        title, justify="right" if column.endswith(">") else "left", overflow="fold"
-                    )
-                for row in block.rows:
-                    table.add_row(*(RichText(one_line(cell)) for cell in row))
-                console.print(table)
-            else:
-                console.print(RichText(text, style=style), soft_wrap=True)
-        parts.append(capture.get())
-    emit(inert(re.sub(r"(?m) +$", "", "".join(parts))))
+    with console.capture() as capture:
+        if isinstance(content, str):
+            console.print(RichText(content, style=style), soft_wrap=True)
+        else:
+            console.print(content)
+    return capture.get()
+
+
+def _table(block: Table) -> "RichTable":
+    from rich import box
+    from rich.table import Table as RichTable
+    from rich.text import Text as RichText
+
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in block.columns:
+        title = RichText(one_line(column.removesuffix(">")))
+        table.add_column(
+            title, justify="right" if column.endswith(">") else "left", overflow="fold"
+        )
+    for row in block.rows:
+        table.add_row(*(RichText(one_line(cell)) for cell in row))
+    return table
 
 
 def _plain(block: Heading | Text | Verbatim) -> tuple[str, str]:

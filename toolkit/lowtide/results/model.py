@@ -28,6 +28,10 @@ def is_repeatable(part: str | None) -> bool:
     )
 
 
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name]) or "none"
+
+
 @dataclass(slots=True)
 class Case:
     id: str
@@ -189,7 +193,15 @@ class Run:
 
     @property
     def title(self) -> str:
+        """Stored, and matched against a baseline's."""
         return f"{self.batch} ({self.variant})"
+
+    @property
+    def label(self) -> str:
+        """For people. The cache size matters only to the commands that try several."""
+        if self.setup.run.elastic and not self.header.compared:
+            return self.batch + f" (shard {self.shard_label})" * self.is_one_of_several_shards
+        return self.title
 
     @property
     def runner(self) -> Runner:
@@ -216,8 +228,7 @@ class Run:
 
     @property
     def tally(self) -> str:
-        counts = self.outcomes
-        return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name]) or "none"
+        return tally(self.outcomes)
 
     @property
     def is_complete(self) -> bool:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from lowtide.config.errors import InputError
-from lowtide.results.events import FORMAT, PreviousRun
+from lowtide.results.events import FORMAT, Header, PreviousRun
+from lowtide.results.folder import latest_journals
+from lowtide.results.journal import read_events
 
 
 class Cost(NamedTuple):
@@ -28,6 +30,15 @@ def read_previous(folder: Path) -> list[PreviousRun]:
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot use {file} as earlier results: {reason}") from None
+
+
+def holds_a_run(folder: Path) -> bool:
+    """Whether the latest command there ran the suite for a verdict."""
+    first = (next(read_events(journal), None) for journal in latest_journals(folder)[:1])
+    return any(
+        isinstance(header, Header) and header.setup.mode in ("run", "sweep", "profile")
+        for header in first
+    )
 
 
 def costs_in(runs: Iterable[PreviousRun]) -> dict[str, Cost]:

@@ -56,7 +56,7 @@ class Summary:
     def problems(self) -> list[Problem]:
         """What is wrong, apart from single cases."""
         own = [
-            Problem(problem.status, f"{run.title}: {problem.text}", problem.detail)
+            Problem(problem.status, f"{run.label}: {problem.text}", problem.detail)
             for run in self._deciding
             for problem in run.all_problems()
         ]

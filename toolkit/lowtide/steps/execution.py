@@ -47,6 +47,7 @@ def execute(
             None if out.holds_earlier_results else out,
             in_a_hurry=interrupts.received,
             names_folder=not request.is_out_temporary,
+            details=request.details,
         )
     return summary.status
 

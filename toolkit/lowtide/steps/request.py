@@ -19,7 +19,7 @@ from lowtide.process.machine import available_memory, default_reserve
 from lowtide.results import folder, gate
 from lowtide.results.events import Gate
 from lowtide.results.folder import OutFolder
-from lowtide.results.previous import read_previous
+from lowtide.results.previous import holds_a_run, read_previous
 from lowtide.run.provenance import choose_hash_seed
 
 _DEFAULT_BUDGET_PART = 0.9
@@ -50,6 +50,7 @@ class Request:
     shard: tuple[int, int] | None = None
     durations: Path | None = None
 
+    details: bool = False
     verbose: bool = False
     aggregate: bool = False
     max_depth: int | None = None
@@ -113,6 +114,12 @@ class Request:
         if not self.resume:
             out.begin()
         return out
+
+    def open_out_folder_for_check(self, command: str) -> OutFolder:
+        """A check leaves the last run's results alone, because `--last-failed` relies on them."""
+        if not self.out and holds_a_run(self.out_folder):
+            self.out = self.out_folder / command
+        return self.open_out_folder()
 
     def chosen(self, name: str, default: Any = None) -> Any:
         """The option of that name, or else the setting, or else the default."""

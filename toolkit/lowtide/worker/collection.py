@@ -97,6 +97,7 @@ class Collection:
 
         self.is_whole = False
         self._deferring.set(session, "genitems", up_to_files)
+        internals.list_each_folder_once(session, self._deferring)
 
     def stop_deferring(self) -> None:
         self._deferring.undo()

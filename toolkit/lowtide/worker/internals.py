@@ -16,6 +16,7 @@ from _pytest.mark.expression import Expression
 from _pytest.warnings import catch_warnings_for_item
 
 from lowtide.config.errors import InputError
+from lowtide.engines.patching import Patches
 
 _set_aside: list[object] = []
 
@@ -44,6 +45,12 @@ def collecting(session: pytest.Session) -> Iterator[None]:
     with catch_warnings_for_item(config=config, ihook=config.hook, when="collect", item=None):
         yield
     session._collection_cache.clear()
+
+
+def list_each_folder_once(session: pytest.Session, patches: Patches) -> None:
+    """pytest collects a folder again for each of its files that is named, and keeps every copy."""
+    collect = session._collect_one_node
+    patches.set(session, "_collect_one_node", lambda node, handle_dupes=True: collect(node, True))
 
 
 def take_stop_request(session: pytest.Session) -> str:

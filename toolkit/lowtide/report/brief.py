@@ -1,0 +1,87 @@
+"""What the terminal shows without `--details`: the command's answer, and what calls for action."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from lowtide.config.quantities import counted, show_change, show_seconds, show_size
+from lowtide.config.text import one_line, some_of
+from lowtide.report import failures, overview, selection
+from lowtide.report.comparison import baseline_blocks
+from lowtide.report.document import Block, Text
+from lowtide.report.variables import profile_blocks
+from lowtide.results import events, gate
+from lowtide.results.model import Run, tally
+from lowtide.results.summary import Summary
+
+# A peak within this part of the runner's memory may kill the runner on the next change.
+_LITTLE_HEADROOM = 0.1
+
+
+def answer_blocks(summary: Summary) -> Iterator[Block]:
+    runs = summary.runs
+    if not runs or summary.last(events.Lint) or all(r.setup.run.only_selects for r in runs):
+        yield from overview.measurement_blocks(summary)
+        return
+    yield from selection.brief_blocks(runs)
+    yield from _warning_blocks(runs)
+    if summary.is_comparison or not all(run.setup.run.elastic for run in runs):
+        yield from overview.table_blocks(summary)
+        yield from overview.note_blocks(runs)
+        yield from overview.finding_blocks(summary)
+        yield from baseline_blocks(summary.gate, runs)
+    else:
+        yield from overview.note_blocks(runs, _notes_to_act_on)
+        yield from (block for run in runs for block in profile_blocks(run))
+        yield from _baseline_blocks(summary)
+    yield from overview.closing_blocks(summary)
+
+
+def total_blocks(summary: Summary) -> Iterator[Block]:
+    """One line for all the batches, for a command that prints no table of them."""
+    runs = summary.runs
+    if summary.is_comparison or not all(run.setup.run.elastic for run in runs):
+        return
+    if runs and not all(run.setup.run.only_selects for run in runs):
+        outcomes = tally(sum((run.outcomes for run in runs), Counter[str]()))
+        outcomes = "No cases" if outcomes == "none" else outcomes
+        seconds = show_seconds(sum(run.wall_seconds for run in runs))
+        peak = show_size(max(run.peak_bytes for run in runs))
+        yield Text(f"{outcomes} in {seconds}, peak memory {peak}")
+
+
+def _warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    if changers := failures.cases_that_changed_a_system(runs):
+        first, others = changers[0], len(changers) - 1
+        more = f" So did {counted(others, 'other case')} (see --details)." if others else ""
+        changed = some_of(first.changed_shared or [])
+        text = f"{one_line(first.label, 400)} changed {changed}, which later cases share."
+        yield Text(f"Warning: {text}{more}")
+    by_batch = {run.batch: run for run in runs}.values()
+    if total := sum(
+        sum(each.values()) for run in by_batch for each in failures.warnings_to_show(run).values()
+    ):
+        yield Text(f"The tests gave {counted(total, 'warning')} (see --details).")
+
+
+def _notes_to_act_on(run: Run) -> Iterator[str]:
+    yield from overview.notes_to_act_on(run)
+    if run.headroom < run.runner.memory * _LITTLE_HEADROOM:
+        yield (
+            f"the peak of {show_size(run.peak_bytes)} leaves little or nothing of the "
+            f"{show_size(run.runner.memory)} of {run.runner.name}. Lower --memory to be safe."
+        )
+
+
+def _baseline_blocks(summary: Summary) -> Iterator[Block]:
+    pairs = gate.pairs(summary.gate, summary.runs) if summary.gate.baseline else []
+    if (
+        len(pairs) < len(summary.runs)
+        or summary.problems
+        or any(new.all(events.Profile) for _, new in pairs)
+    ):
+        yield from baseline_blocks(summary.gate, summary.runs)
+    elif pairs:
+        before, now = zip(*pairs, strict=True)
+        peak = show_change(*(max(run.peak_bytes for run in side) for side in (before, now)))
+        cpu = show_change(*(sum(run.cpu_seconds for run in side) for side in (before, now)))
+        yield Text(f"Change from the baseline: peak memory {peak}, CPU time {cpu}.")
