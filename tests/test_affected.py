@@ -268,6 +268,17 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
     assert reasons(result) == dict.fromkeys(["hides", "edits"], "changed a shared system")
 
 
+@pytest.mark.engine
+def test_a_clone_method_that_lists_the_variables_does_not_tie_every_case_to_them(project):
+    method = "    def clone(self):\n        list(self.variables)\n        return super().clone()\n"
+    apply(project, shire.edit("shire/__init__.py", "    def earlier(", method + "    def earlier("))
+    project.lowtide("run t --record --out old").exited(0)
+    project.write("shire/variables/added.py", shire.HEAD + shire.variable("added"))
+    result = project.lowtide("run t --affected-since old").exited(0)
+    assert not result.run["selection"]["everything"]
+    assert "rent" not in selected(result)
+
+
 def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
     apply(project, shire.parameter("rent/share") | shire.parameter("spare"))
     apply(project, shire.edit("shire/variables/unread.py", "+ 1", "+ 2"))

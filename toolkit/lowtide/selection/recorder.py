@@ -106,6 +106,9 @@ class Recorder(Subscriber):
                 self.links.append((sorted(self._left_behind), found))
             self._reader, self._left_behind, self._made = None, set(), set()
 
+    def forget_reads(self) -> None:
+        self._observer.reads.current.clear()
+
     def take_between_cases(self) -> set[str]:
         """What hooks ran or read outside any case."""
         return self._dependencies(self._switch_to(Scope()))

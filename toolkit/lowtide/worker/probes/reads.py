@@ -69,6 +69,8 @@ class Recording(Probe):
     def prepared(self) -> None:
         if self._fork:
             os.waitpid(self._fork, 0)
+        # Since `loaded` the baseline has only been cloned, and a copy reads nothing.
+        self._recorder.forget_reads()
         self.seen()
 
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[None]:
