@@ -118,11 +118,18 @@ def run_pytest(session, *selection):
 def tests(session, engine):
     """Run the tests on each supported engine."""
     install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
-    selection = [] if engine == EVERY_TEST else ["-m", "engine"]
     # To keep CI short. Any argument, such as `-- -q`, gives an older release all its tests.
-    if engine not in (EVERY_TEST, EVERY_ENGINE_TEST) and not session.posargs:
-        selection.append("tests/test_same_verdict.py")
-    run_pytest(session, *selection)
+    is_older = engine != EVERY_ENGINE_TEST and not session.posargs
+    marker = "smoke" if is_older else "engine"
+    run_pytest(session, *([] if engine == EVERY_TEST else ["-m", f"{marker} and not slow"]))
+
+
+@nox.session
+@nox.parametrize("engine", list(ENGINES), ids=list(ENGINES))
+def nightly(session, engine):
+    """Run the slow tests too, and every engine test on every release."""
+    install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    run_pytest(session, "-m", "" if engine == EVERY_TEST else "engine")
 
 
 @nox.session(venv_backend="uv", reuse_venv=False)

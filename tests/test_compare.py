@@ -28,6 +28,7 @@ def pytest_runtest_call(item):
 
 
 @openfisca_only
+@pytest.mark.slow
 def test_two_releases_and_one_that_does_not_install(project, tmp_path_factory):
     project.write("t/a.yaml", [case(), case("regressed")])
     project.write("t/conftest.py", REGRESSION)
@@ -67,6 +68,7 @@ def test_two_releases_and_one_that_does_not_install(project, tmp_path_factory):
 
 
 @openfisca_only
+@pytest.mark.slow
 def test_a_checkout_with_its_tests_inside_keeps_its_own_and_its_engines_extras(
     project, tmp_path_factory
 ):

@@ -51,7 +51,7 @@ jobs:
       - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
       - env:
           PYTHON_VERSION: ${{ matrix.python }}
-        run: exec uvx --python "$PYTHON_VERSION" nox -s tests -- -q
+        run: exec uvx --python "$PYTHON_VERSION" nox -s tests
 
   memory:
     runs-on: ubuntu-latest

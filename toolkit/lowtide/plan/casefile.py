@@ -12,7 +12,7 @@ import yaml
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.config.quantities import MIB
-from lowtide.plan.keys import Outline
+from lowtide.plan.keys import CaseOutline
 
 MAX_BYTES = 32 * MIB
 MAX_DEPTH = 100
@@ -32,7 +32,7 @@ class UnreadableError(Exception):
     reason: str
 
 
-def read_cases(path: Path) -> list[tuple[int, Outline]]:
+def read_cases(path: Path) -> list[tuple[int, CaseOutline]]:
     """Each case's line and outline, in the file's order."""
     with composed(path) as (_, loader, nodes):
         return [(_line(node), _outline(loader, node)) for node in nodes]
@@ -158,13 +158,13 @@ def _children(node: Node) -> list[Node]:
     return node.value if isinstance(node, SequenceNode) else []
 
 
-def _outline(loader: Any, node: Node) -> Outline:
+def _outline(loader: Any, node: Node) -> CaseOutline:
     if not isinstance(node, MappingNode):
         raise UnreadableError(_line(node), "a case must be a mapping, with keys such as 'output'")
     fields = dict(_entries(loader, node))
     inputs = fields.get("input")
     entries = _entries(loader, inputs) if isinstance(inputs, MappingNode) else ()
-    return Outline(
+    return CaseOutline(
         keys=frozenset(fields),
         filled=frozenset(key for key, value in fields.items() if _is_filled(value)),
         values={key: _construct(loader, fields[key]) for key in _READ_KEYS if key in fields},

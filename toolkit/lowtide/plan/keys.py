@@ -21,7 +21,7 @@ _POLICYENGINE_KEYS = frozenset(
 
 
 @dataclass(frozen=True)
-class Outline:
+class CaseOutline:
     """The parts of a case that decide whether it runs, and on which system."""
 
     keys: frozenset[str]
@@ -54,7 +54,7 @@ def names_in_key(key: str) -> tuple[list[str], list[str]]:
     return reforms, extensions
 
 
-def systems_needed(engine: str, case: Outline) -> tuple[str, bool]:
+def systems_needed(engine: str, case: CaseOutline) -> tuple[str, bool]:
     """The case's reform key, and whether it builds an uncached reform on top."""
     reforms, extensions = case.values.get("reforms", []), case.values.get("extensions", [])
     if "output" not in case.filled or reforms is None:

@@ -97,7 +97,7 @@ def _run(run: Run) -> dict[str, Any]:
         "hash_seed": run.setup.hash_seed,
         "machine": to_builtins(header.machine),
     }
-    if sources := run.last(events.Sources):
+    if sources := run.last(events.SourceDigests):
         data |= {"code": sources.digest, "commit": header.commit, "part": run.part}
         data["load_seconds"] = run.load_seconds
         data["warnings"] = [

@@ -13,6 +13,7 @@ _CAUSES_IN_FULL = 50
 _TEXT_LIMIT = 6000
 _PREDECESSORS = 10
 _LINES_OF_ONE_CAUSE = 3
+_BRIEF_HEADLINE = 80
 # The country is loaded before pytest starts, so nothing can be done about a plugin that it imports.
 _EARLY_IMPORT = "PytestAssertRewriteWarning: Module already imported"
 
@@ -38,7 +39,8 @@ def line_blocks(summary: Summary, *, is_brief: bool = False) -> Iterator[Block]:
         where = f" in {'; '.join(dict.fromkeys(run.label for run in runs))}"
         title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(summary.runs) > 1)}"
         more = f", and {others:,} more" if others else ""
-        yield Text(f"{one_line(title, 1000)}{more}: {headline(case)}", "bad")
+        why = one_line(headline(case), _BRIEF_HEADLINE) if is_brief else headline(case)
+        yield Text(f"{one_line(title, 1000)}{more}: {why}", "bad")
     if rest := sum(1 + others for *_, others in listed[len(shown) :]):
         yield Text(f"--details lists the other {rest:,}.")
 

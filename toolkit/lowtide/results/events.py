@@ -108,7 +108,7 @@ class Header(Event, tag="run"):
     """Whether its command's last journal has `concluded`, unless the command was killed."""
 
 
-class Sources(Event):
+class SourceDigests(Event, tag="sources"):
     code: dict[str, str]
     tests: dict[str, str]
 

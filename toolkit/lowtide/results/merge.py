@@ -20,7 +20,7 @@ _JOINED = (
     events.Build,
     events.Breach,
     events.WorkerChange,
-    events.Sources,
+    events.SourceDigests,
     events.Profile,
     events.Selection,
 )
@@ -194,7 +194,7 @@ def _unlike(shards: Sequence[Run]) -> Iterator[str]:
 
 
 def code_differences(one: Run, other: Run) -> list[str]:
-    ours, theirs = one.last(events.Sources), other.last(events.Sources)
+    ours, theirs = one.last(events.SourceDigests), other.last(events.SourceDigests)
     if not ours or not theirs:
         return []
     inputs = (

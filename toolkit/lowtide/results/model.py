@@ -170,7 +170,7 @@ class Run:
     @property
     def has_sources(self) -> bool:
         """False for a journal of the first release, whose results must stay as they were."""
-        return events.Sources in self.others
+        return events.SourceDigests in self.others
 
     @property
     def load_seconds(self) -> float:

@@ -173,7 +173,7 @@ class CommandRuns:
         )
         with self.journal(header) as journal:
             header.entries = []
-            journal.write(events.Sources(spec.sources.digests, dict(plan.contents)))
+            journal.write(events.SourceDigests(spec.sources.digests, dict(plan.contents)))
             for text in plan.warnings if shard.number == 1 else ():
                 journal.write(events.Note(text))
             self._note_limits(journal)

@@ -63,7 +63,7 @@ def _facts(run: Run, spec: RunSpec, here: events.Machine) -> Iterator[tuple[str,
     yield "cores", str(there.cores), str(here.cores)
     yield "memory", show_size(there.memory_bytes), show_size(here.memory_bytes)
     yield f"test files of {run.batch}", run.header.plan.digest, spec.plan.digest
-    sources = run.last(events.Sources)
+    sources = run.last(events.SourceDigests)
     if sources and (names := changed(sources.code, spec.sources.digests)):
         yield "code", run.header.commit or sources.digest, f"differs in {some_of(names)}"
     for name, value in run.header.batch.env.items():

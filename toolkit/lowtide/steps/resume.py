@@ -78,7 +78,7 @@ def _going_on(spec: RunSpec, run: Run) -> RunSpec:
 
 
 def _changes(run: Run, spec: RunSpec) -> Iterator[str]:
-    header, batch, sources = run.header, spec.plan.batch, run.last(events.Sources)
+    header, batch, sources = run.header, spec.plan.batch, run.last(events.SourceDigests)
     assert sources is not None
     yield from changed(sources.tests, spec.plan.contents)
     yield from changed(sources.code, spec.sources.digests)

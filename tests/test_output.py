@@ -1,0 +1,107 @@
+"""What a person reads in a terminal or a CI log, word for word."""
+
+import re
+import shutil
+
+import pytest
+
+from lowtide.cli import COMMANDS, main
+from support import COUNTRIES, case, openfisca_only
+
+PASSED = "Passed (exit 0). Report: lowtide-results/report.html"
+
+
+def lines(result):
+    """Without the figures that differ from run to run."""
+    text = re.sub(r"in [\d.]+ s, peak memory [\d,.]+ MiB", "in TIME, peak memory SIZE", result.text)
+    return text.splitlines()
+
+
+def test_a_green_run_prints_three_lines_and_keeps_the_rest_for_details(project):
+    project.write("tests/a.yaml", [case(), case(), case()])
+    result = project.lowtide("run tests").exited(0)
+    assert lines(result) == [
+        "lowtide: tests: found 3 YAML cases",
+        "3 passed in TIME, peak memory SIZE",
+        PASSED,
+    ]
+    details = project.call("report --details").text
+    for text in (details, (result.out / "summary.md").read_text()):
+        assert "Headroom" in text
+        assert "Slowest cases" in text
+
+    # A check leaves those results for --last-failed, unless it is told to replace them.
+    before = result.data
+    assert "Report: lowtide-results/lint/report.html" in project.call("lint tests").exited(1).text
+    assert result.data == before
+    assert project.call("lint tests --out lowtide-results").data["findings"]
+
+
+def test_several_batches_share_one_total(project):
+    for name in "abc":
+        project.write(f"{name}.yaml", [case()])
+    project.settings("".join(f"batches.{name}.paths = ['{name}.yaml']\n" for name in "abc"))
+    *starts, total, last = lines(project.lowtide("run"))
+    assert (total, last) == ("3 passed in TIME, peak memory SIZE", PASSED)
+    assert all(line.endswith("found 1 YAML case") for line in starts)
+
+
+@openfisca_only
+def test_a_red_run_gives_each_cause_once_and_then_one_line(project):
+    alike = [case(f"Twin {number}", tax=2) for number in range(5)]
+    project.write("tests/a.yaml", [case(), case("Low salary", tax=1), *alike])
+    result = project.lowtide("run tests").exited(1)
+    one, two = (
+        f"tax@2020-01: [100.] differs from {tax}.0 with an absolute margin [{100 - tax}.] > 0"
+        for tax in (1, 2)
+    )
+    assert lines(result) == [
+        "lowtide: tests: found 7 YAML cases",
+        "",
+        "What failed",
+        "FAILED tests/a.yaml:13 Twin 0, and 4 other cases for the same reason",
+        f"    {two}",
+        "    Rerun: lowtide run tests/a.yaml:13 -c tideland",
+        "FAILED tests/a.yaml:7 Low salary",
+        f"    {one}",
+        "    Rerun: lowtide run tests/a.yaml:7 -c tideland",
+        "",
+        "Failures: 6",
+        f"FAILED tests/a.yaml:7 Low salary: {one}",
+        f"FAILED tests/a.yaml:13 Twin 0, and 4 more: {two}",
+        "",
+        "1 passed, 6 failed in TIME, peak memory SIZE",
+        "Failed (exit 1). Report: lowtide-results/report.html",
+    ]
+    page = (result.out / "report.html").read_text()
+    assert page.index("differs from") < page.index('id="charts"')
+
+
+def test_an_affected_run_says_what_changed(project):
+    shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")
+    project.env["PYTHONPATH"] = str(project.root)
+    project.write("tests/a.yaml", [case(), case("no tax", output={"salary": 1000})])
+    project.lowtide("run tests --record --out main").exited(0)
+    (rate,) = project.root.glob("tideland/parameters/**/rate.yaml")
+    rate.write_text(rate.read_text().replace("0.1", "0.1000000001"))
+    assert lines(project.lowtide("run tests --affected-since main")) == [
+        "lowtide: tests: found 2 YAML cases",
+        "Changed since the record: parameter tax.rate",
+        "1 passed, 1 unaffected in TIME, peak memory SIZE",
+        PASSED,
+    ]
+    first, *_, chosen, _, last = lines(project.lowtide("affected main tests"))
+    assert first == "lowtide: tests: loading the country to see what has changed"
+    assert chosen == "    tests/a.yaml:1 a case: parameter tax.rate"
+    assert last == "No case was run (exit 0)."
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_fits_80_columns_and_starts_with_an_example(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    main(["--help"])
+    text = capsys.readouterr().out
+    assert text.index(f"example:\n  lowtide {command}") < text.index("--details")
+    assert max(map(len, text.splitlines())) <= 80
