@@ -87,7 +87,7 @@ def test_a_system_that_survives_eviction_is_reported(project):
 def test_peaks_follow_the_cache_size_and_every_summary_says_so(project):
     project.settings('reform-cache-sizes = [0, 2, "unbounded"]')
     project.write("a.yaml", [case(), *(reformed(rate, "heavy") for rate in (20, 30, 40, 20))])
-    result = project.lowtide("sweep a.yaml").exited(0)
+    result = project.lowtide("sweep a.yaml --details").exited(0)
     none, two, every = (run["peak_bytes"] / MIB for run in result.data["runs"])
     assert (two - none, every - two) == (pytest.approx(60, abs=10), pytest.approx(60, abs=10))
     assert [run["reform_cache_size"] for run in result.data["runs"]] == [0, 2, "unbounded"]

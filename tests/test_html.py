@@ -85,7 +85,7 @@ def test_restarts_and_kills_are_marked(visit, project):
 
 
 def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep, project):
-    header = sweep[1].events("run")[0] | {"planned_runs": 1}
+    header = sweep[1].events("run")[0] | {"planned_runs": 1, "concludes": False}
     header["entries"] = [["a.yaml", n, n + 1, f"case {n}"] for n in range(50_000)]
     ends = [{"event": "end", "case": f"a.yaml::{n}", "outcome": "passed"} for n in range(50_000)]
     events = [header, *ends, sweep[1].events("finish")[0]]

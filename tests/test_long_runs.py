@@ -184,13 +184,13 @@ def test_progress_names_the_phase_the_time_left_and_each_failure(project):
     project.write("a.yaml", [failing(), *[fault("sleeps", 0.2)] * 6])
     impatient = (
         "import lowtide.report.progress as p, lowtide.cli as c;"
-        "p._HEARTBEAT_SECONDS = 0.1; c.main(['run', 'a.yaml', '--workers', '1'])"
+        "p._HEARTBEAT_SECONDS = 0.1; c.main(['run', 'a.yaml', '--workers=1', '--details'])"
     )
     during, _, summary = project.shell([sys.executable, "-c", impatient]).text.partition(
         "ended after"
     )
     assert "loading the country" in during
-    assert during.index("failed a.yaml:1: tax@2020-01") < during.index(" s left")
+    assert "1 not passing (last: a.yaml:1), about" in during
     assert all(words in summary for words in ("Loading", "Slowest cases", "Heaviest cases"))
 
 

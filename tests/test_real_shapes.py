@@ -59,7 +59,11 @@ def test_a_locked_country_with_its_tests_inside_and_a_step_that_runs_first(proje
     assert (inputs["locked"], inputs["install"]) == (True, "--extra dev")
     assert (inputs["python-version"], inputs["prepare"]) == ("3.14", "bash ./flip.sh")
     assert settings["batches"]["all"]["paths"] == ["model/tests/policy", "model/tests/variables"]
-    assert caller[True] == {"push": {"branches": ["main"]}, "pull_request": None}
+    assert caller[True] == {
+        "push": {"branches": ["main"]},
+        "pull_request": None,
+        "merge_group": None,
+    }
     assert "python-version: 3.14 (from .python-version)" in text
 
 
@@ -269,11 +273,9 @@ def test_a_failure_leads_with_its_cause_and_the_countrys_own_line(project):
     assert not any(word in result.text for word in ("pluggy", "_pytest/runner", "Builds", "copies"))
     assert len(result.run["cases"][0]["message"].splitlines()) > 10
     assert "exclude has 'nothing', which matches nothing" in result.text
-    *listed, _, _ = result.text.splitlines()[-7:]
-    starts = [f"FAILED t/a.yaml:{1 + 6 * n} number {n}: ParameterNotFoundError" for n in range(4)]
-    assert all(
-        map(str.startswith, listed, [*starts, "ERROR t/b.yaml:1 twice: Found duplicate key"])
-    )
+    *_, first, second, _, _, _ = result.text.splitlines()
+    assert first.startswith("FAILED t/a.yaml:1 number 0, and 3 more: ParameterNotFoundError")
+    assert second.startswith("ERROR t/b.yaml:1 twice: Found duplicate key")
     assert (
         (result.out / "summary.md").read_text().split("\n\n")[2].startswith("**FAILED t/a.yaml:1 ")
     )

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.plan.planner import Entry
+from lowtide.plan.planner import PlannedCase
 from lowtide.plan.shards import split
 from support import Project, case, fault, reformed
 
@@ -20,7 +20,7 @@ cases = st.tuples(
 @settings(derandomize=True, database=None)
 @given(specs=st.lists(cases, max_size=80), count=st.integers(1, 6))
 def test_every_case_is_in_one_shard_and_the_shards_are_level(specs, count):
-    entries = [Entry(path, index, key=key) for index, (path, key, _) in enumerate(specs)]
+    entries = [PlannedCase(path, index, key=key) for index, (path, key, _) in enumerate(specs)]
     durations = {entry.id: spec[2] for entry, spec in zip(entries, specs, strict=True)}
     shards = split(entries, count, durations)
     assert sorted(e.index for shard in shards for e in shard.entries) == list(range(len(specs)))
@@ -30,7 +30,7 @@ def test_every_case_is_in_one_shard_and_the_shards_are_level(specs, count):
 
 
 def test_a_reform_key_stays_together_when_balance_allows():
-    entries = [Entry(f"{n}.yaml", 0, key="xy"[n % 2] if n < 8 else "") for n in range(60)]
+    entries = [PlannedCase(f"{n}.yaml", 0, key="xy"[n % 2] if n < 8 else "") for n in range(60)]
     for key in "xy":
         assert sum(any(e.key == key for e in shard.entries) for shard in split(entries, 3, {})) == 1
 

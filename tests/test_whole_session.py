@@ -92,7 +92,8 @@ def test_warnings_are_shown_grouped(project):
         + "def warn(): warnings.warn('careful')\n",
     )
     result = project.lowtide("run test_a.py").exited(0)
-    for text in (result.text, (result.out / "summary.md").read_text()):
+    assert "The tests gave 2 warnings (see --details)." in result.text
+    for text in (project.call("report --details").text, (result.out / "summary.md").read_text()):
         assert "2 warnings from test_a.py:2, test_a.py:3" in text
         assert text.count("test_a.py:4: UserWarning: careful") == 1
 

@@ -62,7 +62,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             prog=f"lowtide {command}",
             usage=f"lowtide {command} [ARGUMENT ...] [OPTION ...]",
-            description=f"{description[0].upper()}{description[1:]}.\n\nexample:\n  {example}",
+            description=f"{description[:1].upper()}{description[1:]}.\n\nexample:\n  {example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,

@@ -134,6 +134,7 @@ def _gather(
     merged = events.Merged(
         limits, lasting, runner, summary.coverage, list(summary.outside_warnings)
     )
+    merged.at = max((run.wall_seconds for run in loaded.runs), default=0.0)
     for position, journal in enumerate(loaded.journals, 1):
         name = f"journals/{out.stem(position, journal.stem.partition('-')[2])}.jsonl"
         content = journal.read_bytes()

@@ -74,9 +74,7 @@ class CommandRuns:
 
     def run(self, spec: RunSpec, scratch: str | None = None) -> None:
         if spec.resumed and spec.resumed.is_complete:
-            # Its command may have been interrupted after it, and that is now over.
-            with self._resumed(spec, spec.resumed, quiet=True) as journal:
-                self.finish(journal, None, 0.0)
+            self._keep(spec, spec.resumed)
             return
         with self._resumed(spec, spec.resumed) if spec.resumed else self._begun(spec) as journal:
             if refusal := self._refusals.get(spec.plan.batch.name):
@@ -137,6 +135,16 @@ class CommandRuns:
             watchdog.sample()
         peak = watchdog.peak if watchdog else 0
         journal.write(events.Finish(peak, round(cpu_seconds, 2), self.interrupts.received))
+
+    def _keep(self, spec: RunSpec, run: Run) -> None:
+        if run.last(events.Interrupted):
+            # Its command was interrupted after it, and that is now over.
+            with self._resumed(spec, run, quiet=True) as journal:
+                self.finish(journal, None, 0.0)
+        else:
+            self._id, self._elapsed = run.header.series, run.wall_seconds
+            self._names.append(_journal_name(run.header))
+            self.out.claim(self._names[-1], keep=True)
 
     def _watch(self, event: Event) -> None:
         self._elapsed = event.at or 0.0
