@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from lowtide.plan.sources import LEDGER
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, failing, linux_only, wait_until
 
@@ -148,8 +149,22 @@ def stopped(project, how, step, command):
     return project.shell([sys.executable, script, how, step, "o", *command.split()])
 
 
-@pytest.mark.parametrize("every", [23, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", COMMANDS)
+def state_of(folder):
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+    return tuple(
+        (file.name, file.parent.name, file.read_bytes().count(b'{"event"'), not file.stat().st_size)
+        for file in files
+    ), (folder / LEDGER).read_text().count("\n")
+
+
+@pytest.mark.parametrize(
+    ("kind", "every"),
+    [
+        ("plain", 53),
+        ("merged", 23),
+        *(pytest.param(kind, 1, marks=pytest.mark.slow) for kind in COMMANDS),
+    ],
+)
 def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, every):
     """Each of these commands is red, so green could only be the older run's."""
     folder, start = project.root / "o", project.root / "start"
@@ -160,6 +175,7 @@ def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, ev
     shutil.copytree(folder, start)
     steps = int(stopped(project, "kill", 0, COMMANDS[kind]).exited(1).text.rpartition(" ")[2])
     assert steps > 15
+    seen = set()
     # A kill before the very first step is a command that was never given.
     stops = [(how, step) for step in range(1, steps + 1) for how in ("full", "kill")]
     for how, step in [stop for stop in stops if stop != ("kill", 1)][every // 2 :: every]:
@@ -168,11 +184,16 @@ def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, ev
         result = stopped(project, how, step, COMMANDS[kind])
         where = f"{how} at step {step}: {result.text}"
         assert (result.code != 0, "Traceback" in result.text) == (True, False), where
+        if (state := state_of(folder)) in seen:
+            continue
+        seen.add(state)
         assert project.call("report o").code in (1, 3), where
         assert Record.from_bytes(record_in(folder).read_bytes()).head.cases, where
         if kind != "merged" and every == 1:
             shutil.copytree(folder, copy := project.root / f"{how}-{step}")
             resumed = project.lowtide(f"run --resume --out {copy}")
             assert resumed.code == 1 or "before it started a case" in resumed.text, where
-        again = project.call if kind == "merged" else project.lowtide
-        assert again(COMMANDS["merged" if kind == "merged" else "plain"]).code == 1, where
+        again = (
+            project.call(COMMANDS[kind]) if kind == "merged" else project.lowtide("run t --out o")
+        )
+        assert again.code == 1, where
