@@ -80,6 +80,11 @@ def yaml_lint(session):
 
 
 @lowtide_session
+def vectors(session):
+    on_a_real_country(session, "vectors")
+
+
+@lowtide_session
 def memory_tests(session):
     if {"--uk", "--us"} & set(session.posargs):
         on_a_real_country(session, "memory_tests")

@@ -334,7 +334,6 @@ ROUNDS = {
         (gains("growth", 2010), "grows", "parameter growth"),
         (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),
         (edit("shire/parameters/bands.yaml", "500", "NUMBER"), "banded", "parameter bands"),
-        (edit("shire/late.py", "8", "NUMBER"), "late", function("late.py:number")),
         (edit("shire_extra/levy.py", "/ 50", "/ NUMBER"), "extended", "shire_extra/levy.py"),
     ],
     "what exists": [

@@ -2,7 +2,9 @@
 
 import io
 import random
+import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -12,9 +14,22 @@ from differential.selecting import try_edits
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, policyengine_only, wait_until
 
+# Most runs here are meant to fail, and rerunning each failure alone would take most of the time.
+WITHOUT_RERUNS = (
+    "import lowtide.cli, lowtide.run.command_runs as runs;"
+    "runs.recheck_failures = lambda *_: None; lowtide.cli.console()"
+)
+
+
+class QuickProject(Project):
+    def lowtide(self, arguments, **env):
+        return self.shell(
+            [sys.executable, "-P", "-c", WITHOUT_RERUNS, *shlex.split(arguments)], **env
+        )
+
 
 def at(root):
-    project = Project(root)
+    project = QuickProject(root)
     project.write(
         "pyproject.toml", '[tool.lowtide]\ncountry = "shire"\nworkers = 1\norder = "file"\n'
     )
@@ -68,11 +83,8 @@ def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name
     broken = {each["name"] for each in result.run["cases"] if each["outcome"] == "failed"}
     for _, cases, reason in shire.ROUNDS[name]:
         for each in cases.split():
-            assert (each, each in broken, reason in reasons(result).get(each, "")) == (
-                each,
-                True,
-                True,
-            )
+            assert each in broken
+            assert reason in reasons(result)[each], each
     assert len(selected(result) - broken) <= 6, reasons(result)
 
 
@@ -104,7 +116,7 @@ def test_the_drawn_edits_find_a_rule_that_is_missing(tmp_path):
 def test_the_audit_notices_a_record_that_lacks_a_read(project):
     (file,) = project.root.glob("old/records/*")
     record = Record.from_bytes(file.read_bytes())
-    record.head.columns = [name.replace("stamp", "lost") for name in record.head.columns]
+    record.head.columns = [name.replace("stamp", "misread") for name in record.head.columns]
     file.write_bytes(record.to_bytes())
     apply(project, shire.parameter("stamp"))
     result = project.lowtide("run t --record --durations old").exited(1)

@@ -104,7 +104,7 @@ def test_cases_that_break_it_only_together_and_the_bounds():
     assert search({"a::7", "a::431"}.issubset).polluted_by == ["a::7", "a::431"]
     many = search({f"a::{n}" for n in range(0, 500, 20)}.issubset)
     assert (many.polluted_by, many.flaky, many.bound) == ([], False, f"{MAX_RERUNS} reruns")
-    assert search({"a::7"}.issubset, seconds=600).bound == "the time for replays"
+    assert search({"a::7"}.issubset, seconds=600).bound == "the time for reruns"
 
 
 @pytest.mark.parametrize("chance", [0.05, 0.5, 0.9])

@@ -14,7 +14,10 @@ _GROUPS = {
     "Every day": {
         "run": "run a suite, or some of its files, inside a memory budget",
         "affected": "list the cases that a change can affect, without running them",
+    },
+    "Learn more from the cases that you have": {
         "lint": "find cases that check less than they seem to",
+        "vectors": "find formulas that are right for one household and wrong for many",
     },
     "Set up CI": {
         "init": "write the settings and a GitHub workflow for a country",

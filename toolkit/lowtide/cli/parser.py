@@ -44,6 +44,7 @@ _EXAMPLES = {
     "run": "tests/income_tax.yaml",
     "affected": "lowtide-results",
     "lint": "tests",
+    "vectors": "tests",
     "init": "",
     "plan": "tests",
     "report": "shard-1 shard-2 --out merged",
@@ -231,11 +232,23 @@ def _budgeted(parser: Parser) -> None:
     parser.group = _CASES
     parser.add("-k --keyword", "only tests that match, as in pytest", metavar="EXPRESSION")
     _shard(parser)
+
+
+def _profile(parser: Parser) -> None:
+    _budgeted(parser)
     _gate(parser)
+
+
+def _vectors(parser: Parser) -> None:
+    _budgeted(parser)
+    parser.value("--baseline", "DIR", Path, "earlier results: only a finding that they lack fails")
+    parser.group = _MEMORY
+    parser.value("--budget", "SIZE", quantities.parse_size, "the same as --memory", dest="memory")
 
 
 def _run(parser: Parser) -> None:
     _budgeted(parser)
+    _gate(parser)
     parser.group = _REPEATING
     parser.switch("--last-failed --lf", "only the cases that did not pass last time")
     parser.switch("--record", "store what each case depends on, for --affected-since")
@@ -356,8 +369,9 @@ _OPTIONS: dict[str, Callable[[Parser], None]] = {
     "sweep": _sweep,
     "plan": _plan,
     "affected": _affected,
-    "profile": _budgeted,
+    "profile": _profile,
     "lint": _files,
+    "vectors": _vectors,
     "leaks": _leaks,
     "reproduce": _reproduce,
     "compare": _compare,

@@ -25,6 +25,7 @@ class RunOptions:
     keyword: str | None = None
     coverage: Sequence[str] | None = None
     fail_on_changed_shared: bool = False
+    vectors_ignore: Sequence[str] = ()
     only_selects: bool = False
     """Whether it stops once it knows which cases are affected."""
 

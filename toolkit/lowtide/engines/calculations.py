@@ -8,12 +8,15 @@ import sys
 from lowtide.engines.adapter import System
 
 
-def place_of(system: System, name: str) -> tuple[str, int]:
-    """The file and line of a variable's newest formula or, if it has none, of its class."""
+def place_of(system: System, name: str, period: str | None = None) -> tuple[str, int]:
+    """The file and line of a variable's formula in that period, its newest, or else its class."""
     variable = system.variables.get(name)
     if variable is None:
         return "", 1
-    for formula in reversed(list(variable.formulas.values())):
+    formulas = list(variable.formulas.values())
+    if period and period[-1].isdigit():
+        formulas += filter(None, [variable.get_formula(period)])
+    for formula in reversed(formulas):
         if code := getattr(inspect.unwrap(formula), "__code__", None):
             return code.co_filename, code.co_firstlineno
     file = getattr(sys.modules.get(type(variable).__module__), "__file__", None) or ""

@@ -27,11 +27,20 @@ _NOT_CASES = (".py", ".pyc", ".md", ".rst", ".ipynb", ".html", ".json", ".jsonl"
 _MOST_BYTES_READ = 2**18
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, omit_defaults=True):
     rule: str
     path: str
     line: int
     message: str
+    name: str | None = None
+    """The variable that it concerns."""
+    example: str = ""
+    """The text of a file with a case that shows it."""
+
+    @property
+    def identity(self) -> str:
+        """What stays the same when lines move, or when another case shows the same fault."""
+        return f"variable {self.name}" if self.name else f"{self.rule} {self.path} {self.message}"
 
 
 _Fault = tuple[str, Node, str]

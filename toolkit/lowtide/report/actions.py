@@ -11,7 +11,6 @@ from lowtide.report.document import Block
 from lowtide.report.failures import cases_that_changed_a_system
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
-from lowtide.results.events import Lint
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -58,12 +57,9 @@ def _issue(errors: Iterable[str]) -> None:
 
 
 def _errors(summary: Summary) -> Iterator[str]:
-    for run in summary.runs:
-        for found in (found for lint in run.all(Lint) for found in lint.findings):
-            file = _from_the_root(run.header.batch.folder, found.path)
-            yield _command(
-                "error", found.message, file=file, line=str(found.line), title=found.rule
-            )
+    for found in summary.new_findings:
+        file = _from_the_root(summary.runs[0].header.batch.folder, found.path)
+        yield _command("error", found.message, file=file, line=str(found.line), title=found.rule)
     for problem in summary.problems:
         yield _command("error", problem.text, title="lowtide")
     for each in summary.disagreements:

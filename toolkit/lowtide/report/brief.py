@@ -9,6 +9,7 @@ from lowtide.report import failures, overview, selection
 from lowtide.report.comparison import baseline_blocks
 from lowtide.report.document import Block, Text
 from lowtide.report.variables import profile_blocks
+from lowtide.report.vectors import vectors_blocks
 from lowtide.results import events, gate
 from lowtide.results.model import Run, tally
 from lowtide.results.summary import Summary
@@ -21,6 +22,10 @@ def answer_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
     if not runs or summary.last(events.Lint) or all(r.setup.run.only_selects for r in runs):
         yield from overview.measurement_blocks(summary)
+        return
+    if summary.is_of_vectors:
+        yield from vectors_blocks(summary)
+        yield from overview.note_blocks(runs, _notes_to_act_on)
         return
     yield from selection.brief_blocks(runs)
     yield from _warning_blocks(runs)
@@ -41,7 +46,7 @@ def total_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
     if summary.is_comparison or not all(run.setup.run.elastic for run in runs):
         return
-    if runs and not all(run.setup.run.only_selects for run in runs):
+    if runs and not (summary.is_of_vectors or all(run.setup.run.only_selects for run in runs)):
         outcomes = tally(sum((run.outcomes for run in runs), Counter[str]()))
         outcomes = "No cases" if outcomes == "none" else outcomes
         seconds = show_seconds(sum(run.wall_seconds for run in runs))

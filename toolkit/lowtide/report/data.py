@@ -46,8 +46,8 @@ def results(summary: Summary) -> dict[str, Any]:
         data["plugins"] = to_builtins(audit.plugins) if audit else []
     if conclusion := summary.last(events.Conclusion):
         data["first_release"] = conclusion.first_release
-    if lint := summary.last(events.Lint):
-        data["findings"] = to_builtins(lint.findings)
+    if summary.last(events.Lint) or summary.is_of_vectors:
+        data["findings"] = to_builtins(summary.findings)
     if summary.warnings:
         data["notes"] = summary.warnings
     if summary.coverage:

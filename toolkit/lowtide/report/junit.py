@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element, SubElement
 from lowtide.config.errors import Exit
 from lowtide.config.text import one_line, printable
 from lowtide.report.failures import headline
-from lowtide.results.events import Lint
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -40,9 +39,9 @@ def _faults_beyond_cases(summary: Summary) -> Iterator[str]:
     yield from (problem.text for problem in summary.problems)
     for each in summary.disagreements:
         yield f"{each.case.label} has different outcomes at different cache sizes"
+    for found in summary.new_findings:
+        yield f"{found.path}:{found.line}: {found.rule}: {found.message}"
     for run in summary.runs:
-        for found in (found for lint in run.all(Lint) for found in lint.findings):
-            yield f"{found.path}:{found.line}: {found.rule}: {found.message}"
         for check in run.failed_checks:
             yield f"{run.title}: {check.name}: {check.detail}"
 

@@ -15,6 +15,7 @@ from lowtide.report.failures import warning_blocks
 from lowtide.report.retention import audit_blocks, leak_blocks
 from lowtide.report.selection import selection_blocks
 from lowtide.report.variables import profile_blocks
+from lowtide.report.vectors import vectors_blocks
 from lowtide.results import events, sweeps
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
@@ -50,6 +51,8 @@ def measurement_blocks(summary: Summary) -> Iterator[Block]:
         yield from _lint_blocks(lint)
     if not runs or lint:
         return
+    if summary.is_of_vectors:
+        yield from vectors_blocks(summary)
     for run in runs:
         yield from selection_blocks(run)
     if all(run.setup.run.only_selects for run in runs):

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from lowtide.report import actions, brief, data, failures, overview, terminal, variables
+from lowtide.report import actions, brief, data, failures, overview, terminal, variables, vectors
 from lowtide.report.document import Text
 from lowtide.report.html import to_html
 from lowtide.report.junit import to_junit
@@ -43,6 +43,8 @@ def publish(
         out.write(
             "report.html", to_html(summary, verdict, [*problems, *causes], [*measurements, *lines])
         )
+        for finding in (each for each in summary.findings if each.example):
+            out.write(vectors.example_name(finding), finding.example)
         if profiled := [run for run in summary.runs if "profile" in run.setup.probes]:
             out.write(variables.SPEEDSCOPE, json.dumps(variables.to_speedscope(profiled)))
     actions.annotate(summary)

@@ -368,7 +368,19 @@ class Lint(Event):
     cases: int
 
 
+class Findings(Event):
+    """From a worker of `lowtide vectors`. Several workers may find the same."""
+
+    findings: list[Finding]
+
+
 # These concern a whole command, and follow the `finish` of its last journal.
+
+
+class KnownFindings(Event, tag="known_findings"):
+    """The identities of those in `--baseline`."""
+
+    identities: list[str]
 
 
 class Interrupted(Event):

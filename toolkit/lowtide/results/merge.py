@@ -22,6 +22,8 @@ _JOINED = (
     events.WorkerChange,
     events.SourceDigests,
     events.Profile,
+    events.Findings,
+    events.KnownFindings,
     events.Selection,
 )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lowtide.config.errors import Exit, gravest
+from lowtide.plan.lint import Finding
 from lowtide.results import events, gate, sweeps
 from lowtide.results.events import Problem
 from lowtide.results.model import Case, E, Run
@@ -47,6 +48,26 @@ class Summary:
             for run in self.runs
             if (run.header.verifies or run.batch not in verified) and not _is_bisecting(run)
         ]
+
+    @property
+    def is_of_vectors(self) -> bool:
+        return any("vectors" in run.setup.probes for run in self.runs)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        found = [x for run in self.runs for each in run.all(events.Findings) for x in each.findings]
+        found.sort(key=lambda each: (each.path, each.line, len(each.example), each.message))
+        once = {each.identity: each for each in reversed(found)}
+        linted = [
+            each for run in self.runs for lint in run.all(events.Lint) for each in lint.findings
+        ]
+        return [*linted, *reversed(once.values())]
+
+    @cached_property
+    def new_findings(self) -> list[Finding]:
+        known = self.last(events.KnownFindings)
+        identities = set(known.identities if known else ())
+        return [each for each in self.findings if each.identity not in identities]
 
     @cached_property
     def disagreements(self) -> list[sweeps.Disagreement]:
@@ -108,11 +129,10 @@ class Summary:
             # A filter may well empty one batch of several.
             statuses = [status for status in statuses if status != Exit.NO_CASES]
         statuses += [problem.status for problem in self.problems]
-        if lint := self.last(events.Lint):
-            statuses.append(
-                Exit.FAILED if lint.findings else Exit.OK if lint.files else Exit.NO_CASES
-            )
-        if self.disagreements:
+        lint = self.last(events.Lint)
+        if lint and not (lint.files or lint.findings):
+            statuses.append(Exit.NO_CASES)
+        if self.disagreements or self.new_findings:
             statuses.append(Exit.FAILED)
         return gravest(statuses)
 

@@ -121,7 +121,7 @@ class Changes:
         # Hooks that run between cases use nothing that a case left, or they would judge them all.
         if (between := links.pop(d.EVERY_CASE, None)) is not None:
             self.everywhere += self.among(between.tolist())
-        is_reached = np.zeros(len(self._numbers), bool)
+        is_reached = np.zeros(len(old.head.columns), bool)
         while True:
             is_reached[list(self.causes)] = True
             due = {key: row[is_reached[row]] for key, row in links.items() if is_reached[row].any()}

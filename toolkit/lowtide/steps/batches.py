@@ -56,12 +56,18 @@ def make_plans(request: Request, costs: Mapping[str, Cost]) -> list[tuple[Plan, 
     """Plan every batch before running any, so that a bad path is refused at once."""
     number, count = request.shard or (1, 1)
     durations = {case: cost.seconds for case, cost in costs.items()}
-    plans = [make_plan(batch) for batch in choose_batches(request)]
+    plan_of = _plan_of_yaml if request.only_yaml else make_plan
+    plans = [plan_of(batch) for batch in choose_batches(request)]
     for plan in plans:
         for engine, names in _OF_ONE_ENGINE.items():
             if engine != plan.engine:
                 request.refuse(f"on {plan.engine}, whose own command lacks it", *names)
     return [(plan, split(plan.entries, count, durations)[number - 1]) for plan in plans]
+
+
+def _plan_of_yaml(batch: Batch) -> Plan:
+    plan = make_plan(replace(batch, exclude=[*batch.exclude, "*.py"]))
+    return replace(plan, warnings=[text for text in plan.warnings if "'*.py'" not in text])
 
 
 def make_specs(request: Request, *setups: Setup) -> list[RunSpec]:

@@ -47,6 +47,7 @@ class Request:
     ignore_variables: list[str] | None = None
     name_filter: str | None = None
     keyword: str | None = None
+    only_yaml: bool = False
     shard: tuple[int, int] | None = None
     durations: Path | None = None
 

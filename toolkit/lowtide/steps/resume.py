@@ -54,7 +54,7 @@ def resumed(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
     except DamagedError as error:
         raise InputError(f"cannot resume: {error}") from None
     if len(merge.by_command(runs)) > 1 or not all(
-        r.setup.run.elastic and r.has_sources for r in runs
+        r.setup.run.elastic and r.has_sources and "vectors" not in r.setup.probes for r in runs
     ):
         raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
     changes = [

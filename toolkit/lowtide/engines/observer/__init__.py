@@ -24,8 +24,8 @@ class Subscriber:
     needs_reads = False
     """Reads are too many for a call each, so they are gathered in `Observer.reads`."""
 
-    def calculation_started(self, name: str, simulation: Any) -> None:
-        pass
+    def calculation_started(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
+        """With the other arguments of `simulation.calculate`, of which the period is first."""
 
     def calculation_ended(self, value: Any) -> None:
         """`value` is None if it raised."""
@@ -142,7 +142,7 @@ class Observer:
 
         @functools.wraps(calculate)
         def observed(simulation: Any, variable_name: str, *arguments: Any, **named: Any) -> Any:
-            started(variable_name, simulation)
+            started(variable_name, simulation, arguments, named)
             value = None
             try:
                 value = calculate(simulation, variable_name, *arguments, **named)

@@ -121,7 +121,7 @@ class Profiling(Probe, Subscriber):
         if self._frame.cost.place[0]:
             self._frame.cost.habits.add(what)
 
-    def calculation_started(self, name: str, simulation: Any) -> None:
+    def calculation_started(self, name: str, simulation: Any, *_: Any) -> None:
         now = self._charge()
         frame = self._frame.children.get(name)
         if frame is None:

@@ -1,0 +1,172 @@
+"""`lowtide vectors` names each formula that is right for one household and wrong for many."""
+
+import pytest
+
+from shire import ENGINE, ENUMS, variable
+from support import ENGINE_COMMAND, Project
+
+pytestmark = pytest.mark.engine
+
+HEAD = f"""import datetime
+import numpy as np
+from {ENGINE}.entities import build_entity
+from {ENGINE}.model_api import *
+from {ENGINE}.taxbenefitsystems import TaxBenefitSystem
+from {ENUMS} import Enum
+Person = build_entity('person', 'persons', '', is_person=True)
+Household = build_entity('household', 'households', '', roles=[
+    {{'key': 'parent', 'plural': 'parents', 'max': 2, 'subroles': ['first', 'second']}},
+    {{'key': 'child', 'plural': 'children'}},
+])
+class Tenure(Enum):
+    owner = 'owner'
+    tenant = 'tenant'
+"""
+SYSTEM = """class CountryTaxBenefitSystem(TaxBenefitSystem):
+    def __init__(self):
+        super().__init__([Person, Household])
+        self.add_variables(*Variable.__subclasses__())
+        self.load_parameters(__path__[0] + '/parameters')
+    def get_package_metadata(self):
+        return {'name': 'fen', 'version': '1', 'repository_url': '', 'location': ''}
+"""
+PAY = "person('pay', period)"
+# Each formula with its fault, and corrected.
+FAULTS = {
+    "uses_any": (f"{PAY} * 0 + np.any({PAY} > 500)", f"1.0 * ({PAY} > 500)"),
+    "uses_max": (f"{PAY} * 0 + np.max({PAY})", PAY),
+    "uses_sum": (f"{PAY} * 0 + sum({PAY})", PAY),
+    "takes_first": (f"{PAY} * 0 + {PAY}[0]", PAY),
+    "takes_last": (f"{PAY} * 0 + {PAY}[-1]", PAY),
+    "uses_if": (f"{PAY} if {PAY} > 0 else {PAY} * 0", PAY),
+    "wrong_entity": (
+        f"{PAY} + person.simulation.calculate('rent', period)",
+        f"{PAY} + person.household('rent', period)",
+    ),
+}
+RAISING = ("uses_if", "wrong_entity")
+SOUND = {
+    "downstream": "person('uses_max', period) * 2",
+    "rank": f"np.argsort(np.argsort({PAY}))",
+    "after_rank": "person('rank', period) + 1",
+    "drawn": "np.random.default_rng().random(person.count)",
+    "mixed": "person.has_role(Household.SECOND) + 10.0 * (person('town', period) == 'Ely')"
+    " + 100 * (person.household('tenure', period) == Tenure.tenant)"
+    " + 1000 * (person('born', period) < np.datetime64('1960-01-01'))"
+    f" + person.household.sum(person.household.members('pay', period)).max() * 0 + {PAY}",
+}
+FAMILY = {
+    "persons": {
+        "child": {"town": "Ely"},
+        "bo": {"born": "1950-02-03", "pay": {"2020": 1200}},
+        "al": {},
+    },
+    "household": {"children": ["child"], "parents": ["al", "bo"], "tenure": "tenant"},
+}
+
+
+def write_country(project, *, corrected):
+    formulas = {name: pair[corrected] for name, pair in FAULTS.items()} | SOUND
+    classes = [
+        variable("pay", set_input="set_input_divide_by_period"),
+        variable("rent", entity="Household"),
+        variable("town", value_type="str"),
+        variable("born", value_type="datetime.date", definition_period="ETERNITY"),
+        variable(
+            "tenure",
+            entity="Household",
+            value_type="Enum",
+            possible_values="Tenure",
+            default_value="Tenure.owner",
+        ),
+        *(variable(name, f"return {text}") for name, text in formulas.items()),
+    ]
+    system = SYSTEM.replace(
+        "Variable.__subclasses__()",
+        "(v for v in Variable.__subclasses__() if v.__module__ == __name__)",
+    )
+    project.write("fen/__init__.py", HEAD + "".join(classes) + system)
+
+
+def fen_case(name, given, **output):
+    return {"name": name, "period": "2020-01", "input": given, "output": output}
+
+
+def at(root):
+    project = Project(root)
+    project.write("pyproject.toml", '[tool.lowtide]\ncountry = "fen"\nvectors-ignore = ["rank"]\n')
+    project.env |= {"PYTHONPATH": str(root), "PYTHONDONTWRITEBYTECODE": "1"}
+    return project
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    project = at(tmp_path_factory.mktemp("fen"))
+    write_country(project, corrected=False)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    for name in (*FAULTS, "downstream"):
+        expected = {"uses_any": (0, 1), "downstream": (200, 2000)}.get(name, (100, 1000))
+        pairs = zip((100, 1000), expected, strict=True)
+        project.write(
+            f"t/{name}.yaml", [fen_case(f"pay {p}", {"pay": p}, **{name: e}) for p, e in pairs]
+        )
+    # With no other case in its file, and so only default households for partners.
+    project.write("t/uses_any.yaml", [fen_case("pay 1000", {"pay": 1000}, uses_any=1)])
+    sound = [
+        fen_case("family", FAMILY, mixed=[110, 1201, 100]),
+        fen_case("short", {"town": "Ely"}, mixed=10, after_rank=1),
+        fen_case("drawn", {}, drawn=0.5) | {"absolute_error_margin": 0.5},
+        fen_case("given", {"pay": 5, "mixed": 7}, mixed=7),
+    ]
+    project.write("t/sound.yaml", sound)
+    return project, project.lowtide("vectors t --out found").exited(1)
+
+
+def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
+    project, result = faulty
+    project.lowtide("run t").exited(0)
+    found = {each["name"]: each for each in result.data["findings"]}
+    assert {name: each["rule"] for name, each in found.items()} == {
+        name: "fails-on-many" if name in RAISING else "depends-on-others" for name in FAULTS
+    }
+    lines = (project.root / "fen/__init__.py").read_text().splitlines()
+    for name, each in found.items():
+        assert (each["path"], FAULTS[name][0] in lines[each["line"]]) == ("fen/__init__.py", True)
+    assert set(result.outcomes) == {"passed"}
+    assert "7 findings. 19 of 19 cases could be checked." in result.text
+
+
+def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, tmp_path):
+    project, result = faulty
+    engine = [*ENGINE_COMMAND, result.out / "examples", "-c", "fen"]
+    assert f" {len(FAULTS)} failed in " in project.shell(engine).text
+
+    corrected = at(tmp_path)
+    write_country(corrected, corrected=True)
+    corrected.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    corrected.lowtide(f"run {result.out}/examples --out examples").exited(0)
+    corrected.write(
+        "t/odd.yaml", [fen_case("typo", {"pai": 1}, pay=1), fen_case("wrong", {}, pay=1)]
+    )
+    corrected.write("t/test_never_imported.py", "raise SystemExit")
+    again = corrected.lowtide(f"vectors {project.root}/t t").exited(0)
+    assert again.data["findings"] == []
+    assert "Not checked, because the engine cannot build it: 1" in again.text
+    # Its cases were not judged, so it must never be finished as a run.
+    corrected.call("run t --resume").refused("can be resumed")
+
+
+def test_only_a_new_finding_fails_and_shards_merge(faulty):
+    project, _ = faulty
+    command = "vectors t/uses_max.yaml t/uses_sum.yaml"
+    project.lowtide(f"{command} --shard 1/2 --baseline found --out shards/1").exited(0)
+    project.lowtide(f"{command} --shard 2/2 --baseline found --out shards/2").exited(0)
+    merged = project.call("report shards --out merged").exited(0)
+    assert "0 new findings, and 2 that the baseline has" in merged.text
+    text = (
+        project.lowtide("vectors t/uses_if.yaml t/uses_sum.yaml --baseline merged --out o")
+        .exited(1)
+        .text
+    )
+    assert ("fails-on-many: uses_if" in text, "others: uses_sum" in text) == (True, False)
+    project.call("vectors t --baseline nowhere").refused("cannot read")

@@ -1,0 +1,167 @@
+"""Take a case's people and inputs out of its simulation, and build several cases into one.
+
+The engine has parsed the case by then, so short forms, axes and yearly inputs need no code here.
+"""
+
+import copy
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lowtide.engines.adapter import Engine, Item, System
+
+InputKey = tuple[str, str]
+"""A variable and a period."""
+_Group = dict[str, list[int]]
+"""The positions of its members, by role."""
+_CHOOSES_THE_SYSTEM = ("reforms", "extensions", "parameters", "max_spiral_loops")
+
+
+@dataclass(eq=False)
+class Situation:
+    label: str
+    people: int
+    groups: dict[str, list[_Group]]
+    """By the key of their entity."""
+    inputs: dict[InputKey, list[Any]] = field(default_factory=dict)
+
+    def count(self, entity: str) -> int:
+        return len(self.groups[entity]) if entity in self.groups else self.people
+
+
+def situation_of(simulation: Any, label: str) -> Situation:
+    """Call it before anything is calculated, when every value that it holds is an input."""
+    found = Situation(label, int(simulation.persons.count), {})
+    for key, population in simulation.populations.items():
+        if not population.entity.is_person:
+            found.groups[key] = _groups_of(population)
+        for name, holder in population._holders.items():
+            for period in holder.get_known_periods():
+                found.inputs[name, str(period)] = plain_values(holder.get_array(period))
+    return found
+
+
+def _groups_of(population: Any) -> list[_Group]:
+    groups: list[_Group] = [{} for _ in range(population.count)]
+    for role in population.entity.roles:
+        # The engine hands a role's subroles out in the order in which its members are listed.
+        for each in role.subroles or [role]:
+            for person, given in enumerate(population.members_role):
+                if given is each:
+                    group = groups[population.members_entity_id[person]]
+                    group.setdefault(role.plural or role.key, []).append(person)
+    return groups
+
+
+def plain_values(array: Any) -> list[Any]:
+    """As a case would give them."""
+    array = array.decode_to_str() if hasattr(array, "decode_to_str") else array
+    if array.dtype.kind == "f":
+        # Through text, which has no more digits than the type holds.
+        return [float(str(value)) for value in array]
+    return list((array.astype(str) if array.dtype.kind in "MS" else array).tolist())
+
+
+def default_situation(system: System, people: int, groups: Mapping[str, int]) -> Situation:
+    """People with no inputs. Each entity's count is made up of couples and single people."""
+    found = Situation("a household with default inputs", people, {})
+    for entity in system.group_entities:
+        count = groups.get(entity.key, people)
+        sizes = [2] * (people - count) + [1] * (2 * count - people)
+        roles = [
+            role.plural or role.key for role in entity.roles for _ in range(min(role.max or 2, 2))
+        ]
+        persons = iter(range(people))
+        found.groups[entity.key] = []
+        for size in sizes if len(roles) > 1 else [1] * people:
+            group: _Group = {}
+            found.groups[entity.key].append(group)
+            for role in roles[:size]:
+                group.setdefault(role, []).append(next(persons))
+    return found
+
+
+def padding(system: System, beside: Sequence[Situation]) -> Situation:
+    """Default people who give each entity a count of its own, so no wrong array fits by luck."""
+    people = 2 * len(system.group_entities) + 2
+    taken, groups = {people + sum(each.people for each in beside)}, {}
+    for entity in system.group_entities:
+        others = sum(each.count(entity.key) for each in beside)
+        groups[entity.key] = next(
+            n for n in itertools.count(people // 2) if others + n not in taken
+        )
+        taken.add(others + groups[entity.key])
+    return default_situation(system, people, groups)
+
+
+def member_id(entity: Any, position: int) -> str:
+    return f"{entity.key}_{position + 1}"
+
+
+def joined_input(
+    system: System, situations: Sequence[Situation], keys: Collection[InputKey]
+) -> dict[str, Any]:
+    """A case's `input` with all of these in order, and exactly the inputs that `keys` names."""
+    members: dict[str, list[dict[str, Any]]] = {entity.key: [] for entity in system.entities}
+    person = system.person_entity
+    for each in situations:
+        starts = {key: len(listed) for key, listed in members.items()}
+        members[person.key] += [{} for _ in range(each.people)]
+        for key, groups in each.groups.items():
+            members[key] += [
+                {
+                    role: [member_id(person, starts[person.key] + n) for n in them]
+                    for role, them in group.items()
+                }
+                for group in groups
+            ]
+        for name, period in (key for key in keys if key in each.inputs):
+            key = system.variables[name].entity.key
+            for member, value in zip(
+                members[key][starts[key] :], each.inputs[name, period], strict=True
+            ):
+                member.setdefault(name, {})[period] = value
+    for name, period in (key for key in keys if all(key not in each.inputs for each in situations)):
+        variable = system.variables[name]
+        (default,) = plain_values(variable.default_array(1))
+        members[variable.entity.key][0].setdefault(name, {})[period] = default
+    return {
+        entity.plural: {member_id(entity, n): each for n, each in enumerate(members[entity.key])}
+        for entity in system.entities
+    }
+
+
+def fields_of(item: Item) -> Mapping[str, Any]:
+    """A case's own keys, such as `period` and `output`."""
+    return item.test if isinstance(item.test, dict) else vars(item.test)
+
+
+def input_of(item: Item) -> dict[str, Any]:
+    """Without PolicyEngine's dotted inputs, which set parameters."""
+    return {k: v for k, v in (fields_of(item).get("input") or {}).items() if "." not in str(k)}
+
+
+def setting_of(item: Item) -> dict[str, Any]:
+    """The keys that two cases must agree on to share a simulation."""
+    fields = fields_of(item)
+    dotted = {k: v for k, v in (fields.get("input") or {}).items() if "." in str(k)}
+    given = {key: fields[key] for key in ("period", *_CHOOSES_THE_SYSTEM) if fields.get(key)}
+    return given | {"input": dotted}
+
+
+def build_like(engine: Engine, item: Item, given: dict[str, Any]) -> Any:
+    """Another simulation on the system and in the period of a case that is running."""
+    builder = engine.find("simulations", "SimulationBuilder")()
+    builder.set_default_period(fields_of(item).get("period"))
+    simulation = builder.build_from_dict(item.tax_benefit_system, copy.deepcopy(given))
+    for name in ("default_calculation_period", "max_spiral_loops"):
+        if hasattr(item.simulation, name):
+            setattr(simulation, name, getattr(item.simulation, name))
+    return simulation
+
+
+def cases_beside(engine: Engine, item: Item) -> Iterator[Item]:
+    """Fresh items for the cases of its file."""
+    with engine.noting_indexes(item.parent):
+        yield from item.parent.collect()

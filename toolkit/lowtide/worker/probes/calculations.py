@@ -1,0 +1,133 @@
+"""What one simulation calculated, and which variable was first to differ from another's."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# In steps of the float type. Numpy may round an array's items otherwise than a single one.
+_NOISE = 8
+
+
+class Key(NamedTuple):
+    name: str
+    period: str
+    options: str
+    """The other arguments of the call, such as PolicyEngine's `map_to`."""
+    branch: str
+    """Empty for the case's own simulation."""
+
+
+@dataclass
+class Calculations:
+    """Of one simulation, and of the branches that its formulas make."""
+
+    simulation: Any
+    values: dict[Key, Any] = field(default_factory=dict)
+    calls: dict[Key, tuple[Any, Any]] = field(default_factory=dict)
+    """The arguments of each call on the simulation itself, to make it again."""
+    outputs: list[Key] = field(default_factory=list)
+    reads: dict[tuple[str, str], set[Key]] = field(default_factory=dict)
+    """By the name and the branch of the variable that read them."""
+    error: str | None = None
+    raised_in: Key | None = None
+    _stack: list[Key] = field(default_factory=list)
+    _copies: dict[int, int] = field(default_factory=dict)
+
+    def start(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
+        period = arguments[0] if arguments else named.get("period")
+        others = [*arguments[1:], *(value for word, value in named.items() if word != "period")]
+        key = Key(name, str(period), repr(others) if any(others) else "", self._branch(simulation))
+        if not key.branch:
+            self.calls.setdefault(key, (arguments, named))
+        if not self._stack:
+            self.outputs.append(key)
+        elif (reader := self._stack[-1]).name != name:
+            self.reads.setdefault((reader.name, reader.branch), set()).add(key)
+        self._stack.append(key)
+        self.raised_in = None
+
+    def end(self, value: Any) -> None:
+        key = self._stack.pop()
+        if value is None:
+            self.raised_in = self.raised_in or key
+        elif key not in self.values and isinstance(value, np.ndarray):
+            # A later formula may change the array in place.
+            self.values[key] = value.copy()
+
+    def _branch(self, simulation: Any) -> str:
+        if simulation is self.simulation:
+            return ""
+        name = getattr(simulation, "branch_name", "default")
+        number = self._copies.setdefault(id(simulation), len(self._copies))
+        return f"copy {number}" if name == "default" else name
+
+
+class Comparison:
+    """Some households' values when they are alone, and their part of a larger simulation's."""
+
+    def __init__(
+        self, alone: Calculations, together: Calculations, starts: Mapping[str, int]
+    ) -> None:
+        """`starts` has the position of their first member in each entity."""
+        self._alone, self._together, self._starts = alone, together, starts
+        self._pairs = {key: self._pair(key) for key in together.values.keys() & alone.values}
+        self.differing = [
+            key for key in together.values if (pair := self._pairs.get(key)) and not _same(*pair)
+        ]
+
+    def values(self, key: Key) -> tuple[Any, Any]:
+        """Alone, and together."""
+        pair = self._pairs[key]
+        assert pair
+        return pair
+
+    def causes(self, *, strictly: bool) -> Iterator[Key]:
+        """Those that differ although nothing that they read does.
+
+        Strictly, all that they read must be known to be equal, and so have been calculated alone.
+        """
+        differing = set(self.differing)
+        for key in self.differing:
+            reads = self._together.reads.get((key.name, key.branch), set())
+            variable = self._together.simulation.tax_benefit_system.variables.get(key.name)
+            # Otherwise its value was put there by another formula, or inherited by a branch.
+            has_run = reads or not (key.branch or variable is None or variable.is_input_variable())
+            is_known = not strictly or all(self._pairs.get(read) for read in reads)
+            if has_run and is_known and differing.isdisjoint(reads) and self._is_large(key, reads):
+                yield key
+
+    def _is_large(self, key: Key, reads: set[Key]) -> bool:
+        """A difference of two large amounts carries their noise, however small it is itself."""
+        alone, together = self.values(key)
+        if alone.dtype.kind != "f":
+            return True
+        arrays = [alone, *(self._alone.values[read] for read in reads & self._alone.values.keys())]
+        floats = np.concatenate([each for each in arrays if each.dtype.kind == "f"])
+        noise = (
+            _NOISE * np.finfo(np.float32).eps * np.abs(floats[np.isfinite(floats)]).max(initial=0)
+        )
+        return not np.allclose(alone, together, rtol=0, atol=noise, equal_nan=True)
+
+    def _pair(self, key: Key) -> tuple[Any, Any] | None:
+        alone, together = self._alone.values[key], self._together.values[key]
+        simulation = self._together.simulation
+        variable = simulation.tax_benefit_system.variables.get(key.name)
+        own = [variable.entity.key] if variable and not key.options else []
+        for entity in own or simulation.populations:
+            sizes = (
+                (each.simulation.populations[entity].count,)
+                for each in (self._alone, self._together)
+            )
+            if (alone.shape, together.shape) == tuple(sizes):
+                return alone, together[self._starts[entity] :][: len(alone)]
+        return None
+
+
+def _same(one: Any, other: Any) -> bool:
+    one, other = np.asarray(one), np.asarray(other)
+    # Quickest for these short arrays, and NaN is then equal to itself.
+    return one.tobytes() == other.tobytes() or bool(
+        ((one == other) | (one != one) & (other != other)).all()
+    )
