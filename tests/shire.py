@@ -33,7 +33,7 @@ FORMULAS = {
     "constant": f"return {ONE}LIMIT",
     "by_module": f"return {ONE}helpers.FLOOR",
     "late": "from shire.late import number\nfrom shire.later import number as more\n"
-    f"import shire.late\nreturn {ONE}number() + more() + shire.late.other()",
+    f"from shire import late\nreturn {ONE}number() + more() + late.other()",
     "summed": f"node = parameters(period).grants\nreturn {ONE}sum(node[name] for name in node)",
     "plotted": f"return {ONE}len(list(parameters(period).plots))",
     "indexed": "return parameters(period).zones[person('zone', period)]",
@@ -328,12 +328,13 @@ ROUNDS = {
                 "lost": "seeks",
             }.items()
         ),
-        (parameter("price"), "cloned", "parameter depth"),
+        (parameter("price"), "branched" if IS_POLICYENGINE else "cloned", "parameter depth"),
         (parameter("behind"), "viewed", "parameter view"),
         (parameter("wharf"), "recalled", "a constant used by " + function("snapshot.py:earlier")),
         (gains("growth", 2010), "grows", "parameter growth"),
         (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),
         (edit("shire/parameters/bands.yaml", "500", "NUMBER"), "banded", "parameter bands"),
+        (edit("shire/late.py", "8", "NUMBER"), "late", function("late.py:number")),
         (edit("shire_extra/levy.py", "/ 50", "/ NUMBER"), "extended", "shire_extra/levy.py"),
     ],
     "what exists": [

@@ -49,7 +49,7 @@ SOUND = {
     "downstream": "person('uses_max', period) * 2",
     "rank": f"np.argsort(np.argsort({PAY}))",
     "after_rank": "person('rank', period) + 1",
-    "drawn": "np.random.default_rng().random(person.count)",
+    "drawn": "person.filled_array(int.from_bytes(__import__('os').urandom(3)) / 2**24)",
     "mixed": "person.has_role(Household.SECOND) + 10.0 * (person('town', period) == 'Ely')"
     " + 100 * (person.household('tenure', period) == Tenure.tenant)"
     " + 1000 * (person('born', period) < np.datetime64('1960-01-01'))"
@@ -139,7 +139,7 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
 def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, tmp_path):
     project, result = faulty
     engine = [*ENGINE_COMMAND, result.out / "examples", "-c", "fen"]
-    assert f" {len(FAULTS)} failed in " in project.shell(engine).text
+    assert f"= {len(FAULTS)} failed" in project.shell(engine).text
 
     corrected = at(tmp_path)
     write_country(corrected, corrected=True)

@@ -77,7 +77,8 @@ class EditWatch(Subscriber):
 
     def _name_if_changed(self, system: System, name: str, owner: Any, old: Any) -> str | None:
         if isinstance(owner, self._variable):
-            is_shared = system.variables.get(owner.name) is owner
+            # Past the table's own `get`, which would note a read by the case.
+            is_shared = dict.get(system.variables, owner.name) is owner
             return owner.name if is_shared and not _is_the_same(old, getattr(owner, name)) else None
         if isinstance(owner, self._at_instant):
             now = vars(owner).get(name)
