@@ -37,6 +37,8 @@ HAS_INLINE_PARAMETERS = not IS_POLICYENGINE and ENGINE_VERSION[0] >= 44
 prints_its_log = pytest.mark.skipif(
     ENGINE_VERSION[0] == 41, reason="openfisca-core 41 prints no log"
 )
+# It takes a second and a half just to import, so each change runs these on OpenFisca alone.
+slow_on_policyengine = pytest.mark.slow if IS_POLICYENGINE else lambda test: test
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
@@ -159,7 +161,7 @@ class Project:
         return self.shell(f"lowtide {arguments}", **env)
 
     def call(self, arguments, **env):
-        """The same in this process, which is far quicker for a command that starts no worker."""
+        """The same in this process, which saves importing lowtide. Its peak then counts ours."""
         words, text, env = shlex.split(arguments), io.StringIO(), self.env | env
         with (
             contextlib.chdir(self.root),

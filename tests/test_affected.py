@@ -2,30 +2,31 @@
 
 import io
 import random
-import shlex
 import shutil
-import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
-import shire
+import shire_files as shire
 from differential.selecting import try_edits
 from lowtide.selection.record import Record
-from support import COUNTRIES, REPOSITORY, Project, case, policyengine_only, wait_until
-
-# Most runs here are meant to fail, and rerunning each failure alone would take most of the time.
-WITHOUT_RERUNS = (
-    "import lowtide.cli, lowtide.run.command_runs as runs;"
-    "runs.recheck_failures = lambda *_: None; lowtide.cli.console()"
+from support import (
+    COUNTRIES,
+    REPOSITORY,
+    Project,
+    case,
+    policyengine_only,
+    slow_on_policyengine,
+    wait_until,
 )
 
 
 class QuickProject(Project):
     def lowtide(self, arguments, **env):
-        return self.shell(
-            [sys.executable, "-P", "-c", WITHOUT_RERUNS, *shlex.split(arguments)], **env
-        )
+        # Most runs here are meant to fail, and rerunning each failure would take most of the time.
+        with mock.patch("lowtide.run.command_runs.recheck_failures"):
+            return self.call(arguments, **env)
 
 
 def at(root):
@@ -99,6 +100,7 @@ def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("seed", [0])
+@slow_on_policyengine
 def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
     trials = list(try_edits(tmp_path, seed, 3, wanted=lambda edit: edit.what == "a value"))
     assert [each.missed for each in trials] == [set()] * 3
@@ -196,6 +198,7 @@ PYTHON_TESTS = {
 
 @pytest.mark.engine
 @pytest.mark.parametrize("way", ["", pytest.param("--exact", marks=pytest.mark.slow)])
+@slow_on_policyengine
 def test_python_tests_are_selected_by_file(project, way):
     for name, content in PYTHON_TESTS.items():
         project.write(name, content)
@@ -263,6 +266,7 @@ def test_runs_chain_and_keep_what_failed(project):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(project):
     spare = "person.simulation.tax_benefit_system.parameters.spare"
     body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
@@ -328,6 +332,7 @@ def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {
         "persons": {"a": {"salary": 1000, "allowance": 1}},

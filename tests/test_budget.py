@@ -7,7 +7,17 @@ import pytest
 
 from lowtide.process.machine import available_memory, usable_cores
 from lowtide.run.budget import Budget
-from support import COUNTRIES, MIB, case, failing, fault, linux_only, outcomes, reformed
+from support import (
+    COUNTRIES,
+    MIB,
+    case,
+    failing,
+    fault,
+    linux_only,
+    outcomes,
+    reformed,
+    slow_on_policyengine,
+)
 
 BOTH_WAYS = pytest.mark.parametrize("way", ["", "--no-fork"], ids=["forked", "fresh"])
 
@@ -86,6 +96,7 @@ def test_an_order_dependent_failure_stays_red_and_names_what_ran_before(project)
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_failing_cases_do_not_pile_up_under_a_retaining_plugin(project):
     heavy = fault("carries", 20, expect=0)
     project.write("one.yaml", [heavy])
@@ -111,6 +122,7 @@ def test_reruns_and_pdb(project):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_coverage_equals_one_process_even_when_a_worker_dies(project):
     import coverage
 

@@ -22,10 +22,10 @@ def green(tmp_path_factory):
     """A green run with a record in `o`, and two shards of a red suite in `shards`."""
     project = Project(tmp_path_factory.mktemp("green"))
     project.write("t/a.yaml", [case()])
-    project.lowtide("run t --record --workers 1 --out o").exited(0)
+    project.call("run t --record --workers 1 --out o").exited(0)
     project.write("t/b.yaml", [failing()])
     for number in (1, 2):
-        project.lowtide(f"run t --record --shard {number}/2 --out shards/{number}")
+        project.call(f"run t --record --shard {number}/2 --out shards/{number}")
     return project.root
 
 
@@ -56,14 +56,14 @@ def test_a_run_that_is_stopped_while_loading_hides_the_older_one(project, how):
     text = project.call("report o").exited(3).text
     assert "stopped before it started a case" in text
     project.call("run nowhere --out shards/1").refused("no such path")
-    assert project.lowtide("run --resume --out o").exited(1).outcomes == ["passed", "failed"]
+    assert project.call("run --resume --out o").exited(1).outcomes == ["passed", "failed"]
     project.call("report o").exited(1)
 
 
 def test_a_mistyped_command_leaves_the_older_results_alone(project):
     before = (project.root / "o/results.json").read_bytes()
     project.call("run nowhere --out o").refused("no such path")
-    project.lowtide("run t -c tidelnad --out o").refused("cannot load the country")
+    project.call("run t -c tidelnad --out o").refused("cannot load the country")
     assert (project.root / "o/results.json").read_bytes() == before
     project.call("report o").exited(0)
     project.call("run nowhere --out new").refused("no such path")
@@ -80,7 +80,7 @@ def test_a_signal_after_the_last_case_does_not_outlast_a_resume(project):
         "Journal.write = write\nsys.exit(main(sys.argv[1:]))\n",
     )
     project.shell([sys.executable, "late.py", "run", "t/a.yaml", "--out", "o"]).exited(130)
-    assert project.lowtide("run --resume --out o").exited(0).outcomes == ["passed"]
+    assert project.call("run --resume --out o").exited(0).outcomes == ["passed"]
     project.call("report o").exited(0)
 
 
@@ -90,7 +90,7 @@ def test_a_killed_run_keeps_the_old_record_and_its_limits(project):
     project.write("t/test_c.py", f"def test_c(): exec({HOLDS!r})\n")
     stop_while_held(project, "run t --affected-since o --out o --min-headroom 100GiB")
     assert record_in(project.root / "o").read_bytes() == before
-    result = project.lowtide("run --resume --out o").exited(1)
+    result = project.call("run --resume --out o").exited(1)
     assert (result.outcomes, "Gate missed" in result.text) == (
         ["unaffected", *["passed"] * 2],
         True,
@@ -102,14 +102,14 @@ def test_a_full_disk_is_named_and_blocks_no_later_run(project):
     assert (result.code, f"{project.root}/o/" in result.text) == (3, True), result.text
     assert "Errno" not in result.text
     project.call("report o").exited(3)
-    project.lowtide("run t --out o").exited(1)
+    project.call("run t --out o").exited(1)
 
 
 def test_files_that_were_cut_short_are_made_again(project):
     for file in (record_in(project.root / "o"), *project.root.glob("o/re*.*")):
         file.write_bytes(file.read_bytes()[:100])
     assert project.call("report o --out o").exited(0).outcomes == ["passed"]
-    result = project.lowtide("run t --affected-since o --out o").exited(1)
+    result = project.call("run t --affected-since o --out o").exited(1)
     assert (result.outcomes, "is damaged" in result.text) == (["passed", "failed"], True)
     edited = project.write("o/results.json", json.dumps(result.data | {"mine": 1}))
     project.call("report o").refused("not written by lowtide")
@@ -130,9 +130,9 @@ def test_a_file_whose_name_is_not_utf8_is_recorded(project):
     shutil.copytree(COUNTRIES / "tideland", project.root / "own/tideland")
     project.env["PYTHONPATH"] = str(project.root / "own")
     odd = project.write(os.fsdecode(b"own/tideland/caf\xe9.csv"), "1")
-    project.lowtide("run t/a.yaml --record --out o").exited(0)
+    project.call("run t/a.yaml --record --out o").exited(0)
     odd.write_text("2")
-    text = project.lowtide("run t/a.yaml --affected-since o").exited(0).text
+    text = project.call("run t/a.yaml --affected-since o").exited(0).text
     assert "depend on file tideland/caf" in text
 
 
@@ -169,7 +169,7 @@ def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, ev
     """Each of these commands is red, so green could only be the older run's."""
     folder, start = project.root / "o", project.root / "start"
     if kind == "resumed":
-        project.lowtide(COMMANDS["plain"]).exited(1)
+        project.call(COMMANDS["plain"]).exited(1)
         (journal,) = folder.glob("journals/*")
         journal.write_text(journal.read_text().rpartition('{"event": "start"')[0] + '{"ev')
     shutil.copytree(folder, start)
@@ -191,9 +191,7 @@ def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, ev
         assert Record.from_bytes(record_in(folder).read_bytes()).head.cases, where
         if kind != "merged" and every == 1:
             shutil.copytree(folder, copy := project.root / f"{how}-{step}")
-            resumed = project.lowtide(f"run --resume --out {copy}")
+            resumed = project.call(f"run --resume --out {copy}")
             assert resumed.code == 1 or "before it started a case" in resumed.text, where
-        again = (
-            project.call(COMMANDS[kind]) if kind == "merged" else project.lowtide("run t --out o")
-        )
+        again = project.call(COMMANDS[kind]) if kind == "merged" else project.call("run t --out o")
         assert again.code == 1, where

@@ -42,7 +42,7 @@ def visit(browser):
 def sweep(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("html"))
     project.write("a.yaml", [reformed(20), failing(NAME), case(), fault("sleeps", 1.5)])
-    return project, project.lowtide("sweep a.yaml --reform-cache-size 0,2 --memory 1GiB").exited(1)
+    return project, project.call("sweep a.yaml --reform-cache-size 0,2 --memory 1GiB").exited(1)
 
 
 def test_the_chart_the_table_and_the_failures(visit, sweep):
@@ -80,7 +80,7 @@ def test_light_and_dark(visit, sweep):
 def test_restarts_and_kills_are_marked(visit, project):
     project.write("a.yaml", [fault("hoards", 20)] * 15 + [fault("swells", 2000)])
     budget = project.loaded_mib() + 250
-    page = visit(project.lowtide(f"run a.yaml --workers 1 --memory {budget}MiB").exited(3))
+    page = visit(project.call(f"run a.yaml --workers 1 --memory {budget}MiB").exited(3))
     assert [page.locator(f"svg .{kind}").count() for kind in ("restart", "kill")] == [1, 1]
 
 
@@ -99,7 +99,7 @@ def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep,
 
 def test_a_profiles_table_sorts_and_its_flame_graph_zooms(visit, project):
     project.write("a.yaml", [fault("needs_sleep", 0.3), fault("spikes", 80), fault("sleeps", 0.1)])
-    page = visit(project.lowtide("profile a.yaml").exited(0))
+    page = visit(project.call("profile a.yaml").exited(0))
     first = ".variables tbody tr td >> nth=0"
     assert page.inner_text(first) == "sleeps"
     page.click(".variables th:has-text('Added') button")

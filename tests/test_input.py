@@ -24,7 +24,7 @@ def test_ordinary_files_in_an_ascii_locale(project):
     )
     project.write("t/none.yaml", "[]\n")
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    result = project.lowtide("run t/aliases.yaml::1 t t/données t/", **ascii_only).exited(0)
+    result = project.call("run t/aliases.yaml::1 t t/données t/", **ascii_only).exited(0)
     assert [(each["id"], each["name"]) for each in result.run["cases"]] == [
         ("t/aliases.yaml::0", "twin"),
         ("t/aliases.yaml::1", "twin"),
@@ -38,7 +38,7 @@ def test_ordinary_files_in_an_ascii_locale(project):
 def test_a_broken_file_is_named_with_its_line_and_the_others_run(project):
     project.write("t/a.yaml", "- name: fine\n  input: {salary: 1\n  output: {}\n")
     project.write("t/b.yaml", [case()])
-    result = project.lowtide("run t/a.yaml t/b.yaml").exited(1)
+    result = project.call("run t/a.yaml t/b.yaml").exited(1)
     assert result.outcomes == ["error", "passed"]
     assert "t/a.yaml:3: " in result.text
     assert "t/a.yaml:3: " in project.call("plan t").exited(1).text
@@ -133,7 +133,7 @@ def test_cache_sizes():
 )
 def test_bad_arguments(project, arguments, words):
     project.write("a.yaml", [case()])
-    project.lowtide(arguments).refused(*words)
+    project.call(arguments).refused(*words)
     assert not (project.root / "lowtide-results").exists()
 
 
@@ -155,7 +155,7 @@ def test_bad_settings(project, settings, words):
 @pytest.mark.engine
 def test_a_country_that_does_not_load(project):
     project.write("a.yaml", [case()])
-    result = project.lowtide("sweep a.yaml -c atlantis")
+    result = project.call("sweep a.yaml -c atlantis")
     result.refused("cannot load", "No module named 'atlantis'")
     assert result.text.count("cannot load") == 1
 
@@ -163,7 +163,7 @@ def test_a_country_that_does_not_load(project):
 def test_a_conftest_that_does_not_load(project):
     project.write("t/a.yaml", [case()])
     project.write("t/conftest.py", "import no_such_module\n")
-    project.lowtide("run t").refused("pytest could not start", "no_such_module")
+    project.call("run t").refused("pytest could not start", "no_such_module")
 
 
 def test_an_engine_that_lacks_something(project):
@@ -176,12 +176,12 @@ def test_an_engine_that_lacks_something(project):
         "    del runner._get_tax_benefit_system\n",
     )
     path = f"{project.env['PYTHONPATH']}:{project.root / 'site'}"
-    project.lowtide("run a.yaml", PYTHONPATH=path).refused("lacks", "_get_tax_benefit_system")
+    project.call("run a.yaml", PYTHONPATH=path).refused("lacks", "_get_tax_benefit_system")
 
 
 def test_no_cases_selected(project):
     project.write("a.yaml", [case()])
-    project.lowtide("run a.yaml -n nothing").exited(5)
+    project.call("run a.yaml -n nothing").exited(5)
     project.call("plan a.yaml -n nothing").exited(5)
 
 
@@ -198,7 +198,7 @@ def test_an_installed_suite_keeps_its_conftest_and_not_the_projects_settings(pro
     project.settings(
         '[tool.lowtide.batches.b]\npaths = ["shipped/tests/policy"]\nexclude = ["slow"]'
     )
-    result = project.lowtide("run", PYTHONPATH=f"{project.env['PYTHONPATH']}:{site}").exited(0)
+    result = project.call("run", PYTHONPATH=f"{project.env['PYTHONPATH']}:{site}").exited(0)
     assert [(each["id"], each["outcome"]) for each in result.run["cases"]] == [
         ("shipped/tests/policy/a.yaml::0", "passed"),
         ("shipped/tests/policy/ignored.yaml::0", "skipped"),
@@ -220,19 +220,19 @@ class TestOutFolder:
     def test_only_our_own_files_are_replaced(self, project):
         project.write("a.yaml", [case()])
         theirs = [project.write(f"out/{name}", "mine") for name in ("notes.txt", "logs/old.log")]
-        project.lowtide("sweep a.yaml --reform-cache-size 0,1 --out out").exited(0)
-        result = project.lowtide("run a.yaml --out out").exited(0)
+        project.call("sweep a.yaml --reform-cache-size 0,1 --out out").exited(0)
+        result = project.call("run a.yaml --out out").exited(0)
         assert len(result.events("run")) == 1
         assert [file.read_text() for file in theirs] == ["mine", "mine"]
 
         edited = project.write("out/summary.md", "my own notes")
-        project.lowtide("run a.yaml --out out").refused("summary.md", "not written by lowtide")
+        project.call("run a.yaml --out out").refused("summary.md", "not written by lowtide")
         assert edited.read_text() == "my own notes"
         assert result.outcomes == ["passed"]
 
     def test_a_file_in_the_way_is_refused_before_the_run(self, project):
         project.write("a.yaml", [case()])
         theirs = project.write("out/results.json", "mine")
-        result = project.lowtide("run a.yaml --out out")
+        result = project.call("run a.yaml --out out")
         result.refused("results.json")
         assert (theirs.read_text(), result.events("run")) == ("mine", [])

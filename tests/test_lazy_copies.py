@@ -167,7 +167,7 @@ def test_every_tree_equals_the_engines_own(engine, data, chain):
 def test_the_comparison_and_the_start_up_check_notice_a_faulty_copy(engine, monkeypatch):
     data = {"a": {"values": {DATES[0]: {"value": ["x"]}}}}
     chain = [(0, False, [("modify", [("append", [0], 1)])])]
-    monkeypatch.setattr("lowtide.engines.lazy.values.Values.value", lambda self, value: value)
+    monkeypatch.setattr("lowtide.engines.lazy.values.SharedValues.value", lambda self, value: value)
     with pytest.raises(UnrecognisedError, match="differ"):
         play(engine, data, chain, lazy=True)
     monkeypatch.setattr(CheapCopies, "_check_against_the_engine", lambda self: None)

@@ -42,7 +42,7 @@ def test_a_rule_objects_exactly_where_the_engine_accepts_a_wrong_value(project):
         project.write(f"t/{number:02}.yaml", [each])
     found = {path: rule for rule, path, _ in findings(project.call("lint t").exited(1))}
     assert [found.get(f"t/{number:02}.yaml") for number in range(len(rules))] == rules
-    assert project.lowtide("run t").outcomes == ["passed" if rule else "failed" for rule in rules]
+    assert project.call("run t").outcomes == ["passed" if rule else "failed" for rule in rules]
 
 
 @pytest.mark.engine
@@ -60,7 +60,7 @@ def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
     assert [path for _, path, _ in found] == [f"t/{name}.yaml" for name in "abcde"]
     assert found[0] == ("refused", "t/a.yaml", 5)
     assert found[4][0] == ("refused" if IS_POLICYENGINE else "ignored-key")
-    cases = project.lowtide("run t").exited(1).run["cases"]
+    cases = project.call("run t").exited(1).run["cases"]
     assert [(each["path"], each["outcome"] in ("failed", "error")) for each in cases[:5]] == [
         (f"t/{name}.yaml", True) for name in "abcde"
     ]
@@ -81,7 +81,7 @@ def test_twins_and_files_that_never_run(project):
     ]
     assert "::error file=t/b.yaml,line=1,title=duplicate-case::" in result.text
     assert project.call("report").exited(1).data["findings"] == result.data["findings"]
-    assert {each["path"] for each in project.lowtide("run").run["cases"]} == {
+    assert {each["path"] for each in project.call("run").run["cases"]} == {
         "t/a.yaml",
         "t/b.yaml",
     }

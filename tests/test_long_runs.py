@@ -31,19 +31,19 @@ def test_a_module_is_imported_only_where_it_runs_and_dies_with_that_worker(proje
         project.write(f"t/test_{number}.py", HEAVY_MODULE)
     project.write("t/a.yaml", [case()] * 3)
     budget = project.loaded_mib() + 400
-    result = project.lowtide(f"run t --workers 2 --memory {budget}MiB", TIDELAND_LOG="log")
+    result = project.call(f"run t --workers 2 --memory {budget}MiB", TIDELAND_LOG="log")
     assert result.exited(0).run["peak_bytes"] <= budget * MIB
     lines = [line.split() for line in (project.root / "log").read_text().splitlines()]
     imported, ran = ([x[1] for x in lines if x[0] == what] for what in ("imported", "ran"))
     assert sorted(imported) == sorted(ran) == sorted(set(ran))
-    project.lowtide(f"run t --exact --memory {budget}MiB").exited(3)
+    project.call(f"run t --exact --memory {budget}MiB").exited(3)
 
 
 @pytest.mark.parametrize("way", ["--workers 2", "--workers 1 --no-fork", "--no-fork --exact"])
 def test_random_ids_survive_a_retirement(project, way):
     project.write("test_a.py", RANDOM_IDS)
     budget = project.loaded_mib() + 330
-    result = project.lowtide(f"run test_a.py --memory {budget}MiB {way}", TIDELAND_LOG="log")
+    result = project.call(f"run test_a.py --memory {budget}MiB {way}", TIDELAND_LOG="log")
     assert result.exited(0).outcomes == ["passed"] * 6
     assert len({event["worker"] for event in result.events("end")}) > 1
     lines = (project.root / "log").read_text().splitlines()
@@ -54,14 +54,12 @@ def test_a_cramped_budget_is_named_before_the_first_case_with_one_that_would_do(
     project.write("a.yaml", [case()] * 3)
     budget = project.loaded_mib() + 400 + 60
     env = {"TIDELAND_WEIGHT_MIB": "400"}
-    result = project.lowtide(f"run a.yaml --memory {budget}MiB", **env).exited(0)
+    result = project.call(f"run a.yaml --memory {budget}MiB", **env).exited(0)
     (note,) = result.events("note")
     assert note["at"] <= result.events("start")[0]["at"]
     assert "too little room: the loaded country holds 4" in result.text
     advice = note["text"].split("--memory ")[1].split()[0]
-    assert (
-        "too little" not in project.lowtide(f"run a.yaml --memory {advice}", **env).exited(0).text
-    )
+    assert "too little" not in project.call(f"run a.yaml --memory {advice}", **env).exited(0).text
 
 
 class TestResume:
@@ -91,7 +89,7 @@ class TestResume:
         journal = self.stop(project, number)
         if number == signal.SIGKILL:
             journal.write_bytes(journal.read_bytes() + b'{"event": "end", "case": "t/te')
-        result = project.lowtide(f"run {words} --resume").exited(1)
+        result = project.call(f"run {words} --resume").exited(1)
         assert result.outcomes == ["passed", "failed", *["passed"] * 4]
         assert (project.root / "ran").read_text() == "012"
         assert (result.data["problems"], result.run["complete"], result.run["part"]) == (
@@ -101,16 +99,16 @@ class TestResume:
         )
         assert len([e for e in result.events("start") if e["case"] == "t/a.yaml::1"]) == 1
         whole = result.data
-        assert project.lowtide("run --resume").exited(1).data == whole
+        assert project.call("run --resume").exited(1).data == whole
 
     def test_a_change_is_named_and_the_results_are_kept(self, project):
         journal = self.stop(project)
         before = journal.read_bytes()
-        project.lowtide("run t --resume --exact -i tax").refused("--exact", "--ignore-variables")
+        project.call("run t --resume --exact -i tax").refused("--exact", "--ignore-variables")
         project.write("site/new-1.0.dist-info/METADATA", "Name: new\nVersion: 1.0\n")
         project.write("own/tideland/parameters/tax/rate.yaml", "values: {}")
         project.write("t/a.yaml", [case(), case()])
-        refusal = project.lowtide(
+        refusal = project.call(
             "run t --resume", PYTHONPATH=f"{project.root}/own:{project.root}/site"
         )
         refusal.refused("t/a.yaml", "tideland/parameters/tax/rate.yaml", "the package new")
@@ -118,7 +116,7 @@ class TestResume:
 
     def test_with_nothing_to_resume(self, project):
         project.write("a.yaml", [case()])
-        project.lowtide("run a.yaml --resume").refused("holds no run to resume")
+        project.call("run a.yaml --resume").refused("holds no run to resume")
 
 
 def test_stopping_early_across_batches_and_going_on(project):
@@ -129,31 +127,29 @@ def test_stopping_early_across_batches_and_going_on(project):
     def outcomes(result):
         return [each["outcome"] for run in result.data["runs"] for each in run["cases"]]
 
-    first = project.lowtide("run -x --workers 1").exited(1)
+    first = project.call("run -x --workers 1").exited(1)
     assert outcomes(first) == ["failed", *["not_run"] * 4]
     assert "only part of the suite" in (first.out / "summary.md").read_text().splitlines()[0]
-    project.lowtide("run --baseline lowtide-results --out other").refused("only part of its suite")
-    second = project.lowtide("run --maxfail 2 --workers 1").exited(1)
+    project.call("run --baseline lowtide-results --out other").refused("only part of its suite")
+    second = project.call("run --maxfail 2 --workers 1").exited(1)
     assert outcomes(second) == ["failed", "passed", "failed", "not_run", "not_run"]
-    assert outcomes(project.lowtide("run --resume").exited(1)) == ["failed", "passed"] * 2 + [
-        "passed"
-    ]
+    assert outcomes(project.call("run --resume").exited(1)) == ["failed", "passed"] * 2 + ["passed"]
 
 
 def test_the_last_failures_alone_run_again_even_when_they_have_moved(project):
     project.write("t/a.yaml", [case("fine"), failing("wrong")])
     project.write("t/test_b.py", "def test_good(): pass\ndef test_bad(): assert False\n")
-    project.lowtide("run t").exited(1)
+    project.call("run t").exited(1)
     project.write("t/a.yaml", [case("new"), case("fine"), case("wrong")])
-    result = project.lowtide("run t --last-failed").exited(1)
+    result = project.call("run t --last-failed").exited(1)
     assert [(each["name"], each["outcome"]) for each in result.run["cases"]] == [
         ("wrong", "passed"),
         ("test_bad", "failed"),
     ]
     project.write("t/test_b.py", "def test_good(): pass\ndef test_bad(): pass\n")
-    last = project.lowtide("run --lf").exited(0)
+    last = project.call("run --lf").exited(0)
     assert (last.outcomes, last.run["part"]) == (["passed"], "--last-failed")
-    assert project.lowtide("run --lf").exited(0).outcomes == ["passed"] * 5
+    assert project.call("run --lf").exited(0).outcomes == ["passed"] * 5
 
 
 def test_k_matches_the_names_of_cases_and_tests_and_is_no_shard_of_the_whole(project):
@@ -161,23 +157,23 @@ def test_k_matches_the_names_of_cases_and_tests_and_is_no_shard_of_the_whole(pro
         "t/a.yaml", [case("a pensioner"), failing("a student"), case("a retired student")]
     )
     project.write("t/test_b.py", "def test_pensioner(): pass\ndef test_other(): assert False\n")
-    result = project.lowtide("run t -k 'pensioner or retired'").exited(0)
+    result = project.call("run t -k 'pensioner or retired'").exited(0)
     assert [each["name"] for each in result.run["cases"]] == [
         "a pensioner",
         "a retired student",
         "test_pensioner",
     ]
-    project.lowtide("run t -k nobody").exited(5)
-    project.lowtide("run t -k 'a or'").refused("not an expression")
-    project.lowtide("run t --shard 1/2 --out shards/1 -k pensioner")
-    project.lowtide("run t --shard 2/2 --out shards/2")
+    project.call("run t -k nobody").exited(5)
+    project.call("run t -k 'a or'").refused("not an expression")
+    project.call("run t --shard 1/2 --out shards/1 -k pensioner")
+    project.call("run t --shard 2/2 --out shards/2")
     assert "not all of the whole suite" in project.call("report shards").exited(3).text
 
 
 def test_an_ignored_exitfirst_is_mentioned_once(project):
     project.write("pytest.ini", "[pytest]\naddopts = --exitfirst\n")
     project.write("a.yaml", [failing(), case(), failing()])
-    assert project.lowtide("run a.yaml --no-fork").exited(1).text.count("--exitfirst") == 1
+    assert project.call("run a.yaml --no-fork").exited(1).text.count("--exitfirst") == 1
 
 
 def test_progress_names_the_phase_the_time_left_and_each_failure(project):
@@ -223,5 +219,5 @@ def test_a_file_that_turns_out_to_have_no_test_leaves_nothing_set_up(project):
     project.write("t/deep/a.yaml", [case()])
     project.write("t/deep/test_a.py", "")
     project.write("t/test_b.py", "def test_b(): pass\n")
-    result = project.lowtide("run t --workers 1 --no-fork").exited(0)
+    result = project.call("run t --workers 1 --no-fork").exited(0)
     assert result.outcomes.count("passed") == 2

@@ -13,7 +13,7 @@ HOSTILE = "a|b <img src=x onerror=alert(1)> [x](y) `z` *s* 100%, a:b\n::warning:
 def on_actions(project, arguments, already=""):
     summary = project.write("step.md", already)
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(summary)}
-    result = project.lowtide(arguments, GITHUB_WORKSPACE=str(project.root.parent), **env)
+    result = project.call(arguments, GITHUB_WORKSPACE=str(project.root.parent), **env)
     commands = [line for line in result.text.splitlines() if line.lstrip().startswith("::")]
     return result, commands, summary.read_text()
 

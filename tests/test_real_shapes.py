@@ -135,7 +135,7 @@ def test_extensions_and_reforms_in_the_settings_and_results_that_git_ignores(pro
     project.settings('extensions = ["tideland_extra"]\nreforms = ["tideland.reforms.rate_20"]')
     project.write("a.yaml", [case(output={"levy": 10, "tax": 200})])
     project.shell("git init -q")
-    project.lowtide("run a.yaml").exited(0)
+    project.call("run a.yaml").exited(0)
     assert "lowtide-results" not in project.shell("git status --short").exited(0).text
 
 
@@ -197,13 +197,13 @@ def test_those_flags_reach_the_engine(project):
     assert (bool(log), len(files)) == (True, 3)
     assert effects(["lowtide", "run"]) == (log, files)
     other = "--ignore-default" if IS_POLICYENGINE else "--visualize"
-    project.lowtide(f"run a.yaml {other}").refused(f"{other} has no effect")
+    project.call(f"run a.yaml {other}").refused(f"{other} has no effect")
 
 
 @openfisca_only
 def test_num_workers(project):
     project.write("a.yaml", [case()])
-    result = project.lowtide("run a.yaml --in-parallel --num-workers 1").exited(0)
+    result = project.call("run a.yaml --in-parallel --num-workers 1").exited(0)
     assert result.events("manifest")[0]["workers"] == 1
 
 
@@ -225,14 +225,14 @@ def test_without_smaps_rollup_the_metric_is_rss(monkeypatch):
 
 def test_on_actions_headroom_is_against_the_machine_that_the_job_had(project):
     project.write("a.yaml", [case()])
-    run = project.lowtide("run a.yaml", GITHUB_ACTIONS="true").exited(0).run
+    run = project.call("run a.yaml", GITHUB_ACTIONS="true").exited(0).run
     assert run["headroom_bytes"] == run["machine"]["available_bytes"] - run["peak_bytes"]
     assert project.call("report").exited(0).run["headroom_bytes"] == run["headroom_bytes"]
 
 
 def test_junit_has_only_what_jenkins_allows(project):
     project.write("a.yaml", [case(), failing()])
-    out = project.lowtide("run a.yaml --min-headroom 99GiB").exited(1).out
+    out = project.call("run a.yaml --min-headroom 99GiB").exited(1).out
     counts = {"name", "time", "tests", "failures", "errors"}
     allowed = {"testsuites": counts, "testsuite": counts | {"skipped"}}
     root = ElementTree.parse(out / "junit.xml").getroot()
@@ -249,11 +249,11 @@ def test_junit_has_only_what_jenkins_allows(project):
 def test_any_line_of_a_case_or_a_test_names_it(project):
     project.write("a.yaml", [case("first"), failing("second"), case("third")])
     project.write("test_b.py", "def test_one(): pass\n\ndef test_two():\n    pass\n")
-    result = project.lowtide("run a.yaml:9 test_b.py:4").exited(1)
+    result = project.call("run a.yaml:9 test_b.py:4").exited(1)
     assert [each["name"] for each in result.run["cases"]] == ["second", "test_two"]
     assert "Rerun: lowtide run a.yaml:7 " in result.text
     assert "a.yaml::" not in result.text
-    project.lowtide("run a.yaml:0").refused("a.yaml:0 is not a case")
+    project.call("run a.yaml:0").refused("a.yaml:0 is not a case")
 
 
 @pytest.mark.engine
@@ -268,7 +268,7 @@ def test_a_failure_leads_with_its_cause_and_the_countrys_own_line(project):
     project.settings('[tool.lowtide.batches.b]\npaths = ["t"]\nexclude = ["nothing"]')
     project.write("t/a.yaml", [case(f"number {n}") for n in range(4)])
     project.write("t/b.yaml", "- name: twice\n  output:\n    tax: 1\n    tax: 2\n")
-    result = project.lowtide("run --workers 2", PYTHONPATH=str(project.root)).exited(1)
+    result = project.call("run --workers 2", PYTHONPATH=str(project.root)).exited(1)
     assert result.text.count(f"at tideland/__init__.py:{line}: return person(") == 1
     assert not any(word in result.text for word in ("pluggy", "_pytest/runner", "Builds", "copies"))
     assert len(result.run["cases"][0]["message"].splitlines()) > 10
@@ -283,6 +283,4 @@ def test_a_failure_leads_with_its_cause_and_the_countrys_own_line(project):
 
 def test_a_leak_is_reported_with_its_cases_name(project):
     project.write("a.yaml", [fault("leaks_simulation") | {"name": "a widow"}])
-    assert (
-        "made by a.yaml:1 a widow" in project.lowtide("leaks a.yaml --no-audit --leak-cases 9").text
-    )
+    assert "made by a.yaml:1 a widow" in project.call("leaks a.yaml --no-audit --leak-cases 9").text

@@ -6,7 +6,17 @@ import sys
 import pytest
 
 from lowtide.process.machine import available_memory
-from support import MIB, case, failing, fault, is_gone, linux_only, outcomes, reformed
+from support import (
+    MIB,
+    case,
+    failing,
+    fault,
+    is_gone,
+    linux_only,
+    outcomes,
+    reformed,
+    slow_on_policyengine,
+)
 
 
 def meter(project, cap, script, *options):
@@ -64,6 +74,7 @@ class TestAnyCommand:
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_the_diagnosis_and_the_verification(project):
     heavy = [reformed(20, "heavy"), reformed(30, "heavy")]
     project.write("a.yaml", [*heavy, fault("carries", 70), *[fault("carries", 20)] * 40])

@@ -41,7 +41,7 @@ def sharded(tmp_path_factory):
     project.write("t/a.yaml", [case()] * 5 + [reformed(20), reformed(30), reformed(20)])
     project.write("t/test_b.py", "def test_one(): pass\ndef test_two(): pass\n")
     for number in (1, 2, 3):
-        project.lowtide(f"run t --shard {number}/3 --out shards/{number}").exited(0)
+        project.call(f"run t --shard {number}/3 --out shards/{number}").exited(0)
     return project.root
 
 
@@ -89,24 +89,24 @@ def test_a_case_with_no_outcome_or_two(project):
 
 def test_shards_of_different_plans(project):
     project.write("t/a.yaml", (project.root / "t/a.yaml").read_text().replace("a case", "renamed"))
-    project.lowtide("run t --shard 2/3 --out shards/2").exited(0)
+    project.call("run t --shard 2/3 --out shards/2").exited(0)
     assert "made from different plans" in project.call("report shards").exited(3).text
 
 
 def test_a_command_that_was_killed_between_two_runs(project):
-    result = project.lowtide("sweep t/a.yaml --reform-cache-size 0,1").exited(0)
+    result = project.call("sweep t/a.yaml --reform-cache-size 0,1").exited(0)
     max(result.out.glob("journals/*")).unlink()
     assert "only 1 of its 2 runs" in project.call("report lowtide-results").exited(3).text
 
 
 def test_an_empty_shard_and_the_matrix(project):
-    assert project.lowtide("run t/a.yaml::0 --shard 2/2").exited(0).outcomes == []
+    assert project.call("run t/a.yaml::0 --shard 2/2").exited(0).outcomes == []
     assert json.loads(project.call("plan t --matrix 2").exited(0).text) == {"shard": ["1/2", "2/2"]}
 
 
 def test_durations_balance_the_shards(project):
     project.write("u/a.yaml", [fault("sleeps", 0.6), *[case()] * 7])
-    project.lowtide("run u --out timed").exited(0)
+    project.call("run u --out timed").exited(0)
     project.write("u/b.yaml", [case()])
 
     def cases_in_first_shard(options):
@@ -156,7 +156,7 @@ class TestGate:
     def test_different_metrics_are_refused(self, project):
         self.baseline(project, metric=lambda _: "rss")
         project.call("report shards --baseline old").refused("rss", "cannot be compared")
-        project.lowtide("run t --baseline old").refused("rss", "cannot be compared")
+        project.call("run t --baseline old").refused("rss", "cannot be compared")
 
     def test_the_export_for_github_action_benchmark(self, project):
         result = project.call("report shards")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from shire import ENGINE, ENUMS, variable
-from support import ENGINE_COMMAND, Project
+from shire_files import ENGINE, ENUMS, variable
+from support import ENGINE_COMMAND, Project, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
 
@@ -119,12 +119,12 @@ def faulty(tmp_path_factory):
         fen_case("given", {"pay": 5, "mixed": 7}, mixed=7),
     ]
     project.write("t/sound.yaml", sound)
-    return project, project.lowtide("vectors t --out found").exited(1)
+    return project, project.call("vectors t --out found").exited(1)
 
 
 def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
     project, result = faulty
-    project.lowtide("run t").exited(0)
+    project.call("run t").exited(0)
     found = {each["name"]: each for each in result.data["findings"]}
     assert {name: each["rule"] for name, each in found.items()} == {
         name: "fails-on-many" if name in RAISING else "depends-on-others" for name in FAULTS
@@ -144,27 +144,28 @@ def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, t
     corrected = at(tmp_path)
     write_country(corrected, corrected=True)
     corrected.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
-    corrected.lowtide(f"run {result.out}/examples --out examples").exited(0)
+    corrected.call(f"run {result.out}/examples --out examples").exited(0)
     corrected.write(
         "t/odd.yaml", [fen_case("typo", {"pai": 1}, pay=1), fen_case("wrong", {}, pay=1)]
     )
     corrected.write("t/test_never_imported.py", "raise SystemExit")
-    again = corrected.lowtide(f"vectors {project.root}/t t").exited(0)
+    again = corrected.call(f"vectors {project.root}/t t").exited(0)
     assert again.data["findings"] == []
     assert "Not checked, because the engine cannot build it: 1" in again.text
     # Its cases were not judged, so it must never be finished as a run.
     corrected.call("run t --resume").refused("can be resumed")
 
 
+@slow_on_policyengine
 def test_only_a_new_finding_fails_and_shards_merge(faulty):
     project, _ = faulty
     command = "vectors t/uses_max.yaml t/uses_sum.yaml"
-    project.lowtide(f"{command} --shard 1/2 --baseline found --out shards/1").exited(0)
-    project.lowtide(f"{command} --shard 2/2 --baseline found --out shards/2").exited(0)
+    project.call(f"{command} --shard 1/2 --baseline found --out shards/1").exited(0)
+    project.call(f"{command} --shard 2/2 --baseline found --out shards/2").exited(0)
     merged = project.call("report shards --out merged").exited(0)
     assert "0 new findings, and 2 that the baseline has" in merged.text
     text = (
-        project.lowtide("vectors t/uses_if.yaml t/uses_sum.yaml --baseline merged --out o")
+        project.call("vectors t/uses_if.yaml t/uses_sum.yaml --baseline merged --out o")
         .exited(1)
         .text
     )

@@ -16,11 +16,11 @@ def test_a_file_that_is_replaced_while_the_country_loads(project):
     project.write("t/a.yaml", [case("good"), failing("bad")])
     project.write("replacement", [case("new"), case("good")])
     project.write("t/conftest.py", REPLACING)
-    result = project.lowtide("run t").exited(0)
+    result = project.call("run t").exited(0)
     assert [each["name"] for each in result.run["cases"]] == ["new", "good"]
     assert "t/a.yaml was changed after it had been planned" in result.text
     project.write("t/a.yaml", [case("good"), failing("bad")])
-    project.lowtide("run t/a.yaml::1").exited(3)
+    project.call("run t/a.yaml::1").exited(3)
 
 
 def test_shards_that_ran_different_code_do_not_merge(project):
@@ -30,11 +30,11 @@ def test_shards_that_ran_different_code_do_not_merge(project):
     project.shell("git init -q").exited(0)
     project.shell("git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty")
     for number in (1, 2):
-        project.lowtide(f"run t --shard {number}/2 --out shards/{number}").exited(0)
+        project.call(f"run t --shard {number}/2 --out shards/{number}").exited(0)
     commit = project.shell("git rev-parse HEAD").text.strip()
     assert project.call("report shards").exited(0).run["commit"] == commit
     project.write("own/tideland/parameters/tax/other.yaml", "values: {2000-01-01: {value: 1}}")
-    project.lowtide("run t --shard 2/2 --out shards/2").exited(0)
+    project.call("run t --shard 2/2 --out shards/2").exited(0)
     text = project.call("report shards").exited(3).text
     assert "ran different code: they differ in tideland/parameters/tax/other.yaml" in text
 
@@ -43,18 +43,18 @@ def test_a_path_is_not_taken_for_a_variable(project):
     project.settings('[tool.lowtide.batches.b]\npaths = ["old"]')
     project.write("old/a.yaml", [case()])
     project.write("new/a.yaml", [failing()])
-    project.lowtide("run -i salary new/a.yaml").refused("-i took the path new/a.yaml")
-    project.lowtide("run -o tax new").refused("-o took the path new")
-    assert "-o names taxx, which is no variable" in project.lowtide("run -o taxx").exited(0).text
+    project.call("run -i salary new/a.yaml").refused("-i took the path new/a.yaml")
+    project.call("run -o tax new").refused("-o took the path new")
+    assert "-o names taxx, which is no variable" in project.call("run -o taxx").exited(0).text
 
 
 def test_a_gate_that_compared_nothing_is_missed(project):
     project.write("a.yaml", [case()])
     project.write("b.yaml", [case()])
-    project.lowtide("run a.yaml --out old").exited(0)
-    text = project.lowtide("run b.yaml --baseline old --max-peak-growth 10%").exited(1).text
+    project.call("run a.yaml --out old").exited(0)
+    text = project.call("run b.yaml --baseline old --max-peak-growth 10%").exited(1).text
     assert "has no run of that name in the baseline, which holds a.yaml" in text
-    project.lowtide("run b.yaml --baseline old").exited(0)
+    project.call("run b.yaml --baseline old").exited(0)
 
 
 def test_python_files_and_tests_that_are_dropped_have_outcomes(project):
@@ -62,7 +62,7 @@ def test_python_files_and_tests_that_are_dropped_have_outcomes(project):
     project.write("t/test_empty.py", "")
     project.write("t/test_kept.py", "def test_a(): pass\ndef test_b(): assert False\n")
     project.write("t/conftest.py", "collect_ignore = ['test_dropped.py']\n")
-    cases = project.lowtide("run t", PYTEST_ADDOPTS="-k test_a").exited(0).run["cases"]
+    cases = project.call("run t", PYTEST_ADDOPTS="-k test_a").exited(0).run["cases"]
     assert {each["id"]: each["outcome"] for each in cases} == {
         "t/test_dropped.py": "skipped",
         "t/test_empty.py": "skipped",
@@ -79,12 +79,12 @@ def test_a_skipped_subtest_does_not_skip_its_test(project):
         "def test_part(subtests):\n    with subtests.test(): pytest.skip('this part')\n"
         "def test_whole(subtests):\n    with subtests.test(): pass\n    pytest.skip('the rest')\n",
     )
-    assert project.lowtide("run test_a.py").exited(0).outcomes == ["passed", "skipped"]
+    assert project.call("run test_a.py").exited(0).outcomes == ["passed", "skipped"]
 
 
 def test_quitting_the_debugger_keeps_the_failure(project):
     project.write("a.yaml", [failing(), case()])
-    result = project.lowtide("run a.yaml --pdb", stdin="q\n").exited(1)
+    result = project.call("run a.yaml --pdb", stdin="q\n").exited(1)
     assert result.outcomes == ["failed", "not_run"]
     assert "differs from 1" in result.run["cases"][0]["message"]
 
@@ -108,11 +108,11 @@ def test_an_interrupted_case_is_no_failure_and_report_says_the_same(project):
 def test_results_stay_until_there_are_others(project, command):
     project.write("a.yaml", [case()])
     (project.root / "empty").mkdir()
-    out = project.lowtide("run a.yaml").exited(0).out
+    out = project.call("run a.yaml").exited(0).out
     before = {file: file.read_bytes() for file in [*out.glob("journals/*"), out / "results.json"]}
-    assert project.lowtide(command).code in (2, 3)
+    assert project.call(command).code in (2, 3)
     assert {file: file.read_bytes() for file in before} == before
-    assert project.lowtide("run a.yaml::0").exited(0).run["batch"] == "a.yaml::0"
+    assert project.call("run a.yaml::0").exited(0).run["batch"] == "a.yaml::0"
     assert len(list(out.rglob("*.jsonl"))) == 2
 
 
@@ -143,8 +143,8 @@ def test_report_gives_what_the_command_gave(project, command, code):
     project.write("a.yaml", [case()])
     project.write("b.yaml", [failing(), case()])
     if "old" in command:
-        project.lowtide("run a.yaml --out old").exited(0)
-    result = project.lowtide(command).exited(code)
+        project.call("run a.yaml --out old").exited(0)
+    result = project.call(command).exited(code)
     errors = ElementTree.parse(result.out / "junit.xml").getroot()
     assert bool(code) == (errors.get("errors") != "0" or errors.get("failures") != "0")
     assert_report_repeats(project, result)
@@ -152,18 +152,18 @@ def test_report_gives_what_the_command_gave(project, command, code):
 
 def test_the_default_budget_leaves_the_reserve(project):
     project.write("a.yaml", [case()])
-    run = project.lowtide("run a.yaml --reserve 2GiB").exited(0).run
+    run = project.call("run a.yaml --reserve 2GiB").exited(0).run
     assert run["budget_bytes"] < run["machine"]["available_bytes"] - 2048 * MIB
-    project.lowtide("run a.yaml --reserve 9000GiB").refused("--reserve")
+    project.call("run a.yaml --reserve 9000GiB").refused("--reserve")
 
 
 def test_a_replay_takes_the_options_that_it_can_and_refuses_the_others(project):
     project.write("a.yaml", [case()])
-    project.lowtide("run a.yaml --out old").exited(0)
-    run = project.lowtide("reproduce --from old --runner ubuntu-slim --out new").exited(0).run
+    project.call("run a.yaml --out old").exited(0)
+    run = project.call("reproduce --from old --runner ubuntu-slim --out new").exited(0).run
     assert run["headroom_bytes"] == 5 * 10**9 - run["peak_bytes"]
-    project.lowtide("reproduce --from old -n other").refused("--name-filter has no effect")
-    project.lowtide("reproduce -c tideland -- true").refused("--country-package has no effect")
+    project.call("reproduce --from old -n other").refused("--name-filter has no effect")
+    project.call("reproduce -c tideland -- true").refused("--country-package has no effect")
 
 
 @pytest.mark.parametrize(("least", "code"), [(5, 0), (99, 1)])
@@ -171,11 +171,11 @@ def test_coverage_that_falls_short_fails_the_whole_and_no_shard(project, least, 
     project.settings(f"[tool.coverage.report]\nfail_under = {least}")
     project.write("t/a.yaml", [case(), case()])
     command = f"run t --coverage {COUNTRIES / 'tideland'}"
-    whole = project.lowtide(command).exited(code)
+    whole = project.call(command).exited(code)
     assert ("fail_under is 99%" in whole.text) == bool(code)
     if code:
         for number in (1, 2):
-            project.lowtide(f"{command} --shard {number}/2 --out shards/{number}").exited(0)
+            project.call(f"{command} --shard {number}/2 --out shards/{number}").exited(0)
         merged = project.call("report shards --out merged").exited(1)
         assert merged.data["coverage"] == whole.data["coverage"]
         rate = ElementTree.parse(merged.out / "coverage.xml").getroot().get("line-rate")
@@ -185,7 +185,7 @@ def test_coverage_that_falls_short_fails_the_whole_and_no_shard(project, least, 
 @pytest.mark.engine
 def test_a_failures_output_is_its_last_megabyte(project):
     project.write("a.yaml", [fault("prints", 8, expect=0)])
-    result = project.lowtide("run a.yaml").exited(1)
+    result = project.call("run a.yaml").exited(1)
     output = result.run["cases"][0]["output"]
     assert 999_000 < len(output.encode()) <= 1_000_000
     assert output.endswith("the end\n")

@@ -23,7 +23,7 @@ def suite(project):
 
 def merged(project, options=""):
     for number in (1, 2):
-        project.lowtide(f"run t --shard {number}/2 --out shards/{number} {options}")
+        project.call(f"run t --shard {number}/2 --out shards/{number} {options}")
     return project.call("report shards")
 
 
@@ -36,7 +36,7 @@ def test_a_plugin_that_counts_the_tests_sees_them_all(suite, source):
     suite.write("conftest.py", conftests.get(source, ""))
     suite.env["PYTEST_ADDOPTS"] = "-p theirs" * (source == "-p")
     suite.write("site/theirs.py", plugin("counts tests", 3))
-    result = suite.lowtide("run t --workers 2").exited(1)
+    result = suite.call("run t --workers 2").exited(1)
     assert result.outcomes == ["passed"] * 4
     assert "ran every case in one process" in result.text
 
@@ -51,22 +51,22 @@ def test_if_a_restart_hides_some_from_it_the_run_is_incomplete_unless_it_is_let_
     suite.write("t/conftest.py", plugin("counts tests", 2))
     suite.write("t/a.yaml", [fault("hoards", 130), fault("swells", 300)])
     command = f"run t/a.yaml --memory {suite.loaded_mib() + 380}MiB"
-    assert "no one process saw them all" in suite.lowtide(command).exited(3).text
+    assert "no one process saw them all" in suite.call(command).exited(3).text
     suite.settings('independent-plugins = ["conftest.py"]')
-    suite.lowtide(command).exited(0)
+    suite.call(command).exited(0)
 
 
 @pytest.mark.parametrize("kind", ["adds a failure", "objects"])
 def test_a_plugin_that_fails_the_session_from_inside_a_forked_test(suite, kind):
     suite.write("t/conftest.py", plugin(kind, 0))
-    result = suite.lowtide("run t --workers 2").exited(1)
+    result = suite.call("run t --workers 2").exited(1)
     assert result.events("manifest")[0]["forks"]
     assert result.outcomes == ["passed"] * 4
 
 
 def test_a_hook_that_only_tidies_up_costs_no_worker(suite):
     suite.write("t/conftest.py", "def pytest_unconfigure(): print('gone')\n")
-    (manifest,) = suite.lowtide("run t --workers 2").exited(0).events("manifest")
+    (manifest,) = suite.call("run t --workers 2").exited(0).events("manifest")
     assert (manifest["forks"], manifest["workers"]) == (True, 2)
 
 
@@ -78,7 +78,7 @@ def test_the_limit_on_warnings_is_on_the_whole_suite(project, limit, code):
     project.write(
         "t/test_b.py", "import warnings\ndef test_b():\n  for n in 'abcdef': warnings.warn(n)\n"
     )
-    result = project.lowtide("run t --workers 2").exited(code)
+    result = project.call("run t --workers 2").exited(code)
     assert ("12 warnings, and pytest's max_warnings allows 11" in result.text) == bool(code)
     assert sum(each["count"] for each in result.run["warnings"]) == 12
     merged(project).exited(code)
@@ -91,7 +91,7 @@ def test_warnings_are_shown_grouped(project):
         + "".join(f"def test_{name}(): warn()\n" for name in "ab")
         + "def warn(): warnings.warn('careful')\n",
     )
-    result = project.lowtide("run test_a.py").exited(0)
+    result = project.call("run test_a.py").exited(0)
     assert "The tests gave 2 warnings (see --details)." in result.text
     for text in (project.call("report --details").text, (result.out / "summary.md").read_text()):
         assert "2 warnings from test_a.py:2, test_a.py:3" in text
@@ -108,7 +108,7 @@ def test_a_collection_hook_sees_every_file_even_in_a_shard(suite):
 def test_two_test_modules_of_one_name_are_an_error_as_they_are_for_pytest(project):
     for folder in "ab":
         project.write(f"t/{folder}/test_same.py", "def test_it(): pass\n")
-    assert project.lowtide("run t --workers 2").exited(1).outcomes == ["passed", "error"]
+    assert project.call("run t --workers 2").exited(1).outcomes == ["passed", "error"]
 
 
 def test_a_plugin_that_only_undoes_its_patch_at_the_end_is_no_judge(project):
@@ -118,7 +118,7 @@ def test_a_plugin_that_only_undoes_its_patch_at_the_end_is_no_judge(project):
         "class Thing:\n    def load(self): raise OSError\nload = Thing.load\n"
         "def undo(): Thing.load = load\ndef pytest_unconfigure(): undo()\n",
     )
-    (manifest,) = project.lowtide("run a.yaml --workers 2").exited(0).events("manifest")
+    (manifest,) = project.call("run a.yaml --workers 2").exited(0).events("manifest")
     assert (manifest["judged"], manifest["forks"]) == (False, True)
 
 

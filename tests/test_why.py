@@ -14,7 +14,7 @@ from support import COUNTRIES, MIB, case, fault, reformed
 def test_a_planted_slow_variable_and_a_planted_heavy_one_come_first(project):
     planted = [fault("needs_sleep", 1), fault("spikes", 120), fault("copies_the_system")]
     project.write("a.yaml", [case(), *planted, fault("copies_the_tree"), reformed(20)])
-    result = project.lowtide("profile a.yaml --workers 2").exited(0)
+    result = project.call("profile a.yaml --workers 2").exited(0)
     variables = {each["name"]: each for each in result.run["variables"]}
     slow, heavy = (
         result.run["variables"][0],
@@ -50,9 +50,9 @@ def test_a_planted_slow_variable_and_a_planted_heavy_one_come_first(project):
 
 def test_a_baseline_shows_the_variables_that_moved(project):
     project.write("a.yaml", [fault("sleeps", 0), case()])
-    project.lowtide("profile a.yaml --out old").exited(0)
+    project.call("profile a.yaml --out old").exited(0)
     project.write("a.yaml", [fault("sleeps", 0.4), case()])
-    text = project.lowtide("profile a.yaml --baseline old").exited(0).text
+    text = project.call("profile a.yaml --baseline old").exited(0).text
     moved = text.partition("Variables that moved most")[2].partition("Cases that")[0]
     assert ("sleeps" in moved, "salary" in moved) == (True, False)
 
@@ -62,7 +62,7 @@ def test_a_polluter_is_named_with_a_command_that_shows_the_failure(project):
         "t/b.yaml", [reformed(20), fault("pollutes", reforms=reformed(20)["reforms"])] * 2
     )
     project.write("t/a.yaml", [case(), fault("needs_some_air")])
-    result = project.lowtide("run t --workers 1").exited(1)
+    result = project.call("run t --workers 1").exited(1)
     victim = result.run["cases"][1]
     assert (victim["polluted_by"], victim["flaky"]) == (["t/b.yaml::1", "t/b.yaml::3"], False)
     assert victim["reproduce"] in result.text
@@ -76,7 +76,7 @@ def test_a_failure_that_no_replay_repeats_is_flaky_and_still_red(project):
         "import os\ndef pytest_runtest_teardown(item):\n"
         "    if item.name == 'once' and not os.path.exists('failed'): open('failed', 'w'); 1 / 0\n",
     )
-    result = project.lowtide("run t --workers 1").exited(1)
+    result = project.call("run t --workers 1").exited(1)
     victim = result.run["cases"][1]
     assert (victim["flaky"], "ran_after" in victim, "polluted_by" in victim) == (True, False, False)
     assert "FLAKY t/a.yaml:7" in result.text
@@ -116,7 +116,7 @@ def test_a_case_that_fails_at_random_is_not_blamed_on_another(chance):
 @pytest.mark.engine
 def test_each_kind_of_edit_to_a_shared_system_is_named_and_no_other(project):
     project.write("a.yaml", [*(fault("edits", kind) for kind in range(9)), reformed(20)])
-    result = project.lowtide("run a.yaml --workers 1").exited(0)
+    result = project.call("run a.yaml --workers 1").exited(0)
     assert [each.get("changed_shared") for each in result.run["cases"]] == [
         *[None] * 2,
         *[["tax.rate"]] * 3,
@@ -129,5 +129,5 @@ def test_each_kind_of_edit_to_a_shared_system_is_named_and_no_other(project):
 def test_a_setting_makes_such_an_edit_fail_even_with_its_victim_in_another_shard(project):
     project.settings("fail-on-changed-shared = true")
     project.write("a.yaml", [fault("edits", 2), case()])
-    assert "changed the shared tax.rate" in project.lowtide("run a.yaml --shard 1/2").exited(1).text
-    project.lowtide("run a.yaml --shard 2/2").exited(0)
+    assert "changed the shared tax.rate" in project.call("run a.yaml --shard 1/2").exited(1).text
+    project.call("run a.yaml --shard 2/2").exited(0)
