@@ -7,7 +7,7 @@ Each is a function that writes what it needs into the country, and returns an ex
 import random
 from dataclasses import dataclass, field
 
-from shire import variable
+from shire_files import variable
 
 HEAD = "from drawn.api import *\n"
 SYSTEM = "person.simulation.tax_benefit_system"
