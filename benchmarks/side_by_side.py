@@ -34,6 +34,7 @@ WORKLOADS = {
     "uk-small": Workload("uk", "3.4.6", ["reforms/cps", "baseline/gov/hmrc/vat"], "3GiB"),
     "uk": Workload("uk", "3.4.6", ["."], "3GiB"),
     "us-states": Workload("us", "2.145.7", STATES, "4GiB"),
+    "us-oklahoma": Workload("us", "2.145.7", STATES[2:], "4GiB"),
     "us-states-tight": Workload("us", "2.145.7", STATES, "2.5GiB", reference=None),
     "us-one-file": Workload("us", "2.145.7", [ONE_FILE], "4GiB", reference=None),
     "us-old-states": Workload("us", "2.23.4", STATES, "6GiB", core="3.32.12"),

@@ -48,6 +48,7 @@ RAISING = ("uses_if", "wrong_entity")
 SOUND = {
     "downstream": "person('uses_max', period) * 2",
     "rank": f"np.argsort(np.argsort({PAY}))",
+    "not_for_couples": "person.filled_array(1 / int(not person.has_role(Household.SECOND).any()))",
     "after_rank": "person('rank', period) + 1",
     "drawn": "person.filled_array(int.from_bytes(__import__('os').urandom(3)) / 2**24)",
     "mixed": "person.has_role(Household.SECOND) + 10.0 * (person('town', period) == 'Ely')"
@@ -115,6 +116,7 @@ def faulty(tmp_path_factory):
     sound = [
         fen_case("family", FAMILY, mixed=[110, 1201, 100]),
         fen_case("short", {"town": "Ely"}, mixed=10, after_rank=1),
+        fen_case("single", {}, not_for_couples=1),
         fen_case("drawn", {}, drawn=0.5) | {"absolute_error_margin": 0.5},
         fen_case("given", {"pay": 5, "mixed": 7}, mixed=7),
     ]
@@ -133,7 +135,7 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
     for name, each in found.items():
         assert (each["path"], FAULTS[name][0] in lines[each["line"]]) == ("fen/__init__.py", True)
     assert set(result.outcomes) == {"passed"}
-    assert "7 findings. 19 of 19 cases could be checked." in result.text
+    assert "7 findings. 20 of 20 cases could be checked." in result.text
 
 
 def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, tmp_path):

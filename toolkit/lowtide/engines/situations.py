@@ -4,7 +4,6 @@ The engine has parsed the case by then, so short forms, axes and yearly inputs n
 """
 
 import copy
-import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,36 +62,33 @@ def plain_values(array: Any) -> list[Any]:
     return list((array.astype(str) if array.dtype.kind in "MS" else array).tolist())
 
 
-def default_situation(system: System, people: int, groups: Mapping[str, int]) -> Situation:
-    """People with no inputs. Each entity's count is made up of couples and single people."""
+def default_people(system: System, people: int, together: Collection[str] = ()) -> Situation:
+    """One or two people with no inputs. They share a group only in the entities of `together`."""
     found = Situation("a household with default inputs", people, {})
     for entity in system.group_entities:
-        count = groups.get(entity.key, people)
-        sizes = [2] * (people - count) + [1] * (2 * count - people)
         roles = [
             role.plural or role.key for role in entity.roles for _ in range(min(role.max or 2, 2))
         ]
-        persons = iter(range(people))
-        found.groups[entity.key] = []
-        for size in sizes if len(roles) > 1 else [1] * people:
-            group: _Group = {}
-            found.groups[entity.key].append(group)
-            for role in roles[:size]:
-                group.setdefault(role, []).append(next(persons))
+        groups: list[_Group] = [{roles[0]: [person]} for person in range(people)]
+        if entity.key in together and len(roles) > 1:
+            groups[1:] = []
+            groups[0].setdefault(roles[1], []).append(1)
+        found.groups[entity.key] = groups
     return found
 
 
-def padding(system: System, beside: Sequence[Situation]) -> Situation:
-    """Default people who give each entity a count of its own, so no wrong array fits by luck."""
-    people = 2 * len(system.group_entities) + 2
-    taken, groups = {people + sum(each.people for each in beside)}, {}
+def padding(system: System, beside: Sequence[Situation]) -> list[Situation]:
+    """Pairs of people who give each entity a count of its own, so no wrong array fits by luck."""
+    pairs = len(system.group_entities) + 1
+    taken, couples = {2 * pairs + sum(each.people for each in beside)}, {}
     for entity in system.group_entities:
-        others = sum(each.count(entity.key) for each in beside)
-        groups[entity.key] = next(
-            n for n in itertools.count(people // 2) if others + n not in taken
-        )
-        taken.add(others + groups[entity.key])
-    return default_situation(system, people, groups)
+        most = 2 * pairs + sum(each.count(entity.key) for each in beside)
+        couples[entity.key] = next(n for n in range(pairs, -1, -1) if most - n not in taken)
+        taken.add(most - couples[entity.key])
+    return [
+        default_people(system, 2, [key for key, count in couples.items() if number < count])
+        for number in range(pairs)
+    ]
 
 
 def member_id(entity: Any, position: int) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import yaml
 
-from lowtide.config.text import one_line
+from lowtide.config.text import one_line, some_of
 from lowtide.engines import calculations, situations
 from lowtide.engines.observer import Subscriber
 from lowtide.engines.patching import Patches
@@ -142,15 +142,13 @@ class _Trial:
             for key in partner.inputs
             if key[0] not in given and self._system.variables[key[0]].is_input_variable()
         }
-        others = [*partners, situations.padding(self._system, [self._own, *partners])]
+        others = [*partners, *situations.padding(self._system, [self._own, *partners])]
         together = self._calculate([self._own, *others])
         if together.error:
             if self._calculate([self._own]).error:
                 return "it raises an error when its inputs are written out in full"
-            sound = [each for each in partners if not self._calculate([each]).error]
-            is_default_sound = not self._calculate([self._one_person()]).error
-            pad = [situations.padding(self._system, [self._own, *sound])] * is_default_sound
-            others = [*sound, *pad] or [Situation(**vars(self._own))]
+            sound = [x for x in (*others, self._one_person()) if not self._calculate([x]).error]
+            others = sound or [Situation(**vars(self._own))]
             together = self._calculate([self._own, *others])
         layouts = [[self._own, *others], [*reversed(others), self._own]]
         for layout in layouts:
@@ -164,7 +162,7 @@ class _Trial:
         return None
 
     def _one_person(self) -> Situation:
-        return situations.default_situation(self._system, 1, {})
+        return situations.default_people(self._system, 1)
 
     def _calculate(
         self, layout: Sequence[Situation], also: Calculations | None = None
@@ -306,7 +304,7 @@ class _Trial:
 
 
 def _labels(layout: Sequence[Situation], but: Situation) -> str:
-    return " and ".join(each.label for each in layout if each is not but)
+    return some_of(list(dict.fromkeys(each.label for each in layout if each is not but)))
 
 
 def _shown(array: Any) -> str:
