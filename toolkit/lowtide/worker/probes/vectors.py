@@ -1,6 +1,7 @@
 """Calculate each case alone and with other households, and name each formula that differs."""
 
 import contextlib
+import itertools
 import json
 import random
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
@@ -102,15 +103,17 @@ class Vectors(Probe, Subscriber):
             self._file, self._built = item.path, {}
             self._neighbours = list(situations.cases_beside(engine, item))
         setting = situations.setting_of(item)
-        by_output: dict[str, Any] = {}
-        order = random.Random(case).sample(self._neighbours, len(self._neighbours))
-        for other in order:
+        by_output: dict[str, list[Any]] = {}
+        for other in random.Random(case).sample(self._neighbours, len(self._neighbours)):
             with contextlib.suppress(AttributeError):  # It may be too malformed to have inputs.
                 if situations.setting_of(other) == setting:
-                    by_output.setdefault(repr(situations.fields_of(other).get("output")), other)
+                    output = repr(situations.fields_of(other).get("output"))
+                    by_output.setdefault(output, []).append(other)
         by_output.pop(repr(situations.fields_of(item).get("output")), None)
+        # One for each output first. Two cases can still reach the same one by different routes.
+        in_turn = filter(None, itertools.chain(*itertools.zip_longest(*by_output.values())))
         built = (
-            self._situation(item, other) for other in list(by_output.values())[:_MOST_PARTNERS]
+            self._situation(item, other) for other in itertools.islice(in_turn, _MOST_PARTNERS)
         )
         return [each for each in built if each and each.people <= _MOST_PEOPLE]
 
