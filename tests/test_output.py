@@ -86,7 +86,7 @@ def test_an_affected_run_says_what_changed(project):
     rate.write_text(rate.read_text().replace("0.1", "0.1000000001"))
     assert lines(project.lowtide("run tests --affected-since main")) == [
         "lowtide: tests: found 2 YAML cases",
-        "Changed since the record: parameter tax.rate",
+        "Why cases were selected: parameter tax.rate",
         "1 passed, 1 unaffected in TIME, peak memory SIZE",
         PASSED,
     ]

@@ -57,7 +57,8 @@ def brief_blocks(runs: Sequence[Run]) -> Iterator[Block]:
             changes |= {one_line(name): None for name, _ in selection.changes} or {"": None}
     yield from (Text(f"Every case is selected, because {reason}.") for reason in reasons)
     if changes:
-        yield Text(f"Changed since the record: {some_of([*filter(None, changes)]) or 'nothing'}")
+        why = some_of([*filter(None, changes)])
+        yield Text(f"Why cases were selected: {why}" if why else "No recorded case is affected.")
     selecting = [run for run in runs if (found := run.last(Selection)) and not found.is_audit]
     lists = [run.unread_changes for run in selecting]
     if unread := [name for name in (lists or [[]])[0] if all(name in each for each in lists)]:
