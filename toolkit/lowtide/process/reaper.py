@@ -18,8 +18,6 @@ import signal
 import sys
 import time
 
-import psutil
-
 _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_START = 127
 
@@ -41,6 +39,8 @@ def main(descriptor: int, handed_on: int, command: list[str]) -> None:
         return
     if handed_on >= 0:
         os.close(handed_on)
+    import psutil  # Only now, so that the command does not wait for it.
+
     codes: dict[int, int] = {}
     while child not in codes:
         ready, _, _ = select.select([descriptor, woken], [], [])
