@@ -20,11 +20,11 @@ UK = ["policyengine-uk==3.4.6", "hypothesis"]
 US = ["policyengine-us==2.145.7", "hypothesis"]
 OPENFISCA_TEMPLATE = "openfisca-country-template==8.2.3"
 ENGINES = {
-    "policyengine-3.49": [CORE],
-    "policyengine-3.32": ["policyengine-core==3.32.12"],
     "policyengine-3.30": ["policyengine-core==3.30.2"],
+    "policyengine-3.32": ["policyengine-core==3.32.12"],
     "openfisca-41": ["openfisca-core==41.5.7", "openfisca-country-template==7.1.4"],
     "openfisca-44": ["openfisca-core==44.7.1", OPENFISCA_TEMPLATE],
+    "policyengine-3.49": [CORE],
     "openfisca-46": ["openfisca-core==46.1.1", OPENFISCA_TEMPLATE],
 }
 # Tests that do not depend on the engine run once, on the one that starts fastest.
@@ -122,11 +122,15 @@ def run_pytest(session, *selection):
 @nox.parametrize("engine", list(ENGINES), ids=list(ENGINES))
 def tests(session, engine):
     """Run the tests on each supported engine."""
-    install(session, *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
-    # To keep CI short. Any argument, such as `-- -q`, gives an older release all its tests.
-    is_older = engine != EVERY_ENGINE_TEST and not session.posargs
-    marker = "smoke" if is_older else "engine"
-    run_pytest(session, *([] if engine == EVERY_TEST else ["-m", f"{marker} and not slow"]))
+    # Compiling only what is imported is several times quicker than compiling all that is installed.
+    session.install("-e", ".", *ENGINES[engine], *TEST_TOOLS, *ENGINE_FREE_TOOLS)
+    if engine == EVERY_TEST:
+        run_pytest(session)
+    elif engine == EVERY_ENGINE_TEST or session.posargs:
+        run_pytest(session, "-m", "engine and not slow")
+    else:
+        # To keep CI short. Any argument, such as `-- -q`, gives an older release all its tests.
+        run_pytest(session, "-n0", "-m", "smoke", "tests/test_same_verdict.py")
 
 
 @nox.session

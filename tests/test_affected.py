@@ -107,6 +107,7 @@ def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
     assert any(each.changed and each.selected for each in trials)
 
 
+@pytest.mark.slow
 def test_the_drawn_edits_find_a_rule_that_is_missing(tmp_path):
     (tmp_path / "no_links.py").write_text(
         "from lowtide.selection.state import State\nState.changes = lambda self: []\n"
@@ -161,6 +162,7 @@ def test_what_changes_no_case_selects_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
+@slow_on_policyengine
 def test_uprating_carries_a_change_across_dates(project):
     path, uprate = (
         "shire/parameters/uprated.yaml",
@@ -240,6 +242,7 @@ def test_a_record_of_version_1_opens_and_selects_everything(project):
     assert (set(result.outcomes), "has version 1" in result.text) == ({"passed"}, True)
 
 
+@pytest.mark.slow
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     project.write(
         "t/conftest.py",
@@ -285,6 +288,7 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_a_clone_method_that_lists_the_variables_does_not_tie_every_case_to_them(project):
     method = "    def clone(self):\n        list(self.variables)\n        return super().clone()\n"
     apply(project, shire.edit("shire/__init__.py", "    def earlier(", method + "    def earlier("))
@@ -319,6 +323,7 @@ def test_a_cache_ties_only_the_cases_that_turned_to_its_helper(project):
     assert selected(project.lowtide("run t --affected-since old").exited(1)) == {"memoised"}
 
 
+@pytest.mark.slow
 def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     system = "person.simulation.tax_benefit_system"
     body = f"return {shire.ONE}len({system}.get_variable('salary').label)"
@@ -356,6 +361,7 @@ def test_without_a_usable_record_everything_runs(project, fault):
     assert (set(result.exited(0).outcomes), fault in result.text) == ({"passed"}, True)
 
 
+@pytest.mark.slow
 def test_a_country_that_cannot_be_fingerprinted_says_that_it_left_no_record(project):
     odd = "type('Odd', (), {'__repr__': None})()"
     apply(project, shire.edit("shire/views.py", "target, {}", f"target, {{'odd': {odd}}}"))

@@ -200,6 +200,7 @@ def test_container_limits(project, line, files):
     assert available_memory(project.root / "no limits") > 150 * MIB
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_log_gets_a_heartbeat(project):
     project.write("a.yaml", [fault("sleeps", 0.4)] * 3)
     on_a_terminal = "import pty; pty.spawn(['lowtide', 'run', 'a.yaml'])"

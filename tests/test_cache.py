@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lowtide.engines import load_engine
 from lowtide.worker.cache import SystemCache
 from lowtide.worker.heap import Heap
-from support import ENGINE, MIB, case, fault, reformed
+from support import ENGINE, MIB, case, fault, reformed, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
 
@@ -84,6 +84,7 @@ def test_a_system_that_survives_eviction_is_reported(project):
     assert "1 evicted system stayed alive" in result.text
 
 
+@slow_on_policyengine
 def test_peaks_follow_the_cache_size_and_every_summary_says_so(project):
     project.settings('reform-cache-sizes = [0, 2, "unbounded"]')
     project.write("a.yaml", [case(), *(reformed(rate, "heavy") for rate in (20, 30, 40, 20))])

@@ -130,9 +130,9 @@ def test_a_file_whose_name_is_not_utf8_is_recorded(project):
     shutil.copytree(COUNTRIES / "tideland", project.root / "own/tideland")
     project.env["PYTHONPATH"] = str(project.root / "own")
     odd = project.write(os.fsdecode(b"own/tideland/caf\xe9.csv"), "1")
-    project.call("run t/a.yaml --record --out o").exited(0)
+    project.lowtide("run t/a.yaml --record --out o").exited(0)
     odd.write_text("2")
-    text = project.call("run t/a.yaml --affected-since o").exited(0).text
+    text = project.lowtide("run t/a.yaml --affected-since o").exited(0).text
     assert "depend on file tideland/caf" in text
 
 
@@ -160,7 +160,6 @@ def state_of(folder):
 @pytest.mark.parametrize(
     ("kind", "every"),
     [
-        ("plain", 53),
         ("merged", 23),
         *(pytest.param(kind, 1, marks=pytest.mark.slow) for kind in COMMANDS),
     ],

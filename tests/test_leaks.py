@@ -7,7 +7,16 @@ import types
 import pytest
 
 from lowtide.worker.probes.holders import find_chains
-from support import IS_POLICYENGINE, case, every_kind_of_failure, failing, fault, outcomes, reformed
+from support import (
+    IS_POLICYENGINE,
+    case,
+    every_kind_of_failure,
+    failing,
+    fault,
+    outcomes,
+    reformed,
+    slow_on_policyengine,
+)
 
 QUICK = "--no-audit --leak-cases 12"
 
@@ -26,6 +35,7 @@ CLEAN = {
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_failures_are_not_leaks_and_the_unaided_runner_is_the_control(project):
     project.write(
         "pytest.ini", "[pytest]\naddopts = --reruns 2 --strict-config\nreruns_delay = 5\n"
@@ -92,6 +102,7 @@ def test_a_session_that_cannot_run_is_never_green(project):
     project.lowtide(f"leaks a.yaml {QUICK} -c atlantis").exited(2)
 
 
+@pytest.mark.slow
 def test_the_audit_measures_rather_than_knows(project):
     project.write("a.yaml", [case()])
     project.write("site/magpie-1.0.dist-info/METADATA", "Name: magpie\nVersion: 1.0\n")

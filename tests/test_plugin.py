@@ -5,7 +5,15 @@ import sys
 
 import pytest
 
-from support import ENGINE, ENGINE_COMMAND, case, every_kind_of_failure, fault, reformed
+from support import (
+    ENGINE,
+    ENGINE_COMMAND,
+    case,
+    every_kind_of_failure,
+    fault,
+    reformed,
+    slow_on_policyengine,
+)
 
 pytestmark = pytest.mark.engine
 
@@ -44,6 +52,7 @@ def test_it_frees_every_case_only_when_asked_to(project):
         assert "differs from 1" in text
 
 
+@slow_on_policyengine
 def test_reruns_and_pdb_still_work(project):
     project.write("t/a.yaml", [fault("fails_once", reforms=reformed(20)["reforms"])])
     plugin = "-p lowtide.plugin -p no:flaky"

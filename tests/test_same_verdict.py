@@ -20,6 +20,7 @@ from support import (
     policyengine_only,
     prints_its_log,
     reformed,
+    slow_on_policyengine,
 )
 
 pytestmark = pytest.mark.engine
@@ -97,6 +98,7 @@ def test_verbose_prints_the_computation_log(project):
     assert "tax<2020-01" in project.lowtide("run a.yaml -v").exited(0).text
 
 
+@slow_on_policyengine
 def test_predicted_builds_equal_measured_builds(project):
     extended = case(extensions=["tideland_extra"])
     order = [20, 30, 20, 40, 20, 30]

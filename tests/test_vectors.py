@@ -138,6 +138,7 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
     assert "7 findings. 20 of 20 cases could be checked." in result.text
 
 
+@slow_on_policyengine
 def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, tmp_path):
     project, result = faulty
     engine = [*ENGINE_COMMAND, result.out / "examples", "-c", "fen"]

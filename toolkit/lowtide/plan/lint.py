@@ -37,11 +37,6 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     example: str = ""
     """The text of a file with a case that shows it."""
 
-    @property
-    def identity(self) -> str:
-        """What stays the same when lines move, or when another case shows the same fault."""
-        return f"variable {self.name}" if self.name else f"{self.rule} {self.path} {self.message}"
-
 
 _Fault = tuple[str, Node, str]
 _Fields = dict[str, tuple[Node, Node]]

@@ -378,9 +378,9 @@ class Findings(Event):
 
 
 class KnownFindings(Event, tag="known_findings"):
-    """The identities of those in `--baseline`."""
+    """The variables that `--baseline` has a finding for. Lines move, and names do not."""
 
-    identities: list[str]
+    names: list[str]
 
 
 class Interrupted(Event):

@@ -57,7 +57,7 @@ class Summary:
     def findings(self) -> list[Finding]:
         found = [x for run in self.runs for each in run.all(events.Findings) for x in each.findings]
         found.sort(key=lambda each: (each.path, each.line, len(each.example), each.message))
-        once = {each.identity: each for each in reversed(found)}
+        once = {each.name: each for each in reversed(found)}
         linted = [
             each for run in self.runs for lint in run.all(events.Lint) for each in lint.findings
         ]
@@ -66,8 +66,8 @@ class Summary:
     @cached_property
     def new_findings(self) -> list[Finding]:
         known = self.last(events.KnownFindings)
-        identities = set(known.identities if known else ())
-        return [each for each in self.findings if each.identity not in identities]
+        names = set(known.names if known else ())
+        return [each for each in self.findings if each.name not in names]
 
     @cached_property
     def disagreements(self) -> list[sweeps.Disagreement]:

@@ -23,4 +23,4 @@ def read_known_findings(request: Request) -> KnownFindings | None:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except msgspec.DecodeError as error:
         raise InputError(f"cannot use {file} as earlier findings: {error}") from None
-    return KnownFindings([each.identity for each in findings])
+    return KnownFindings([each.name for each in findings if each.name])
