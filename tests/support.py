@@ -171,7 +171,12 @@ class Project:
             mock.patch.object(sys, "path", [*env.get("PYTHONPATH", "").split(":"), *sys.path]),
         ):
             importlib.invalidate_caches()
-            code = main(words)
+            # Another test may have imported Tideland, which would hide this project's own copy.
+            imported = {n: sys.modules.pop(n) for n in [*sys.modules] if n.startswith("tideland")}
+            try:
+                code = main(words)
+            finally:
+                sys.modules.update(imported)
         return self._result(code, text.getvalue(), words)
 
     def _result(self, code, text, words):

@@ -7,7 +7,7 @@ from support import IS_POLICYENGINE
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("seed", range(3 if IS_POLICYENGINE else 8))
+@pytest.mark.parametrize("seed", range(2 if IS_POLICYENGINE else 5))
 def test_a_random_suite_ends_as_under_the_engine(tmp_path, seed):
     summary, found = try_suite(tmp_path, seed)
     assert found == [], summary

@@ -3,6 +3,7 @@
 import re
 from xml.etree import ElementTree
 
+import pytest
 from markdown_it import MarkdownIt
 
 from support import case, failing, fault
