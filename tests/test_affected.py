@@ -100,7 +100,7 @@ def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("seed", [0])
-@slow_on_policyengine
+@pytest.mark.slow
 def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
     trials = list(try_edits(tmp_path, seed, 3, wanted=lambda edit: edit.what == "a value"))
     assert [each.missed for each in trials] == [set()] * 3
@@ -216,6 +216,7 @@ def test_python_tests_are_selected_by_file(project, way):
     assert result.outcomes == ["failed"] * 4 + ["passed"]
 
 
+@pytest.mark.slow
 def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
     waits = "while __import__('os').path.exists('hold'): open('held', 'w').close()\n        "
     apply(project, shire.edit("shire/variables/net.py", "return person(", waits + "return person("))
@@ -253,6 +254,7 @@ def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
 
 
+@pytest.mark.slow
 def test_runs_chain_and_keep_what_failed(project):
     project.write("t/test_c.py", "def test_c(): pass\n")
     project.write("t/b.yaml", [case("new", output={"net": 0}), *shire.FILES["t/b.yaml"]])
@@ -370,6 +372,7 @@ def test_a_country_that_cannot_be_fingerprinted_says_that_it_left_no_record(proj
     assert not (project.root / "lowtide-results/records").exists()
 
 
+@pytest.mark.slow
 def test_shards_divide_the_selected_work_and_their_records_merge(project):
     apply(project, shire.edit("shire/variables/rent.py", "share", "share * 1"))
     ran = []

@@ -2,13 +2,14 @@
 
 import re
 import shlex
+import shutil
 
 import pytest
 
 from lowtide.cli import COMMANDS
 from lowtide.cli.parser import parse
 from lowtide.config.errors import InputError
-from support import REPOSITORY, case
+from support import COUNTRIES, REPOSITORY, case
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -40,6 +41,7 @@ def test_every_command_has_options_that_exist():
     "page", [page for page in PAGES if commands(page, "console")], ids=lambda page: page.name
 )
 def test_a_pages_commands_pass_in_turn(project, page):
+    shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")
     for name in ("tests", "openfisca_aotearoa/tests"):
         project.write(
             f"{name}/income_tax.yaml",

@@ -136,6 +136,7 @@ def test_stopping_early_across_batches_and_going_on(project):
     assert outcomes(project.call("run --resume").exited(1)) == ["failed", "passed"] * 2 + ["passed"]
 
 
+@pytest.mark.slow
 def test_the_last_failures_alone_run_again_even_when_they_have_moved(project):
     project.write("t/a.yaml", [case("fine"), failing("wrong")])
     project.write("t/test_b.py", "def test_good(): pass\ndef test_bad(): assert False\n")
@@ -152,6 +153,7 @@ def test_the_last_failures_alone_run_again_even_when_they_have_moved(project):
     assert project.call("run --lf").exited(0).outcomes == ["passed"] * 5
 
 
+@pytest.mark.slow
 def test_k_matches_the_names_of_cases_and_tests_and_is_no_shard_of_the_whole(project):
     project.write(
         "t/a.yaml", [case("a pensioner"), failing("a student"), case("a retired student")]

@@ -47,6 +47,7 @@ def test_it_sees_them_all_in_a_sharded_run_too(suite, limit, code):
     assert merged(suite).exited(code).outcomes == ["passed"] * 4
 
 
+@pytest.mark.slow
 def test_if_a_restart_hides_some_from_it_the_run_is_incomplete_unless_it_is_let_off(suite):
     suite.write("t/conftest.py", plugin("counts tests", 2))
     suite.write("t/a.yaml", [fault("hoards", 130), fault("swells", 300)])

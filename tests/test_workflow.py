@@ -48,6 +48,7 @@ def test_a_pull_request_always_selects_against_the_default_branch(country, runne
     assert [ref for ref, _ in runner.cache.entries] == ["refs/heads/main"]
 
 
+@pytest.mark.slow
 def test_a_baseline_that_cannot_be_used_is_named_and_replaced(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     runner = runner(arguments="-n eagle")
@@ -62,6 +63,7 @@ def test_a_baseline_that_cannot_be_used_is_named_and_replaced(country, runner):
     assert len(runner.cache.entries) == 3
 
 
+@pytest.mark.slow
 def test_a_limit_on_growth_is_applied_to_the_merged_shards_and_then_moves_on(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     runner = runner(arguments="--max-peak-growth 10%", shards=2)
@@ -88,6 +90,7 @@ def test_init_passes_on_the_secrets_of_the_projects_test_step(country, runner):
         country.shell("actionlint .github/workflows/lowtide.yml").exited(0)
 
 
+@pytest.mark.slow
 def test_the_workflow_that_the_last_release_wrote_still_works(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     shutil.copytree(REPOSITORY / "tests/released-workflows", country.root / ".github/workflows")
