@@ -33,7 +33,7 @@ _RELIED_ON = {
         "_tax_benefit_system_cache.clear",
     ),
     "scripts": ("build_tax_benefit_system",),
-    "simulations": ("Simulation.clone",),
+    "simulations": ("Simulation.clone", "Simulation._run_formula"),
     "taxbenefitsystems": ("TaxBenefitSystem.clone",),
     "parameters": ("ParameterNode.get_at_instant",),
 }

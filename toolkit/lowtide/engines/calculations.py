@@ -1,11 +1,66 @@
-"""Find where a variable is defined."""
+"""A variable's formulas: which one is in force, where it is defined, and what it gave."""
 
+import enum
 import inspect
 import linecache
 import re
 import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lowtide.engines.adapter import System
+
+_FROM_THE_START = "0001-01-01"
+
+
+class Formula(NamedTuple):
+    """A function, or the lists of variables that policyengine-core adds and subtracts instead."""
+
+    start: str
+    """The date from which it applies. Empty if it has none."""
+    code: CodeType | None
+    terms: str = ""
+
+
+def formulas_of(variable: Any) -> Iterator[Formula]:
+    """Oldest first. One function under two dates is one formula."""
+    if _FROM_THE_START not in variable.formulas and (terms := _terms(variable)):
+        yield terms
+    for function in dict.fromkeys(variable.formulas.values()):
+        yield _formula(variable, function)
+
+
+def formula_in_force(variable: Any, period: Any) -> Formula | None:
+    function = variable.get_formula(period)
+    return _terms(variable) if function is None else _formula(variable, function)
+
+
+def _formula(variable: Any, function: Any) -> Formula:
+    start = next((date for date, each in variable.formulas.items() if each is function), "")
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Formula("" if start == _FROM_THE_START else start, code)
+
+
+def _terms(variable: Any) -> Formula | None:
+    terms = [getattr(variable, name, None) for name in ("adds", "subtracts")]
+    return Formula("", None, repr(terms)) if any(terms) else None
+
+
+def is_default(variable: Any, result: Any) -> bool:
+    """Whether all of a formula's result is the default. The engine need not have cast it."""
+    if result is None:
+        return True
+    default = variable.default_value
+    try:
+        values = np.asarray(result)
+        if isinstance(default, enum.Enum) and values.dtype != object:
+            default = default.name if values.dtype.kind == "U" else vars(default)["index"]
+        return bool((values == default).all())
+    except (TypeError, ValueError):
+        return False
 
 
 def place_of(system: System, name: str, period: str | None = None) -> tuple[str, int]:
@@ -19,7 +74,11 @@ def place_of(system: System, name: str, period: str | None = None) -> tuple[str,
     for formula in reversed(formulas):
         if code := getattr(inspect.unwrap(formula), "__code__", None):
             return code.co_filename, code.co_firstlineno
+    return place_of_class(variable)
+
+
+def place_of_class(variable: Any) -> tuple[str, int]:
     file = getattr(sys.modules.get(type(variable).__module__), "__file__", None) or ""
-    heading = re.compile(rf"\s*class {re.escape(name)}\b")
+    heading = re.compile(rf"\s*class {re.escape(variable.name)}\b")
     lines = enumerate(linecache.getlines(file), 1)
     return file, next((number for number, line in lines if heading.match(line)), 1)

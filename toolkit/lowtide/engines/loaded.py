@@ -32,6 +32,8 @@ class TreePart(NamedTuple):
     """A leaf's dates and values, newest first; a node's keys; a scale's type."""
     notes: object
     file: str | None
+    name: str
+    uprated_by: str | None
 
 
 class LoadedCountry:
@@ -138,7 +140,9 @@ class LoadedCountry:
             if is_the_projects(type(node)):
                 as_read = self._as_read(node, every_date=kind != "node")
                 kind, content = (kind, content) if kind == "node" else ("leaf", as_read)
-            yield TreePart(names, kind, content, notes, state.get("file_path"))
+            yield TreePart(
+                names, kind, content, notes, state.get("file_path"), node.name, _index(state)
+            )
 
     def _as_read(self, node: Any, *, every_date: bool) -> list[tuple[str, str]]:
         """A class of the project's own may take its value from elsewhere, as the UK's views do.
@@ -162,3 +166,9 @@ class LoadedCountry:
         """Those on which any parameter changes."""
         leaves = leaves_of(self._trees[0])
         return sorted({entry.instant_str for leaf in leaves for entry in leaf.values_list})
+
+
+def _index(state: dict[str, Any]) -> str | None:
+    uprating = (state.get("metadata") or {}).get("uprating")
+    index = uprating.get("parameter") if isinstance(uprating, dict) else uprating
+    return index if isinstance(index, str) else None

@@ -233,6 +233,26 @@ class Inventory(Message):
     """Digests, of the project's code and data."""
 
 
+class DefinedFormula(NamedTuple):
+    key: str
+    variable: str
+    start: str
+    file: str
+    line: int
+    function: str
+    """As a dependency, if it is the project's own code."""
+
+
+class Definitions(msgspec.Struct):
+    """All that a suite could test. A file is named as in a record."""
+
+    formulas: list[DefinedFormula] = []
+    parameters: dict[str, dict[str, list[str]]] = {}
+    """The values and scales in each file, with any other names that the country gives them."""
+    uprates: dict[str, list[str]] = {}
+    """For an index, the parameters that the engine works out from it while loading."""
+
+
 class Snapshot(Message):
     """Everything that a case could depend on, as it is once the country has loaded."""
 
@@ -245,6 +265,7 @@ class Snapshot(Message):
     aliases: list[list[str]] = []
     """Groups of names that lead to the same mutable object."""
     opened_by_the_loader: list[str] = []
+    definitions: Definitions = msgspec.field(default_factory=Definitions)
     error: str = ""
 
 

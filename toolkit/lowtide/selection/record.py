@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowtide.plan.case_id import CaseId
+from lowtide.protocol.messages import Definitions
 from lowtide.results.events import Dependencies
 from lowtide.selection import dependencies as d
 
@@ -58,6 +59,8 @@ class Head(msgspec.Struct):
     cases: list[RecordedCase] = []
     links: list[str] = []
     columns: list[str] = []
+    definitions: Definitions | None = None
+    """None in a record that does not say what each formula gave."""
 
 
 @dataclass
@@ -204,6 +207,7 @@ def joined(records: Sequence[Record]) -> Record:
             for name, digest in heads[0].contents.items()
             if all(each.contents.get(name) == digest for each in heads)
         },
+        definitions=heads[0].definitions if all(each.definitions for each in heads) else None,
         cases=list({case.id: case for each in heads for case in each.cases}.values()),
     )
     if any(each.parameters != head.parameters for each in heads):

@@ -12,12 +12,14 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from lowtide.engines.adapter import System
+from lowtide.engines.calculations import formula_in_force, is_default
 from lowtide.engines.edits import is_part_of
 from lowtide.engines.observer import Observer, Subscriber, reads
 from lowtide.engines.observer.reads import Read
 from lowtide.selection import dependencies as d
 from lowtide.selection.caches import watch_lru_caches
 from lowtide.selection.files import ProjectFiles
+from lowtide.selection.formulas import key_of
 from lowtide.selection.inputs import Inputs
 from lowtide.selection.outline import ANY_NAME, Outline, Piece
 from lowtide.selection.state import State
@@ -57,6 +59,7 @@ class Recorder(Subscriber):
         """`known` names the files that the snapshot will cover, whether they load or not."""
         self._files, self._known, self._observer = files, known, observer
         self._name_of = functools.cache(files.name)
+        self._key_of = functools.cache(functools.partial(key_of, name_of=self._name_of))
         self._outline = functools.cache(lambda path: Outline(path, keeps_code=False))
         self._state = State(observer.engine, self._name_of)
         self.loading = self._scope = Scope()
@@ -138,6 +141,11 @@ class Recorder(Subscriber):
         self._left_behind |= keys
 
     # What the observer tells.
+
+    def formula_ran(self, variable: Any, period: Any, result: Any) -> None:
+        if formula := formula_in_force(variable, period):
+            kind = d.GAVE_THE_DEFAULT if is_default(variable, result) else d.GAVE_A_VALUE
+            self._scope.others.add(kind + self._key_of(variable.name, formula))
 
     def adding_child(self, node: Any, name: str, child: Any) -> None:
         self._observer.reads.note_new_child(node, name, child)

@@ -237,7 +237,8 @@ class Selector:
                 is_python = not case.path.endswith(YAML_SUFFIXES)
                 groups.setdefault(case.path if is_python else case.id, []).append(case)
         skipped = [name for name, cases in groups.items() if cases[0].outcome == "unaffected"]
-        recorded = self._carry_over(builder, skipped, groups, run.last(events.Selection))
+        old = self._selected_with(run.last(events.Selection)) if skipped else None
+        recorded = self._carry_over(old, builder, skipped, groups) if old else {}
         for name in groups.keys() - set(skipped):
             first, cases = groups[name][0], groups[name]
             digest, is_python = self._digest_of(first.path, first.index), name == first.path
@@ -259,6 +260,9 @@ class Selector:
         head = Head(VERSION, self._plan.batch.name, dict(self._plan.contents))
         head.parameters, head.accounted_for = snapshot.parameters, self._accounted_for(snapshot)
         head.cases = [recorded[name] for name in groups if name in recorded]
+        if not skipped or (old and old.head.definitions):
+            head.definitions = snapshot.definitions
+        del old
         record = builder.finish(head, snapshot.digests)
         head.digests = {k: v for k, v in snapshot.digests.items() if not k.startswith(d.CONSTANT)}
         head.digests |= {
@@ -269,18 +273,15 @@ class Selector:
                 head.digests[name] = d.UNSTABLE
         return record
 
-    def _carry_over(
-        self,
-        builder: Builder,
-        skipped: list[str],
-        groups: Mapping[str, list[Case]],
-        selection: events.Selection | None,
-    ) -> dict[str, RecordedCase]:
-        """Nothing, if a resumed run finds another record than the one that it selected with."""
+    def _selected_with(self, selection: events.Selection | None) -> Record | None:
+        """None if a resumed run finds another record than the one that it selected with."""
         content = self._previous.content if self._previous else None
-        if not (skipped and content and selection and selection.record == self._record_mark()):
-            return {}
-        old = Record.from_bytes(content)
+        is_same = selection and selection.record == self._record_mark()
+        return Record.from_bytes(content) if content and is_same else None
+
+    def _carry_over(
+        self, old: Record, builder: Builder, skipped: list[str], groups: Mapping[str, list[Case]]
+    ) -> dict[str, RecordedCase]:
         rows, _ = self._match(old)
         builder.add_record(old, {rows[name]: name for name in skipped})
         return {

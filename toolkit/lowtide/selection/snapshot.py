@@ -1,15 +1,18 @@
 """A digest of everything that a case could depend on, taken once the country has loaded."""
 
 import functools
+import os
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from lowtide.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry
-from lowtide.protocol.messages import Snapshot
+from lowtide.engines.calculations import formulas_of, place_of_class
+from lowtide.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
+from lowtide.protocol.messages import DefinedFormula, Snapshot
 from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles
+from lowtide.selection.formulas import function_of, key_of
 from lowtide.selection.outline import ANY_NAME, Outline, Piece
 from lowtide.selection.parameters import add_history
 from lowtide.selection.recorder import Recorder
@@ -38,6 +41,7 @@ class SnapshotMaker:
         is_ours = functools.cache(lambda kind: is_project_class(kind, self._name_of))
         for part in country.tree_parts(is_ours):
             add_history(self._snapshot.parameters, part, values.digest)
+            self._define_parameter(part)
         self._variables()
         self._system()
         self._constants()
@@ -60,11 +64,36 @@ class SnapshotMaker:
                 self._digests[f"{d.DESCRIPTION}{name}.{key}"] = d.digest(
                     repr(getattr(variable, key, None))
                 )
+            self._define_formulas(name, variable)
             for code in (getattr(each, "__code__", None) for each in variable.formulas.values()):
                 if code and (file := self._name_of(code.co_filename)):
                     self._snapshot.formulas.setdefault(d.function(file, code.co_qualname), name)
         each = [self._digests[d.VARIABLE + name] for name in self._country.variables]
         self._digests[d.EVERY_VARIABLE] = d.digest(repr(each))
+
+    def _define_formulas(self, name: str, variable: Any) -> None:
+        for formula in formulas_of(variable):
+            function, code = function_of(formula, self._name_of), formula.code
+            path, line = (
+                (code.co_filename, code.co_firstlineno)
+                if code and function
+                else place_of_class(variable)
+            )
+            if file := self._name_of(path):
+                key = key_of(name, formula, self._name_of)
+                self._snapshot.definitions.formulas.append(
+                    DefinedFormula(key, name, formula.start, file, line, function)
+                )
+
+    def _define_parameter(self, part: TreePart) -> None:
+        definitions, (name, bracket, _) = self._snapshot.definitions, part.name.partition("[")
+        if part.uprated_by and part.kind == "leaf":
+            definitions.uprates.setdefault(part.uprated_by, []).append(name)
+        # One with no file was filled in by the engine.
+        is_written = part.kind in ("leaf", "scale") and part.file and not bracket
+        if is_written and (file := self._name_of(os.path.abspath(str(part.file)))):
+            others = definitions.parameters.setdefault(file, {}).setdefault(name, [])
+            others += sorted(part.names.difference([name], others))
 
     def _system(self) -> None:
         country, digest = self._country, self._values.digest

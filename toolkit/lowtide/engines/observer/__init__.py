@@ -30,6 +30,9 @@ class Subscriber:
     def calculation_ended(self, value: Any) -> None:
         """`value` is None if it raised."""
 
+    def formula_ran(self, variable: Any, period: Any, result: Any) -> None:
+        """The engine had no value, and asked for one. With no formula, `result` is None."""
+
     def assigning(self, owner: Any, name: str, value: Any) -> None:
         """An attribute of a variable, a parameter or a node is about to be set."""
 
@@ -71,6 +74,7 @@ class Observer:
             self._listening, self._is_case = listening, is_case
             self._patch_systems()
             self._patch_calculations()
+            self._patch_formulas()
             self._patch_variables()
             self._patch_trees()
         elif had_read_everything:
@@ -151,7 +155,23 @@ class Observer:
             return value
 
         self._patches.set(self.engine.simulation_type, "calculate", observed)
-        # That adds a frame to every five or six of the engine's, and formulas recurse deeply.
+        self._allow_deeper_recursion()
+
+    def _patch_formulas(self) -> None:
+        if not (ran := self._event("formula_ran")):
+            return
+        run = self.engine.simulation_type._run_formula
+
+        @functools.wraps(run)
+        def observed(simulation: Any, variable: Any, population: Any, period: Any) -> Any:
+            ran(variable, period, result := run(simulation, variable, population, period))
+            return result
+
+        self._patches.set(self.engine.simulation_type, "_run_formula", observed)
+        self._allow_deeper_recursion()
+
+    def _allow_deeper_recursion(self) -> None:
+        """A hook adds a frame to every five or six of the engine's, and formulas recurse deeply."""
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + limit // 4)
         self._patches.on_undo(lambda: sys.setrecursionlimit(limit))
