@@ -85,6 +85,11 @@ def vectors(session):
 
 
 @lowtide_session
+def untested(session):
+    on_a_real_country(session, "untested")
+
+
+@lowtide_session
 def memory_tests(session):
     if {"--uk", "--us"} & set(session.posargs):
         on_a_real_country(session, "memory_tests")

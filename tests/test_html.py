@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from marsh_files import marsh, marsh_case
 from support import Project, case, failing, fault, reformed
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -117,3 +118,18 @@ def test_a_profiles_table_sorts_and_its_flame_graph_zooms(visit, project):
     page.click(bar)
     assert page.locator(bar).bounding_box()["width"] == pytest.approx(whole, abs=1)
     assert page.locator(".flames button:text-is('spikes')").count() == 0
+
+
+def test_a_tree_can_be_folded_and_searched(visit, tmp_path):
+    project = marsh(tmp_path)
+    project.write("a.yaml", [marsh_case(NAME, {"pay": 1000}, net=NAME)])
+    page = visit(project.call("explain a.yaml").exited(0))
+    prize, rate = (page.locator(".tree p", has_text=text) for text in ("prize@", "tax.rate"))
+    assert (prize.is_visible(), rate.is_visible()) == (False, True)
+    page.fill(".tree input", "PRIZE")
+    assert (prize.is_visible(), rate.is_visible()) == (True, False)
+    page.fill(".tree input", "")
+    assert (prize.is_visible(), rate.is_visible()) == (False, True)
+    page.click("text=Fold all")
+    assert not rate.is_visible()
+    assert page.title() == "lowtide: Done (exit 0)."

@@ -25,7 +25,21 @@ WRONG = {
         truth("ccc", True, relative_error_margin=1),
     ],
     "accepts-zero": [truth("dddd", 700, relative_error_margin=1.5)],
+    "margin-too-wide": [
+        truth("i" * 9, 700, absolute_error_margin=float("inf")),
+        truth("j" * 10, [0.5], absolute_error_margin=0.5),
+        case(input={"salary": 250_000_000}, tax=25_000_001, absolute_error_margin=0.1),
+    ],
+    "output-is-input": [
+        case(input={"tax": 7}, tax=7),
+        case(input={"tax": {"month:2020-01": 8}}, tax={"2020-01": 8}),
+        case(input={"persons": {"al": {"tax": 9}}}, output={"persons": {"al": {"tax": 9}}}),
+    ],
     None: [
+        truth("k" * 11, 0.5, absolute_error_margin=0.49),
+        truth("l" * 12, 700, absolute_error_margin=float("inf"), relative_error_margin=0.5),
+        case(input={"salary": 250_000_000}, tax=25_000_002, absolute_error_margin=0.1),
+        case(input={"tax": {"2020-02": 7}}, tax=7),
         truth("e" * 5, True, absolute_error_margin=0.99),
         truth("f" * 6, True, absolute_error_margin=1, relative_error_margin=0.5),
         truth("g" * 7, 700, relative_error_margin=0.99),
@@ -51,7 +65,7 @@ def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
     project.write("t/a.yaml", plain + "output:\n  tax: 100\n  tax: 100\n")
     project.write("t/b.yaml", [case(colour="red")])
     project.write("t/c.yaml", [case(reforms=None)])
-    project.write("t/d.yaml", [case(output={"tax": 1, "salary": 1000}, ignore_variables=["tax"])])
+    project.write("t/d.yaml", [case(output={"tax": 1}, ignore_variables=["tax"])])
     project.write("t/e.yaml", [case(tax=101, absolute_error_margin={"default": 0, "taxx": 5})])
     project.write(
         "t/f.yaml", f"- &a {json.dumps(case(tax=7))}\n- <<: *a\n  output: {{tax: 100.0}}\n"
@@ -99,6 +113,19 @@ def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project, end):
     project.call("lint a.yaml").exited(0)
     project.settings('lint-ignore = ["no-outputs"]')
     project.call("lint a.yaml").refused("'no-outputs' is not a rule")
+
+
+def test_a_baseline_survives_lines_that_move(project):
+    known = [case("one", input={"tax": 1}, tax=1), case("two", input={"tax": 1}, tax=1)]
+    project.write("a.yaml", known)
+    project.call("lint a.yaml --out known").exited(1)
+    project.write("a.yaml", [case("above"), *known])
+    assert "has 3 more" in project.call("lint a.yaml --baseline known").exited(0).text
+    project.write("a.yaml", [case("new", input={"tax": 2}, tax=2), *known])
+    text = project.call("lint a.yaml --baseline known").exited(1).text
+    assert text.startswith("a.yaml:1: output-is-input: tax is both")
+    assert "1 new finding in 3 cases" in text
+    project.call("report").exited(1)
 
 
 def test_it_imports_neither_country_nor_engine(project):

@@ -14,10 +14,13 @@ _GROUPS = {
     "Every day": {
         "run": "run a suite, or some of its files, inside a memory budget",
         "affected": "list the cases that a change can affect, without running them",
+        "explain": "show how a case's outputs came about, or why they changed",
+        "update": "rewrite the expected values of failing cases",
     },
     "Learn more from the cases that you have": {
         "lint": "find cases that check less than they seem to",
         "vectors": "find formulas that are right for one household and wrong for many",
+        "untested": "list the formulas and parameters that no case exercises",
     },
     "Set up CI": {
         "init": "write the settings and a GitHub workflow for a country",

@@ -43,6 +43,9 @@ _GROUPS = _CASES, _OUTPUT, _REPEATING, _OWN, _MEMORY, _CI, _LOADING, _DEBUGGING 
 _EXAMPLES = {
     "run": "tests/income_tax.yaml",
     "affected": "lowtide-results",
+    "explain": "tests/income_tax.yaml:12 --against HEAD",
+    "update": "tests --write",
+    "untested": "tests",
     "lint": "tests",
     "vectors": "tests",
     "init": "",
@@ -215,6 +218,11 @@ def _gate(parser: Parser) -> None:
 
 
 def _budgeted(parser: Parser) -> None:
+    _in_one_job(parser)
+    _shard(parser)
+
+
+def _in_one_job(parser: Parser) -> None:
     _cases(parser)
     _limits(
         parser, "the most memory that the run may use, such as 4GiB (default: from what is free)"
@@ -231,7 +239,6 @@ def _budgeted(parser: Parser) -> None:
     parser.switch("--no-fork", "start each worker as a fresh process")
     parser.group = _CASES
     parser.add("-k --keyword", "only tests that match, as in pytest", metavar="EXPRESSION")
-    _shard(parser)
 
 
 def _profile(parser: Parser) -> None:
@@ -239,9 +246,44 @@ def _profile(parser: Parser) -> None:
     _gate(parser)
 
 
+def _known_findings(parser: Parser) -> None:
+    parser.group = _CI
+    parser.value("--baseline", "DIR", Path, "earlier results: only a finding that they lack fails")
+
+
+def _lint(parser: Parser) -> None:
+    _files(parser)
+    _known_findings(parser)
+
+
+def _explain(parser: Parser) -> None:
+    parser.group = _CASES
+    text = "FILE:LINE, FILE::INDEX, or a case's name. A name is looked for in any PATH that follows"
+    parser.add("case", text, metavar="CASE")
+    _in_one_job(parser)
+    parser.group = _OWN
+    parser.add("--against", "show only what differs from this git revision", metavar="REV")
+    parser.add("--open", "show the branch of this variable, with all that it read", metavar="NAME")
+    parser.value("--depth", "N", quantities.parse_count, "show N levels, however many lines")
+
+
+def _update(parser: Parser) -> None:
+    _in_one_job(parser)
+    parser.group = _OWN
+    parser.switch("--write", "change the files, and do not only show the diff")
+
+
+def _untested(parser: Parser) -> None:
+    _in_one_job(parser)
+    _known_findings(parser)
+    parser.group = _OWN
+    text = "use the record in this result folder, and run nothing"
+    parser.value("--from", "DIR", Path, text, dest="records")
+
+
 def _vectors(parser: Parser) -> None:
     _budgeted(parser)
-    parser.value("--baseline", "DIR", Path, "earlier results: only a finding that they lack fails")
+    _known_findings(parser)
     parser.group = _MEMORY
     parser.value("--budget", "SIZE", quantities.parse_size, "the same as --memory", dest="memory")
 
@@ -370,7 +412,10 @@ _OPTIONS: dict[str, Callable[[Parser], None]] = {
     "plan": _plan,
     "affected": _affected,
     "profile": _profile,
-    "lint": _files,
+    "explain": _explain,
+    "update": _update,
+    "untested": _untested,
+    "lint": _lint,
     "vectors": _vectors,
     "leaks": _leaks,
     "reproduce": _reproduce,

@@ -7,17 +7,20 @@ from lowtide.config.errors import Exit
 from lowtide.config.setup import Setup
 from lowtide.engines.formats import case_keys
 from lowtide.plan.batch import YAML_SUFFIXES, Batch, Layout, locate, walk
+from lowtide.plan.findings import Finding
 from lowtide.plan.keys import engine_of_country
-from lowtide.plan.lint import Finding, Linter, files_with_cases
+from lowtide.plan.lint import Linter, files_with_cases
 from lowtide.plan.planner import collector_off
 from lowtide.results import events
 from lowtide.run.command_runs import CommandRuns
 from lowtide.steps.batches import choose_batches
 from lowtide.steps.execution import execute
+from lowtide.steps.findings import read_known_findings
 from lowtide.steps.request import Request
 
 
 def main(request: Request) -> Exit:
+    known = read_known_findings(request)
     out = request.open_out_folder_for_check("lint")
     batches = choose_batches(request)
     files = {path: (batch, name) for batch in batches for path, name in _case_files(batch)}
@@ -32,6 +35,8 @@ def main(request: Request) -> Exit:
         ) as journal:
             journal.write(events.Lint(findings, len(files), cases))
             command_runs.finish(journal, None, 0.0)
+        if known:
+            command_runs.append(known)
 
     return execute(request, out, 1, work)
 
@@ -79,5 +84,5 @@ def _stray_files(request: Request, batches: Sequence[Batch], known: set[str]) ->
         )
 
 
-def _place(finding: Finding) -> tuple[str, int, str, str]:
-    return finding.path, finding.line, finding.rule, finding.message
+def _place(finding: Finding) -> tuple[str, int, str, str, str]:
+    return finding.path, finding.line, finding.rule, finding.message, finding.case

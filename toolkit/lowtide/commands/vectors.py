@@ -16,8 +16,7 @@ def main(request: Request) -> Exit:
     setup = replace(request.budgeted(), mode="vectors", probes=["vectors"]).with_run(
         fail_on_changed_shared=False, vectors_ignore=request.chosen("vectors-ignore", ())
     )
-    request.only_yaml = True
-    specs = make_specs(request, setup)
+    specs = make_specs(request, setup, only_yaml=True)
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run_all(specs)

@@ -13,7 +13,7 @@ from lowtide.config.runners import parse_runner
 
 LINT_RULES = (
     *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
-    *("refused", "uncollected", "unbatched"),
+    *("refused", "uncollected", "unbatched", "output-is-input", "margin-too-wide"),
 )
 DEFAULT_AFFECTED_IGNORE = (
     *("*.md", "*.MD", "*~", "*.bak", "*.orig", "*.rej", ".*.sw?", "#*#", ".#*", ".DS_Store"),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowtide.engines.adapter import System
+from lowtide.engines.adapter import Engine, System
 
 _FROM_THE_START = "0001-01-01"
 
@@ -82,3 +82,26 @@ def place_of_class(variable: Any) -> tuple[str, int]:
     heading = re.compile(rf"\s*class {re.escape(variable.name)}\b")
     lines = enumerate(linecache.getlines(file), 1)
     return file, next((number for number, line in lines if heading.match(line)), 1)
+
+
+def settings_of(variable: Any) -> str:
+    """The attributes that bear on its value, apart from its formulas."""
+    names = ("default_value", "defined_for", "definition_period", "end", "is_neutralized")
+    others = ("value_type", "uprating", "quantity_type")
+    return repr([getattr(variable, name, None) for name in (*names, *others)])
+
+
+def period_asked(engine: Engine, simulation: Any, arguments: Any, named: Any) -> Any:
+    """From the arguments of `simulation.calculate`. None for a variable that never changes."""
+    period = arguments[0] if arguments else named.get("period")
+    period = period or getattr(simulation, "default_calculation_period", None)
+    try:
+        return period and engine.find("periods", "period")(period)
+    except (ValueError, TypeError):
+        return period  # The engine is about to refuse it, in its own words.
+
+
+def brackets_of(scale: Any) -> list[tuple[Any, Any]]:
+    """Each threshold of a scale at one date, with its rate or its amount."""
+    values = getattr(scale, "rates", None) or getattr(scale, "amounts", ())
+    return list(zip(getattr(scale, "thresholds", ()), values, strict=False))

@@ -54,6 +54,7 @@ class Batch:
     """The settings file, if it was not the default one."""
     narrowed: bool = False
     """Whether paths on the command line replaced a named batch's own."""
+    only_yaml: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ def locate(batch: Batch) -> tuple[list[Target], Layout]:
         if whole.isdisjoint(target.path.parents)
         and (target.selector is None or target.path not in whole)
     ]
-    return kept, Layout(tuple(dict.fromkeys(bases)), tuple(batch.exclude))
+    exclude = (*batch.exclude, *(["*.py"] if batch.only_yaml else []))
+    return kept, Layout(tuple(dict.fromkeys(bases)), exclude)
 
 
 def _find(text: str, folder: Path) -> tuple[Target, Path]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,11 @@ from lowtide.plan.keys import CaseOutline
 MAX_BYTES = 32 * MIB
 MAX_DEPTH = 100
 MAX_ALIASED_NODES = 5_000_000
+LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
+"""As YAML counts lines."""
+
+Fields = dict[str, tuple[Node, Node]]
+"""The nodes of a mapping's keys and values."""
 
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _READ_KEYS = ("name", "keywords", "reforms", "extensions")
@@ -76,6 +81,22 @@ def composed(path: Path) -> Iterator[tuple[str, Any, list[Node]]]:
         raise UnreadableError(line, error.reason) from None
     finally:
         loader.dispose()
+
+
+def outputs_in(text: str, indexes: Iterable[int]) -> dict[int, Any]:
+    """The `output` of each of these cases, in a text that is known to be within the limits."""
+    loader = _Loader(text)
+    root = loader.get_single_node()
+    cases = root.value if isinstance(root, SequenceNode) else [root]
+    found = ((index, fields_of(loader, cases[index]).get("output")) for index in indexes)
+    return {index: _construct(loader, pair[1]) for index, pair in found if pair}
+
+
+def fields_of(loader: Any, node: Node) -> Fields:
+    if not isinstance(node, MappingNode):
+        return {}
+    loader.flatten_mapping(node)
+    return {str(key.value): (key, value) for key, value in node.value}
 
 
 def _read_text(path: Path) -> str:

@@ -4,42 +4,26 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
-from msgspec import Struct
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.plan import casefile
 from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.findings import Finding
 from lowtide.plan.keys import OPENFISCA
 from lowtide.plan.sources import LEDGER
+from lowtide.plan.weak_outputs import MARGINS, Fault, OutputRules
 
-_BOOL, _NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("bool", "null", "merge"))
-_TRUE = ("true", "yes", "on")
-_MARGINS = ("absolute_error_margin", "relative_error_margin")
+_NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge"))
 _ONLY_WORDS = ("name", "description", "keywords")
 # Some releases accept these in a case, and all of them read only the command's options.
 _NEVER_READ = ("only_variables", "ignore_variables")
 _SWITCH = re.compile(r"#\s*lowtide:\s*ignore\b(?:\[([^\]]*)\])?")
-_LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")  # As YAML counts lines.
 _HAS_CASES = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ -]{0,4}output *:")
 _HAS_INPUT = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ -]{0,4}(input|period) *:")
 _NOT_CASES = (".py", ".pyc", ".md", ".rst", ".ipynb", ".html", ".json", ".jsonl", ".log")
 _MOST_BYTES_READ = 2**18
-
-
-class Finding(Struct, frozen=True, omit_defaults=True):
-    rule: str
-    path: str
-    line: int
-    message: str
-    name: str | None = None
-    """The variable that it concerns."""
-    example: str = ""
-    """The text of a file with a case that shows it."""
-
-
-_Fault = tuple[str, Node, str]
-_Fields = dict[str, tuple[Node, Node]]
 
 
 class Linter:
@@ -55,21 +39,21 @@ class Linter:
         try:
             with casefile.composed(path) as (text, loader, cases):
                 # Before merge keys are resolved, which would repeat the keys that they override.
-                self._repeats: list[_Fault] = []
+                self._repeats: list[Fault] = []
                 self._marks: dict[int, int] = {}
                 marks = [self._mark(case) for case in cases]
-                self._flatten = loader.flatten_mapping
-                faults = [*self._repeats]
+                faults = [(fault, "") for fault in self._repeats]
                 for case, mark in zip(cases, marks, strict=True):
-                    faults += self._check_case(case, mark, name)
+                    found = self._check_case(loader, case, mark, name)
+                    faults += [(fault, _name_of(loader, case)) for fault in found]
         except casefile.UnreadableError as error:
             yield Finding("refused", name, error.line, error.reason)
             return
         self.cases += len(cases)
         off = _switched_off(text, [_line(case) for case in cases]) if faults else {}
-        for rule, node, message in faults:
+        for (rule, node, message, variable), title in faults:
             if not {rule, "*"} & off.get(_line(node), set()):
-                yield Finding(rule, name, _line(node), message)
+                yield Finding(rule, name, _line(node), message, variable, case=title)
 
     def _mark(self, node: Node, depth: int = 0) -> int:
         """Equal for equal content. On the way, it notes each key that a mapping repeats."""
@@ -97,48 +81,33 @@ class Linter:
             # OpenFisca compares the keys as they are written, and PolicyEngine as they are read.
             identity = str(key.value), self._is_openfisca or key.tag
             if identity in seen and (self._is_openfisca or key.tag != _MERGE):
-                self._repeats.append(("refused", key, f"the key {key.value!r} is given twice"))
+                self._repeats.append(Fault("refused", key, f"the key {key.value!r} is given twice"))
             seen.add(identity)
 
-    def _fields(self, node: Node) -> _Fields:
-        if not isinstance(node, MappingNode):
-            return {}
-        self._flatten(node)
-        return {str(key.value): (key, value) for key, value in node.value}
-
-    def _check_case(self, case: Node, mark: int, name: str) -> Iterator[_Fault]:
+    def _check_case(self, loader: Any, case: Node, mark: int, name: str) -> Iterator[Fault]:
         if not isinstance(case, MappingNode):
-            yield "refused", case, "a case must be a mapping, with keys such as 'output'"
+            yield Fault("refused", case, "a case must be a mapping, with keys such as 'output'")
             return
-        fields = self._fields(case)
+        fields = casefile.fields_of(loader, case)
         yield from self._check_keys(fields)
-        output = fields["output"][1] if "output" in fields else None
-        checks = list(self._checks(output, ())) if isinstance(output, MappingNode) else []
-        if not checks:
-            yield "no-output", fields.get("output", (case,))[0], "this case checks no output"
+        rules = OutputRules(loader, case, is_openfisca=self._is_openfisca)
+        if not rules.outputs:
+            yield Fault("no-output", fields.get("output", (case,))[0], "this case checks no output")
         elif mark in self._seen:
-            yield (
-                "duplicate-case",
-                case,
-                f"apart from its words, this is the case at {self._seen[mark]}",
-            )
+            yield Fault("duplicate-case", case, f"same inputs and outputs as {self._seen[mark]}")
         else:
             self._seen[mark] = f"{name}:{_line(case)}"
-        if not fields.keys().isdisjoint(_MARGINS):
-            yield from self._check_margins(fields, checks)
+        yield from rules.faults()
 
-    def _check_keys(self, fields: _Fields) -> Iterator[_Fault]:
+    def _check_keys(self, fields: casefile.Fields) -> Iterator[Fault]:
         for name, (key, value) in fields.items():
             if name not in self._keys:
-                yield "refused", key, f"the engine takes no key {name!r} in a case"
+                yield Fault("refused", key, f"the engine takes no key {name!r} in a case")
             elif name in _NEVER_READ:
-                yield (
-                    "ignored-key",
-                    key,
-                    f"the engine ignores {name!r} in a case, and checks every output",
-                )
+                text = f"the engine ignores {name!r} in a case, and checks every output"
+                yield Fault("ignored-key", key, text)
             elif wanted := self._wanted(name, value):
-                yield "refused", key, f"{name!r} must be {wanted}"
+                yield Fault("refused", key, f"{name!r} must be {wanted}")
 
     def _wanted(self, name: str, value: Node) -> str | None:
         is_null = value.tag == _NULL
@@ -150,79 +119,21 @@ class Linter:
             return None
         if name == "keywords" and not isinstance(value, SequenceNode):
             return "a list"
-        if name in _MARGINS and not value.tag.endswith((":int", ":float", ":bool")):
+        if name in MARGINS and not value.tag.endswith((":int", ":float", ":bool")):
             return "a number, written as YAML reads one: 0.001 or 1.0e-3"
         return None
 
-    def _checks(self, node: Node, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Node]]:
-        """Each expected value, with the keys that lead to it."""
-        if isinstance(node, MappingNode):
-            for name, (_, value) in self._fields(node).items():
-                yield from self._checks(value, (*keys, name))
-        elif isinstance(node, ScalarNode) or node.value:
-            yield keys, node
 
-    def _check_margins(
-        self, fields: _Fields, checks: list[tuple[tuple[str, ...], Node]]
-    ) -> Iterator[_Fault]:
-        given = [fields[name][1] if name in fields else None for name in _MARGINS]
-        tables = [self._fields(node) if node and self._is_openfisca else {} for node in given]
-        checked = {key for keys, _ in checks for key in keys}
-        for name, (key, _) in (each for table in tables for each in table.items()):
-            if name != "default" and name not in checked:
-                yield "ignored-key", key, f"this case has no output {name!r} to use this margin"
-        for keys, node in checks:
-            absolute, relative = (
-                _margin(each, table, keys) for each, table in zip(given, tables, strict=True)
-            )
-            if max(absolute or 0, abs(relative or 0)) < 1:
-                continue
-            values = node.value if isinstance(node, SequenceNode) else [node]
-            name = ".".join(keys)
-            if any(
-                v.tag == _BOOL and _accepts(1, v.value.lower() in _TRUE, absolute, relative)
-                for v in values
-            ):
-                margin = absolute if absolute is not None else relative
-                yield (
-                    "either-answer",
-                    node,
-                    f"with a margin of {margin:g}, {name} passes as true and as false",
-                )
-            elif relative and any(
-                (n := _number(v)) and _accepts(abs(n), n, absolute, relative) for v in values
-            ):
-                yield (
-                    "accepts-zero",
-                    node,
-                    f"with a relative margin of {relative:g}, {name} passes as 0",
-                )
-
-
-def _margin(node: Node | None, table: _Fields, keys: tuple[str, ...]) -> float | None:
-    name = next((key for key in (*reversed(keys), "default") if key in table), None)
-    return _number(table[name][1] if name else node)
-
-
-def _number(node: Node | None) -> float | None:
-    try:
-        return float(node.value) if isinstance(node, ScalarNode) else None
-    except ValueError:
-        return None
-
-
-def _accepts(error: float, expected: float, absolute: float | None, relative: float | None) -> bool:
-    """Where a case gives both margins, the engines want both to hold."""
-    return (absolute is None or error <= absolute) and (
-        relative is None or error <= abs(relative * expected)
-    )
+def _name_of(loader: Any, case: Node) -> str:
+    _, name = casefile.fields_of(loader, case).get("name", (None, None))
+    return name.value if isinstance(name, ScalarNode) else ""
 
 
 def _switched_off(text: str, starts: list[int]) -> dict[int, set[str]]:
     """The rules that a comment turns off, for each line of the case that it is in or just above."""
     if not _SWITCH.search(text):
         return {}
-    lines, tops = _LINE_END.split(text), []
+    lines, tops = casefile.LINE_END.split(text), []
     for start in starts:
         while start > 1 and lines[start - 2].startswith("#"):
             start -= 1

@@ -79,7 +79,7 @@ def make_plan(batch: Batch) -> Plan:
             digest.update(json.dumps([entry.id for entry in found]).encode())
             if found and not found[0].error:
                 digest.update(content)
-    idle = [] if batch.narrowed else _idle(targets, layout)
+    idle = [] if batch.narrowed else _idle(targets, Layout(layout.bases, batch.exclude))
     warnings = [f"exclude has {p!r}, which matches nothing." for p in idle]
     names = {layout.name(path): path for path in files}
     return Plan(

@@ -18,6 +18,7 @@ STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
 """Makes a worker write its stack to its log. Windows has none, and gets only the plugin."""
 
 COVERAGE_PIECE = "coverage-piece"
+OTHER_OUTPUTS = "other-outputs"
 """What the names of the data files in a job's scratch folder start with."""
 
 MOST_CHANGED_SHARED = 20
@@ -244,7 +245,7 @@ class DefinedFormula(NamedTuple):
 
 
 class Definitions(msgspec.Struct):
-    """All that a suite could test. A file is named as in a record."""
+    """All that a suite could test."""
 
     formulas: list[DefinedFormula] = []
     parameters: dict[str, dict[str, list[str]]] = {}

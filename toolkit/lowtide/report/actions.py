@@ -8,7 +8,7 @@ from lowtide.config.quantities import MIB
 from lowtide.config.text import printable
 from lowtide.plan.planner import PlannedCase
 from lowtide.report.document import Block
-from lowtide.report.failures import cases_that_changed_a_system
+from lowtide.report.failures import cases_that_changed_a_system, how_to_explain
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
 from lowtide.results.model import Case, Run
@@ -70,7 +70,9 @@ def _errors(summary: Summary) -> Iterator[str]:
             yield _command("error", check.detail, title=f"Leak: {check.name}")
     for case, runs in summary.failures:
         cause = case.cause and "\nat ".join(filter(None, [case.cause.text, case.cause.place]))
-        yield _at(runs[0], case, case.outcome, cause or case.message)
+        yield _at(
+            runs[0], case, case.outcome, (cause or case.message) + how_to_explain(runs[0], case)
+        )
 
 
 def _at(run: Run, case: Case, what: str, message: str, level: str = "error") -> str:

@@ -1,4 +1,4 @@
-"""What the terminal shows without `--details`: the command's answer, and what calls for action."""
+"""What the terminal shows without `--details`: how the runs went, and what calls for action."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,6 @@ from lowtide.report import failures, overview, selection
 from lowtide.report.comparison import baseline_blocks
 from lowtide.report.document import Block, Text
 from lowtide.report.variables import profile_blocks
-from lowtide.report.vectors import vectors_blocks
 from lowtide.results import events, gate
 from lowtide.results.model import Run, tally
 from lowtide.results.summary import Summary
@@ -18,18 +17,19 @@ from lowtide.results.summary import Summary
 _LITTLE_HEADROOM = 0.1
 
 
-def answer_blocks(summary: Summary) -> Iterator[Block]:
+def run_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
-    if not runs or summary.last(events.Lint) or all(r.setup.run.only_selects for r in runs):
+    if not runs or summary.only_selects:
         yield from overview.measurement_blocks(summary)
         return
-    if summary.is_of_vectors:
-        yield from vectors_blocks(summary)
+    if summary.last(events.Explained) or all(run.only_read_files for run in runs):
+        return
+    if summary.is_of_vectors or summary.only_informs:
         yield from overview.note_blocks(runs, _notes_to_act_on)
         return
     yield from selection.brief_blocks(runs)
     yield from _warning_blocks(runs)
-    if summary.is_comparison or not all(run.setup.run.elastic for run in runs):
+    if summary.compares_costs:
         yield from overview.table_blocks(summary)
         yield from overview.note_blocks(runs)
         yield from overview.finding_blocks(summary)
@@ -44,9 +44,9 @@ def answer_blocks(summary: Summary) -> Iterator[Block]:
 def total_blocks(summary: Summary) -> Iterator[Block]:
     """One line for all the batches, for a command that prints no table of them."""
     runs = summary.runs
-    if summary.is_comparison or not all(run.setup.run.elastic for run in runs):
+    if summary.compares_costs or summary.last(events.Explained):
         return
-    if runs and not (summary.is_of_vectors or all(run.setup.run.only_selects for run in runs)):
+    if runs and not (summary.is_of_vectors or summary.only_selects):
         outcomes = tally(sum((run.outcomes for run in runs), Counter[str]()))
         outcomes = "No cases" if outcomes == "none" else outcomes
         seconds = show_seconds(sum(run.wall_seconds for run in runs))
@@ -61,10 +61,7 @@ def _warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
         changed = some_of(first.changed_shared or [])
         text = f"{one_line(first.label, 400)} changed {changed}, which later cases share."
         yield Text(f"Warning: {text}{more}")
-    by_batch = {run.batch: run for run in runs}.values()
-    if total := sum(
-        sum(each.values()) for run in by_batch for each in failures.warnings_to_show(run).values()
-    ):
+    if total := sum(count for *_, count in failures.warnings_by_batch(runs)):
         yield Text(f"The tests gave {counted(total, 'warning')} (see --details).")
 
 

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from lowtide.config.quantities import MIB
 from lowtide.report.diagnosis import Diagnosis
 from lowtide.report.failures import warning_groups
-from lowtide.report.rerun import pollution_command, rerun_command
+from lowtide.report.rerun import explain_command, pollution_command, rerun_command
 from lowtide.results import events, profile, sweeps
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
@@ -23,7 +23,7 @@ def results(summary: Summary) -> dict[str, Any]:
     data = {
         "format": events.FORMAT,
         "exit_code": int(summary.status),
-        "runs": [_run(run) for run in summary.runs if not run.last(events.Lint)],
+        "runs": [_run(run) for run in summary.runs if not run.only_read_files],
         "problems": [problem.text for problem in summary.problems],
         "recommendations": [
             {"batch": each.batch, "reform_cache_size": each.size, "reason": each.reason}
@@ -46,8 +46,15 @@ def results(summary: Summary) -> dict[str, Any]:
         data["plugins"] = to_builtins(audit.plugins) if audit else []
     if conclusion := summary.last(events.Conclusion):
         data["first_release"] = conclusion.first_release
-    if summary.last(events.Lint) or summary.is_of_vectors:
+    if summary.last(events.Lint) or summary.last(events.Untested) or summary.is_of_vectors:
         data["findings"] = to_builtins(summary.findings)
+    if updated := summary.last(events.Updated):
+        data["update"] = {
+            "diff": updated.diff,
+            "written": updated.is_written,
+            "comments": [each._asdict() for each in updated.comments],
+            "left": [each._asdict() for each in updated.left],
+        }
     if summary.warnings:
         data["notes"] = summary.warnings
     if summary.coverage:
@@ -137,6 +144,8 @@ def _case(run: Run, case: Case) -> dict[str, Any]:
         data["cause"] = to_builtins(case.cause)
     if case.is_bad and case.outcome != "not_run":
         data["rerun"] = rerun_command(run, case)
+    if command := explain_command(run, case):
+        data["explain"] = command
     if case.ran_after:
         data |= {"order_dependent": True, "ran_after": case.ran_after}
     if blame := case.blame:

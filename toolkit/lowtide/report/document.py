@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowtide.config.text import one_line
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,30 @@ class Table:
 @dataclass(frozen=True)
 class Verbatim:
     text: str
+    is_indented: bool = True
+    """On a terminal."""
 
 
-Block = Heading | Text | Table | Verbatim
+class Row(NamedTuple):
+    depth: int
+    text: str
+    place: str = ""
+    is_open: bool = False
+    """Whether a page shows the rows below it from the start."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Each row belongs to the last one before it that is less deep."""
+
+    rows: Sequence[Row]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(
+            "  " * row.depth + "  ".join(one_line(x, 1000) for x in (row.text, row.place) if x)
+            for row in self.rows
+        )
+
+
+Block = Heading | Text | Table | Verbatim | Tree

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lowtide.config.quantities import counted
 from lowtide.config.text import one_line, shortened, some_of
 from lowtide.report.document import Block, Heading, Text, Verbatim
-from lowtide.report.rerun import pollution_command, rerun_command
+from lowtide.report.rerun import explain_command, pollution_command, rerun_command
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -26,14 +26,12 @@ def line_blocks(summary: Summary, *, is_brief: bool = False) -> Iterator[Block]:
     """A line for each failure or, to be brief, one for all of the many that share a cause."""
     if summary.failures:
         yield Heading(f"Failures: {len(summary.failures):,}")
-    listed = [(case, runs, 0) for case, runs in summary.failures]
-    if is_brief:
-        listed = [
-            (case, runs, len(members) - 1 if is_many else 0)
-            for members in _by_cause(summary)
-            for is_many in [len(members) > _LINES_OF_ONE_CAUSE]
-            for case, runs in members[: 1 if is_many else None]
-        ]
+    listed: list[tuple[Case, list[Run], int]] = []
+    for members in _by_cause(summary) if is_brief else [summary.failures]:
+        if is_brief and len(members) > _LINES_OF_ONE_CAUSE:
+            listed.append((*members[0], len(members) - 1))
+        else:
+            listed += [(case, runs, 0) for case, runs in members]
     shown = listed[: _CAUSES_IN_FULL if is_brief else None]
     for case, runs, others in shown:
         where = f" in {'; '.join(dict.fromkeys(run.label for run in runs))}"
@@ -62,9 +60,15 @@ def cause_blocks(summary: Summary) -> Iterator[Block]:
         (case, (run, *_)), others = members[0], len(members) - 1
         more = f", and {counted(others, 'other case')} for the same reason" if others else ""
         yield Text(f"{_label(case)} {one_line(case.label, 400)}{more}", "bad")
-        yield Verbatim("\n".join([*_details(case, run), f"Rerun: {rerun_command(run, case)}"]))
+        lines = [*_details(case, run), f"Rerun: {rerun_command(run, case)}"]
+        yield Verbatim("\n".join(lines) + how_to_explain(run, case))
     if len(groups) > _CAUSES_IN_FULL:
         yield Text(f"results.json has the other {len(groups) - _CAUSES_IN_FULL:,} in full.")
+
+
+def how_to_explain(run: Run, case: Case) -> str:
+    """The last line of a failure's message, with the line end before it."""
+    return f"\nExplain: {command}" if (command := explain_command(run, case)) else ""
 
 
 def _label(case: Case) -> str:
@@ -120,6 +124,15 @@ def warnings_to_show(run: Run) -> dict[str, dict[str, int]]:
     }
 
 
+def warnings_by_batch(runs: Sequence[Run]) -> list[tuple[Run, dict[str, dict[str, int]], int]]:
+    """For each batch that has any to show: its last such run, their groups and their number."""
+    found = {}
+    for run in runs:
+        if groups := warnings_to_show(run):
+            found[run.batch] = run, groups, sum(sum(each.values()) for each in groups.values())
+    return list(found.values())
+
+
 def cases_that_changed_a_system(runs: Sequence[Run]) -> list[Case]:
     """Without those that only gave a value a second name, which hides nothing from other cases."""
     cases = (case for run in runs for case in run.cases.values())
@@ -135,9 +148,7 @@ def warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
     for changed, (first, *others) in list(changers.items())[:_CAUSES_IN_FULL]:
         also = f" So did {some_of([case.place for case in others])}." if others else ""
         yield Text(f"Warning: {one_line(first.label, 400)} changed {changed}.{also}")
-    for run in {run.batch: run for run in runs if warnings_to_show(run)}.values():
-        groups = warnings_to_show(run)
-        total = sum(sum(places.values()) for places in groups.values())
+    for run, groups, total in warnings_by_batch(runs):
         yield Heading(f"Warnings{f' in {run.batch}' * (len(runs) > 1)}: {total:,}")
         for text, places in list(groups.items())[:_PREDECESSORS]:
             names = [run.cases[where].place if where in run.cases else where for where in places]

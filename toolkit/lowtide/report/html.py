@@ -17,7 +17,11 @@ _THINNEST_FLAME = 1 / 50_000
 
 
 def to_html(
-    summary: Summary, verdict: Text, failures: Sequence[Block], rest: Sequence[Block]
+    summary: Summary,
+    verdict: Text,
+    failures: Sequence[Block],
+    answer: Sequence[Block],
+    rest: Sequence[Block],
 ) -> str:
     import jinja2  # Late: while a run is being measured, it would only add to its peak.
 
@@ -32,7 +36,7 @@ def to_html(
         _curve(run, paths)
         for whole in summary.runs
         for run in whole.shards or [whole]
-        if not run.last(events.Lint)
+        if not run.only_read_files
     ]
     data: dict[str, Any] = {
         "runs": curves,
@@ -41,7 +45,7 @@ def to_html(
     }
     data["profiles"] = [_profile(run) for run in summary.runs if run.all(events.Profile)]
     page = templates.get_template("page.html")
-    return page.render(verdict=verdict, failures=failures, summary=rest, data=data)
+    return page.render(verdict=verdict, failures=failures, answer=answer, summary=rest, data=data)
 
 
 def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:

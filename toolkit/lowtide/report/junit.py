@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from lowtide.config.errors import Exit
 from lowtide.config.text import one_line, printable
-from lowtide.report.failures import headline
+from lowtide.report.failures import headline, how_to_explain
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -52,11 +52,11 @@ def _suite(run: Run) -> Element:
     facts = {"peak_bytes": run.peak_bytes, "metric": run.header.metric, "copies": run.copies}
     for name, value in (facts | ({"part": one_line(run.part)} if run.part else {})).items():
         SubElement(properties, "property", name=name, value=str(value))
-    suite.extend(map(_case, run.cases.values()))
+    suite.extend(_case(run, case) for case in run.cases.values())
     return suite
 
 
-def _case(case: Case) -> Element:
+def _case(run: Run, case: Case) -> Element:
     # The index keeps repeated and missing names apart, and stays the same as lines are added.
     name = case.name if case.index is None else f"[{case.index}] {case.name}"
     path = printable(case.path)
@@ -65,7 +65,7 @@ def _case(case: Case) -> Element:
     )
     # A case that was never reached has not erred. What stopped the run is the error.
     if tag := _TAGS.get(case.outcome, "error" if case.ended else "skipped"):
-        text = printable(f"{case.place}\n{case.message}")
+        text = printable(f"{case.place}\n{case.message}{how_to_explain(run, case)}")
         SubElement(element, tag, type=case.outcome, message=headline(case)).text = text
     if case.output:
         SubElement(element, "system-out").text = printable(case.output)

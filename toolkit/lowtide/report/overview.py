@@ -15,7 +15,6 @@ from lowtide.report.failures import warning_blocks
 from lowtide.report.retention import audit_blocks, leak_blocks
 from lowtide.report.selection import selection_blocks
 from lowtide.report.variables import profile_blocks
-from lowtide.report.vectors import vectors_blocks
 from lowtide.results import events, sweeps
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
@@ -38,24 +37,23 @@ _COPIES = {
 
 def verdict(summary: Summary) -> Text:
     status = summary.status
-    if not status and summary.runs and all(run.setup.run.only_selects for run in summary.runs):
+    if not status and summary.only_selects:
         return Text("No case was run (exit 0).")
+    if not status and summary.only_informs:
+        return Text("Done (exit 0).")
     parts = ", ".join(dict.fromkeys(run.part for run in summary.runs if run.part))
-    partial = f" This is only part of the suite: {one_line(parts)}." if parts else ""
+    is_notable = parts and not summary.last(events.Explained)
+    partial = f" This is only part of the suite: {one_line(parts)}." if is_notable else ""
     return Text(f"{_VERDICTS[status]} (exit {int(status)}).{partial}", "bad" if status else "good")
 
 
 def measurement_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
-    if lint := summary.last(events.Lint):
-        yield from _lint_blocks(lint)
-    if not runs or lint:
+    if all(run.only_read_files for run in runs):
         return
-    if summary.is_of_vectors:
-        yield from vectors_blocks(summary)
     for run in runs:
         yield from selection_blocks(run)
-    if all(run.setup.run.only_selects for run in runs):
+    if summary.only_selects:
         return
     yield from warning_blocks(runs)
     yield from table_blocks(summary)
@@ -134,15 +132,6 @@ def difference_blocks(differences: events.Differences) -> Iterator[Block]:
         yield Text(
             "Nothing: the versions, the machine, the code and the test files are as recorded."
         )
-
-
-def _lint_blocks(lint: events.Lint) -> Iterator[Block]:
-    for each in lint.findings:
-        yield Text(one_line(f"{each.path}:{each.line}: {each.rule}: {each.message}", 1000))
-    rules = Counter(each.rule for each in lint.findings).most_common()
-    tally = ": " + ", ".join(f"{count:,} {rule}" for rule, count in rules) if rules else ""
-    read = f"{counted(lint.cases, 'case')} of {counted(lint.files, 'file')}"
-    yield Text(f"{counted(len(lint.findings), 'finding')} in {read}{tally}.")
 
 
 def _runs_table(runs: Sequence[Run]) -> Table:

@@ -30,7 +30,9 @@ _FEWEST_CASES_TO_PREDICT = 3
 class Display:
     """A listener of journals, one after another. It decides nothing, and stores nothing."""
 
-    def __init__(self, costs: Mapping[str, Cost] | None = None) -> None:
+    def __init__(self, costs: Mapping[str, Cost] | None = None, *, is_quiet: bool = False) -> None:
+        """A quiet one prints no lines. A terminal still gets the bar, which is wiped at the end."""
+        self._is_quiet = is_quiet
         self._costs = costs or {}
         self._typical = statistics.median(c.seconds for c in self._costs.values()) if costs else 1.0
         self._bar: Progress | None = None
@@ -196,4 +198,5 @@ class Display:
 
     def _say(self, text: str) -> None:
         self._last_said = time.monotonic()
-        say(f"lowtide: {self._title}: {one_line(text, 1000)}")
+        if not self._is_quiet:
+            say(f"lowtide: {self._title}: {one_line(text, 1000)}")

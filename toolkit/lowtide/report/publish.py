@@ -4,11 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-from lowtide.report import actions, brief, data, failures, overview, terminal, variables, vectors
+from lowtide.report import actions, answers, brief, data, failures, overview, terminal, variables
 from lowtide.report.document import Text
 from lowtide.report.html import to_html
 from lowtide.report.junit import to_junit
 from lowtide.report.markdown import to_markdown
+from lowtide.results import events
 from lowtide.results.folder import OutFolder
 from lowtide.results.summary import Summary
 
@@ -29,7 +30,8 @@ def publish(
     measurements = list(overview.measurement_blocks(summary))
     problems = list(overview.problem_blocks(summary))
     lines, causes = list(failures.line_blocks(summary)), list(failures.cause_blocks(summary))
-    page = [verdict, *lines, *problems, *causes, *measurements]
+    answer = answers.answer_blocks(summary)
+    page = [verdict, *answer, *lines, *problems, *causes, *measurements]
     is_cut_short = (
         in_a_hurry and sum(len(run.cases) for run in summary.runs) > _MOST_CASES_IN_A_HURRY
     )
@@ -40,11 +42,10 @@ def publish(
         out.write("results.json", json.dumps(data.results(summary)) + "\n")
         out.write("benchmark.json", json.dumps(data.benchmark_entries(summary), indent=1) + "\n")
         out.write("junit.xml", to_junit(summary))
-        out.write(
-            "report.html", to_html(summary, verdict, [*problems, *causes], [*measurements, *lines])
-        )
-        for finding in (each for each in summary.findings if each.example):
-            out.write(vectors.example_name(finding), finding.example)
+        sections = [*problems, *causes], list(answers.page_blocks(summary)), [*measurements, *lines]
+        out.write("report.html", to_html(summary, verdict, *sections))
+        for name, content in answers.files(summary):
+            out.write(name, content)
         if profiled := [run for run in summary.runs if "profile" in run.setup.probes]:
             out.write(variables.SPEEDSCOPE, json.dumps(variables.to_speedscope(profiled)))
     actions.annotate(summary)
@@ -58,9 +59,12 @@ def publish(
     elif out:
         where = f"Report: {_shown(out.path / 'report.html')}"
     if not details:
-        measurements = list(brief.answer_blocks(summary))
+        measurements = list(brief.run_blocks(summary))
         lines = list(failures.line_blocks(summary, is_brief=True))
-    shown = [*causes, *measurements, *problems, *lines]
+        if summary.last(events.Updated) or summary.last(events.Explained):
+            # The answer says all that these would.
+            causes = lines = []
+    shown = [*causes, *answer, *measurements, *problems, *lines]
     gap = [Text("")] if any(not isinstance(block, Text) for block in shown) else []
     last = Text(f"{verdict.text} {where * names_folder}", verdict.tone)
     # A terminal shows the end of its output, so there the verdict comes last.

@@ -18,15 +18,23 @@ def rerun_command(run: Run, case: Case) -> str:
     return run_command(run, [_argument(run, case)], [*extra, *["--exact"] * run.setup.exact])
 
 
+def explain_command(run: Run, case: Case) -> str | None:
+    """For a YAML case that failed, and would fail alone too."""
+    is_useful = case.outcome == "failed" and case.index is not None and not case.ran_after
+    if not (is_useful and run.has_sources) or run.setup.mode in ("explain", "vectors"):
+        return None
+    return run_command(run, [_argument(run, case)], ["--exact"] * run.setup.exact, "explain")
+
+
 def pollution_command(run: Run, victim: Case, culprits: Sequence[str]) -> str:
     cases = [*(run.cases[case] for case in culprits), victim]
     extra = ["--order", "given", *["--exact"] * run.setup.exact]
     return run_command(run, [_argument(run, case) for case in cases], extra)
 
 
-def run_command(run: Run, paths: Sequence[str], extra: Sequence[str]) -> str:
+def run_command(run: Run, paths: Sequence[str], extra: Sequence[str], command: str = "run") -> str:
     """To be run from the folder that the run itself was started in, or its project's."""
-    batch, words = run.header.batch, ["lowtide", "run"]
+    batch, words = run.header.batch, ["lowtide", command]
     words += [f"./{path}" if path.startswith("-") else path for path in paths]
     if batch.named:
         words += _option("--batch", batch.name)

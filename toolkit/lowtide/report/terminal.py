@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from lowtide.config.text import one_line, printable
-from lowtide.report.document import Block, Heading, Table, Text, Verbatim
+from lowtide.report.document import Block, Heading, Table, Text, Tree, Verbatim
 
 if TYPE_CHECKING:
     from rich.table import Table as RichTable
@@ -80,10 +80,11 @@ def _table(block: Table) -> "RichTable":
     return table
 
 
-def _plain(block: Heading | Text | Verbatim) -> tuple[str, str]:
+def _plain(block: Heading | Text | Verbatim | Tree) -> tuple[str, str]:
     """Its text and its style."""
     if isinstance(block, Heading):
         return "\n" + one_line(block.text), "bold"
     if isinstance(block, Text):
         return inert(printable(block.text)), _STYLES[block.tone]
-    return "\n".join(f"    {line}" for line in printable(block.text).splitlines()), ""
+    indent = "    " * (isinstance(block, Verbatim) and block.is_indented)
+    return "\n".join(indent + line for line in printable(block.text).splitlines()), ""

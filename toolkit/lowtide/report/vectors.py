@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lowtide.config.quantities import counted
 from lowtide.config.text import one_line
-from lowtide.plan.lint import Finding
+from lowtide.plan.findings import Finding
 from lowtide.report.document import Block, Text, Verbatim
 from lowtide.results.summary import Summary
 

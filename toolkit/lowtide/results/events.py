@@ -11,7 +11,8 @@ from lowtide.config.errors import Exit
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
 from lowtide.plan.case_id import CaseId
-from lowtide.plan.lint import Finding
+from lowtide.plan.findings import Finding
+from lowtide.results.values import Calculation, Output, Remark, WrongValue
 
 FORMAT = 1
 
@@ -374,13 +375,65 @@ class Findings(Event):
     findings: list[Finding]
 
 
+class Calculated(Event):
+    """How the outputs of the case that is being explained came about."""
+
+    calculations: list[Calculation]
+    outputs: list[Output]
+    raised: bool
+    country_file: str
+
+
+class WrongValues(Event, tag="wrong_values"):
+    """Of a case that failed, and raised no error."""
+
+    case: str
+    values: list[WrongValue]
+
+
+class Fixed(Event):
+    """These cases failed, and passed when rerun with the values that `update` then wrote."""
+
+    cases: list[str]
+
+
 # These concern a whole command, and follow the `finish` of its last journal.
 
 
 class KnownFindings(Event, tag="known_findings"):
-    """The variables that `--baseline` has a finding for. Lines move, and names do not."""
+    """Those of `--baseline`."""
 
     names: list[str]
+    """The variables that `vectors` had a finding for."""
+    keys: list[tuple[str, ...]] = []
+
+
+class Untested(Event):
+    findings: list[Finding]
+    defined: dict[str, tuple[int, int]]
+    """How many formulas and how many parameters each file has."""
+    cases: int
+    not_passing: int
+
+
+class Explained(Event):
+    """What `lowtide explain` was asked to show."""
+
+    open: str | None = None
+    depth: int | None = None
+    revision: str | None = None
+    before: Calculated | None = None
+    """The same case on that revision."""
+    note: str = ""
+
+
+class Updated(Event):
+    diff: str
+    values: int
+    files: int
+    is_written: bool
+    comments: list[Remark]
+    left: list[Remark]
 
 
 class Interrupted(Event):

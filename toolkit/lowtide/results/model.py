@@ -173,6 +173,11 @@ class Run:
         return events.SourceDigests in self.others
 
     @property
+    def only_read_files(self) -> bool:
+        """As `lint` does, and `untested` with a stored record. Then it has no cases and no peak."""
+        return bool(self.last(events.Lint) or (self.last(events.Untested) and self.header.command))
+
+    @property
     def load_seconds(self) -> float:
         return max(run.loading_seconds for run in self.shards or [self])
 

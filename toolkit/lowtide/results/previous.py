@@ -3,14 +3,17 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from lowtide.config.errors import InputError
+from lowtide.plan.findings import Finding
 from lowtide.results.events import FORMAT, Header, PreviousRun
 from lowtide.results.folder import latest_journals
 from lowtide.results.journal import read_events
+
+T = TypeVar("T")
 
 
 class Cost(NamedTuple):
@@ -19,12 +22,20 @@ class Cost(NamedTuple):
 
 
 def read_previous(folder: Path) -> list[PreviousRun]:
+    return _read(folder, "runs", list[PreviousRun])
+
+
+def read_previous_findings(folder: Path) -> list[Finding]:
+    return _read(folder, "findings", list[Finding])
+
+
+def _read(folder: Path, field: str, kind: type[T]) -> T:
     file = folder if folder.is_file() else folder / "results.json"
     try:
         data = json.loads(file.read_bytes())
         if data["format"] != FORMAT:
             raise ValueError(f"it has format {data['format']!r}, and this lowtide reads {FORMAT}")
-        return msgspec.convert(data["runs"], list[PreviousRun])
+        return msgspec.convert(data[field], kind)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:

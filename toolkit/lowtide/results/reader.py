@@ -74,6 +74,9 @@ class _Reader:
             case events.Blame():
                 case = run.cases[event.case]
                 case.blame, case.ran_after = event, None if event.flaky else case.ran_after
+            case events.Fixed():
+                for case in (run.cases[name] for name in event.cases):
+                    case.outcome, case.message, case.cause = "passed", "", None
             case events.Warned():
                 run.warnings[event.where] = event.counts
             case events.OldReads():

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lowtide.config.errors import Exit, gravest
-from lowtide.plan.lint import Finding
+from lowtide.plan.findings import Finding
 from lowtide.results import events, gate, sweeps
 from lowtide.results.events import Problem
-from lowtide.results.model import Case, E, Run
+from lowtide.results.known import new_among
+from lowtide.results.model import RED, Case, E, Run
 
 
 @dataclass
@@ -61,13 +62,31 @@ class Summary:
         linted = [
             each for run in self.runs for lint in run.all(events.Lint) for each in lint.findings
         ]
-        return [*linted, *reversed(once.values())]
+        untested = self.last(events.Untested)
+        return [*linted, *reversed(once.values()), *(untested.findings if untested else ())]
 
     @cached_property
     def new_findings(self) -> list[Finding]:
         known = self.last(events.KnownFindings)
-        names = set(known.names if known else ())
-        return [each for each in self.findings if each.name not in names]
+        if known is None:
+            # Every country has something untested, so that alone fails nothing.
+            return [] if self.last(events.Untested) else self.findings
+        return list(new_among(self.findings, known))
+
+    @property
+    def only_selects(self) -> bool:
+        return bool(self.runs) and all(run.setup.run.only_selects for run in self.runs)
+
+    @property
+    def compares_costs(self) -> bool:
+        """Whether its runs were made to be measured, as in a sweep, and so get a table."""
+        return self.is_comparison or not all(run.setup.run.elastic for run in self.runs)
+
+    @property
+    def only_informs(self) -> bool:
+        """Whether the command has done its job even though a case has failed."""
+        calculated = self.last(events.Calculated)
+        return bool(self.last(events.Untested) or (calculated and not calculated.raised))
 
     @cached_property
     def disagreements(self) -> list[sweeps.Disagreement]:
@@ -112,7 +131,7 @@ class Summary:
         found: dict[tuple[str, str, str], tuple[Case, list[Run]]] = {}
         for run in self._deciding:
             for case in run.cases.values():
-                if case.is_failure:
+                if case.is_failure and not (self.only_informs and case.outcome in RED):
                     found.setdefault((run.batch, case.id, case.outcome), (case, []))[1].append(run)
         return list(found.values())
 
@@ -128,6 +147,8 @@ class Summary:
         if set(statuses) != {Exit.NO_CASES}:
             # A filter may well empty one batch of several.
             statuses = [status for status in statuses if status != Exit.NO_CASES]
+        if self.only_informs:
+            statuses = [status for status in statuses if status != Exit.FAILED]
         statuses += [problem.status for problem in self.problems]
         lint = self.last(events.Lint)
         if lint and not (lint.files or lint.findings):

@@ -53,7 +53,7 @@ class CommandRuns:
         self._names: list[str] = []
         self._id = uuid.uuid4().hex
         self._planned_runs = planned_runs
-        self._listener = listener
+        self.listener = listener
         self._max_failures = max_failures
         self._limits = limits
         self._failures = 0
@@ -111,7 +111,7 @@ class CommandRuns:
 
     @contextmanager
     def journal(self, header: Header, *, quiet: bool = False) -> Iterator[Journal]:
-        listeners = [self._watch] if quiet else [self._listener, self._watch]
+        listeners = [self._watch] if quiet else [self.listener, self._watch]
         with closing(Journal(self.next_journal(header), *listeners)) as journal:
             self._batch = header.batch.name
             journal.write(header)
@@ -125,9 +125,9 @@ class CommandRuns:
         """For the run that is being made."""
         return self.out.claim(f"logs/{Path(self._names[-1]).stem}{suffix}.log")
 
-    def append(self, event: Event) -> None:
-        """Add something that concerns the whole command to its last journal."""
-        with closing(Journal(self.journals[-1], elapsed=self._elapsed)) as journal:
+    def append(self, event: Event, position: int = -1) -> None:
+        """Add to a finished journal. What concerns the whole command goes into the last."""
+        with closing(Journal(self.journals[position], elapsed=self._elapsed)) as journal:
             journal.write(event)
 
     def finish(self, journal: Journal, watchdog: Watchdog | None, cpu_seconds: float) -> None:
@@ -197,7 +197,7 @@ class CommandRuns:
         self._id, self._batch = run.header.series, run.batch
         self._names.append(_journal_name(run.header))
         drop_torn_line(path := self.out.claim(self._names[-1], keep=True))
-        listeners = [self._watch] if quiet else [self._listener, self._watch]
+        listeners = [self._watch] if quiet else [self.listener, self._watch]
         with closing(Journal(path, *listeners, elapsed=run.wall_seconds)) as journal:
             waiting = [
                 case for case in run.cases.values() if not case.ended and case.id not in run.pending

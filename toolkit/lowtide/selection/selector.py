@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from lowtide.plan import casefile
-from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.plan.lint import holds_cases
 from lowtide.plan.planner import Plan, PlannedCase, collector_off, content_digest
 from lowtide.plan.sources import PYTEST_SETTINGS, Sources, package_homes
 from lowtide.protocol import messages
-from lowtide.protocol.messages import Inventory, Ready, Snapshot
+from lowtide.protocol.messages import Definitions, Inventory, Ready, Snapshot
 from lowtide.results import events
 from lowtide.results.journal import read_events
 from lowtide.results.model import Case
@@ -261,7 +261,7 @@ class Selector:
         head.parameters, head.accounted_for = snapshot.parameters, self._accounted_for(snapshot)
         head.cases = [recorded[name] for name in groups if name in recorded]
         if not skipped or (old and old.head.definitions):
-            head.definitions = snapshot.definitions
+            head.definitions = self._as_reports_name_them(snapshot.definitions)
         del old
         record = builder.finish(head, snapshot.digests)
         head.digests = {k: v for k, v in snapshot.digests.items() if not k.startswith(d.CONSTANT)}
@@ -272,6 +272,17 @@ class Selector:
             if name.startswith(d.FILE) and self._has_changed(name.removeprefix(d.FILE)):
                 head.digests[name] = d.UNSTABLE
         return record
+
+    def _as_reports_name_them(self, definitions: Definitions) -> Definitions:
+        def shown(file: str) -> str:
+            path = self._plan.layout.name(Path(self._files.path(file)))
+            return file if os.path.isabs(path) or installed_package(Path(path)) else path
+
+        return Definitions(
+            [each._replace(file=shown(each.file)) for each in definitions.formulas],
+            {shown(file): names for file, names in definitions.parameters.items()},
+            definitions.uprates,
+        )
 
     def _selected_with(self, selection: events.Selection | None) -> Record | None:
         """None if a resumed run finds another record than the one that it selected with."""

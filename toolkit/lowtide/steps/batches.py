@@ -52,12 +52,13 @@ def choose_batches(request: Request) -> list[Batch]:
     return [replace(_named_batch(request, names[0]), paths=here, narrowed=True)]
 
 
-def make_plans(request: Request, costs: Mapping[str, Cost]) -> list[tuple[Plan, Shard]]:
+def make_plans(
+    request: Request, costs: Mapping[str, Cost], *, only_yaml: bool = False
+) -> list[tuple[Plan, Shard]]:
     """Plan every batch before running any, so that a bad path is refused at once."""
     number, count = request.shard or (1, 1)
     durations = {case: cost.seconds for case, cost in costs.items()}
-    plan_of = _plan_of_yaml if request.only_yaml else make_plan
-    plans = [plan_of(batch) for batch in choose_batches(request)]
+    plans = [make_plan(replace(batch, only_yaml=only_yaml)) for batch in choose_batches(request)]
     for plan in plans:
         for engine, names in _OF_ONE_ENGINE.items():
             if engine != plan.engine:
@@ -65,17 +66,12 @@ def make_plans(request: Request, costs: Mapping[str, Cost]) -> list[tuple[Plan, 
     return [(plan, split(plan.entries, count, durations)[number - 1]) for plan in plans]
 
 
-def _plan_of_yaml(batch: Batch) -> Plan:
-    plan = make_plan(replace(batch, exclude=[*batch.exclude, "*.py"]))
-    return replace(plan, warnings=[text for text in plan.warnings if "'*.py'" not in text])
-
-
-def make_specs(request: Request, *setups: Setup) -> list[RunSpec]:
+def make_specs(request: Request, *setups: Setup, only_yaml: bool = False) -> list[RunSpec]:
     """Each batch under each setup."""
     costs = given_costs(request)
     return [
         RunSpec(plan, shard, setup, sources, costs, shares_costs=bool(request.durations))
-        for plan, shard in make_plans(request, costs)
+        for plan, shard in make_plans(request, costs, only_yaml=only_yaml)
         for sources in [find_sources(plan)]
         for setup in setups
     ]

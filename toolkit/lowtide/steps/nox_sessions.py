@@ -15,6 +15,7 @@ COMMANDS = {
     "profile": ("profile", "Give the time and the memory of each variable."),
     "yaml_lint": ("lint", "Find cases that check less than they seem to."),
     "vectors": ("vectors", "Find formulas that are right for one household and wrong for many."),
+    "untested": ("untested", "List the formulas and parameters that no case exercises."),
     "memory_tests": ("leaks", "Prove in nested sessions that nothing is retained."),
     "reproduce_oom": ("reproduce", "Run the engine's unaided runner under a runner's memory."),
     "compare_engines": ("compare", "Run the same batches under several engine versions."),

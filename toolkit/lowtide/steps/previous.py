@@ -34,11 +34,14 @@ def with_records(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
         elif not request.resume:
             records = (find_record(f, spec.plan.batch.name, is_audit=True) for f in given if f)
             previous = next((each for each in records if each.content), None)
-        setup = spec.setup
-        if request.record or previous:
-            # The engine fills in a breakdown from a set, so another seed would look like a change.
-            seed = provenance.choose_hash_seed(default=1)
-            setup = replace(setup, probes=[*setup.probes, "reads"], hash_seed=seed)
-        ignore = request.chosen("affected-ignore", DEFAULT_AFFECTED_IGNORE)
-        found.append(replace(spec, previous=previous, setup=setup, affected_ignore=ignore))
+        spec = replace(spec, previous=previous)
+        found.append(recording(spec, request) if request.record or previous else spec)
     return found
+
+
+def recording(spec: RunSpec, request: Request) -> RunSpec:
+    # The engine fills in a breakdown from a set, so another seed would look like a change.
+    seed = provenance.choose_hash_seed(default=1)
+    setup = replace(spec.setup, probes=[*spec.setup.probes, "reads"], hash_seed=seed)
+    ignore = request.chosen("affected-ignore", DEFAULT_AFFECTED_IGNORE)
+    return replace(spec, setup=setup, affected_ignore=ignore)

@@ -47,7 +47,6 @@ class Request:
     ignore_variables: list[str] | None = None
     name_filter: str | None = None
     keyword: str | None = None
-    only_yaml: bool = False
     shard: tuple[int, int] | None = None
     durations: Path | None = None
 
@@ -104,6 +103,12 @@ class Request:
     peak: int | None = None
     folders: list[Path] = field(default_factory=list)
     source: str | None = None
+    case: str = ""
+    against: str | None = None
+    open: str | None = None
+    depth: int | None = None
+    write: bool = False
+    records: Path | None = None
 
     @property
     def out_folder(self) -> Path:

@@ -40,7 +40,7 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
     # A conftest's hook wrapper is on the way out of every failure, and the cause of few.
     steps = [step for step in steps if not step[0].endswith("conftest.py") or step is steps[-1]]
     for file, line in reversed(steps):
-        if _is_the_projects(Path(file), job):
+        if is_the_projects(Path(file), job):
             return _at(text, file, line, job)
     return Cause(text.removeprefix("AssertionError: "))
 
@@ -51,7 +51,7 @@ def _at(text: str, file: str, line: int, job: Job) -> Cause:
     )
 
 
-def _is_the_projects(file: Path, job: Job) -> bool:
+def is_the_projects(file: Path, job: Job) -> bool:
     if package := installed_package(file):
         loaded = (job.batch.country, *job.batch.options.extensions)
         return any(file.is_relative_to(package.parent / name.replace(".", "/")) for name in loaded)

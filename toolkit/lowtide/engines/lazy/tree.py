@@ -99,7 +99,10 @@ class LazyTrees:
         if kind is self._leaf:
             # Reading a value, which is all that most cases do, then copies no dated entry.
             without_filling["_get_at_instant"] = self._read
-            without_filling["get_at_instant"] = kind.get_at_instant
+            # Looked up at each call, because the observer may have put a hook there since.
+            without_filling["get_at_instant"] = lambda lazy, instant: kind.get_at_instant(
+                lazy, instant
+            )
             without_filling["get_descendants"] = kind.get_descendants
 
         def get(lazy: Node, name: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.lazy.tree import LazyTrees
 from lowtide.engines.observer.reads import Reads
+from lowtide.engines.observer.values import ParameterValues
 from lowtide.engines.patching import Patches
 
 COPIES_THE_SYSTEM = "copies the system"
@@ -32,6 +33,9 @@ class Subscriber:
 
     def formula_ran(self, variable: Any, period: Any, result: Any) -> None:
         """The engine had no value, and asked for one. With no formula, `result` is None."""
+
+    def parameter_read(self, name: str, date: str, value: Any) -> None:
+        """A value or a scale. This is too slow for a whole suite, which has `needs_reads`."""
 
     def assigning(self, owner: Any, name: str, value: Any) -> None:
         """An attribute of a variable, a parameter or a node is about to be set."""
@@ -193,7 +197,9 @@ class Observer:
             reads.watch_parameters(patches, self.trees)
             for name in ("clone", "__deepcopy__"):
                 patches.set(engine.node_type, name, self._copying_a_node(name))
-        if (assigning or self._needs_reads) and engine.copies_whole_instants:
+        if read := self._event("parameter_read"):
+            ParameterValues(engine, read).watch(patches)
+        if (assigning or read or self._needs_reads) and engine.copies_whole_instants:
             # This one call reads every parameter and builds a whole tree, whoever needs it.
             construct = engine.at_instant_type.__init__
             patches.set(engine.at_instant_type, "__init__", self._unobserved(construct))

@@ -10,7 +10,7 @@ import yaml
 from lowtide.config.text import some_of
 from lowtide.engines import calculations, situations
 from lowtide.engines.situations import InputKey, Situation
-from lowtide.plan.lint import Finding
+from lowtide.plan.findings import Finding
 from lowtide.results.events import Findings
 from lowtide.worker.probes.vectors.calculations import Calculations, Comparison, Key
 

@@ -1,0 +1,153 @@
+"""`lowtide explain` shows how a case's outputs came about, and what made them change."""
+
+import shlex
+
+import pytest
+
+from lowtide.report.explain.changes import Changes
+from lowtide.report.explain.tree import rows_on_a_screen, whole_tree
+from lowtide.results.events import Calculated
+from lowtide.results.values import Calculation, Output, ParameterRead
+from marsh_files import marsh, marsh_case, replace_in
+from support import slow_on_policyengine
+
+FEN = {"pay": 1000, "zone": "fen"}
+CASES = [
+    marsh_case("in the fen", FEN, net=1423),
+    marsh_case("a year", {"pay": {"2020-01": 1000}}, period=2020, yearly=1),
+    marsh_case("an error", {}, tax=0, broken=1),
+]
+
+
+def git(project, words):
+    return project.shell(f"git -c user.name=a -c user.email=a@example.org {words}").exited(0).text
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = marsh(tmp_path)
+    project.write("t/a.yaml", CASES)
+    for words in ("init -q", "add -A", "commit -qm first"):
+        git(project, words)
+    return project
+
+
+@pytest.mark.engine
+@pytest.mark.smoke
+def test_the_tree_has_values_parameters_and_places(project):
+    result = project.call("explain 'in the fen'").exited(0)
+    assert result.text.splitlines()[:-3] == [
+        "PASSED t/a.yaml:1 in the fen",
+        "net@2020-01 = 1423  marsh/variables/net.py:7",
+        "  pay@2020-01 = 1000 (input)",
+        "  tax@2020-01 = 100  marsh/variables/tax/tax.py:7",
+        "    pay@2020-01 = 1000 (input)",
+        "    parameter tax.rate at 2020-01-01 = 0.1",
+        "  toll@2020-01 = 10  marsh/variables/tax/toll.py:7",
+        "    pay@2020-01 = 1000 (input)",
+        "    parameter tax.bands at 2020-01-01 = {0: 0.01}",
+        "  grant@2020-01 = 30  marsh/variables/aid/grant.py:7",
+        "    zone@2020-01 = fen (input)",
+        "    parameter aid.grant.fen.small at 2020-01-01 = 30",
+        "    all zero or default: size",
+        "  rebate@2020-01 = 503  marsh/variables/aid/rebate.py:7",
+        "    pay@2020-01 = 1000 (input)",
+        "  all zero or default: bonus",
+    ]
+    assert "prize@2020-01 = 0 (default)" in (result.out / "report.html").read_text()
+    assert project.call("report").exited(0).text == result.text
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_failure_ends_with_the_command_that_explains_it(project):
+    failed = project.call("run t").exited(1)
+    year, error = (each["explain"] for each in failed.run["cases"][1:])
+    assert f"    Rerun: lowtide run t/a.yaml:8 -c marsh\n    Explain: {year}\n" in failed.text
+    text = project.call(shlex.join(shlex.split(year)[1:])).exited(0).text
+    assert "FAILED t/a.yaml:8 a year\nyearly@2020 = 1546, expected 1 " in text
+    assert "net@2020-02 = 13, and in 10 other periods" in text
+    text = project.call(shlex.join(shlex.split(error)[1:])).exited(1).text
+    assert "no such rule at marsh/variables/broken.py:8\nbroken@2020-01 raises an error" in text
+    # The run's own results are still there for --last-failed.
+    assert failed.outcomes == ["passed", "failed", "failed"]
+
+
+@pytest.mark.engine
+def test_against_names_each_first_cause_and_nothing_else(project):
+    replace_in(project, "marsh/parameters/aid/grant.yaml", "30", "35")
+    replace_in(project, "marsh/parameters/aid/grant.yaml", "40", "45")
+    replace_in(project, "marsh/api.py", "/ 2", "/ 4")
+    replace_in(project, "marsh/variables/tax/tax.py", "tax.rate", "tax.rate * 2")
+    replace_in(project, "marsh/variables/net.py", "class", "# A comment is no change.\nclass")
+    project.write("t/a.yaml", [CASES[1], marsh_case("in the fen", FEN | {"prize": 4}, net=1423)])
+    status = git(project, "status --porcelain")
+    text = project.call("explain fen --against HEAD").exited(0).text
+    assert text.splitlines()[2:-2] == [
+        "net@2020-01: 1423 -> 1086, expected 1423  marsh/variables/net.py:8",
+        "  tax@2020-01: 100 -> 200  marsh/variables/tax/tax.py:7",
+        "    cause: the formula of tax has changed  marsh/variables/tax/tax.py:7",
+        "  grant@2020-01: 30 -> 35  marsh/variables/aid/grant.py:7",
+        "    cause: parameter aid.grant.fen.small at 2020-01-01: 30 -> 35",
+        "  rebate@2020-01: 503 -> 253  marsh/variables/aid/rebate.py:7",
+        "    cause: the function halve has changed  marsh/api.py:14",
+        "  bonus@2020-01: 0 -> 8  marsh/variables/aid/bonus.py:7",
+        "    cause: input prize@2020-01: 0 -> 4",
+    ]
+    assert git(project, "status --porcelain") == status
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_against_with_a_new_case_a_constant_or_no_change(project):
+    assert "Every output has the same value" in project.call("explain fen --against HEAD").text
+    replace_in(project, "marsh/api.py", "FLOOR = 3", "FLOOR = 4")
+    project.write("new/b.yaml", [marsh_case("new", FEN, rebate=504)])
+    text = project.call("explain new/b.yaml --against HEAD").exited(0).text
+    assert "HEAD does not have this case" in text
+    assert "rebate@2020-01: 503 -> 504" in text
+    assert "cause: something else that it uses, such as a constant" in text
+    project.call("explain fen --open tithe").refused("no variable of that name")
+    assert "prize@2020-01 = 0 (default)" in project.call("explain fen --open bonus").text
+    replace_in(project, "marsh/api.py", "FLOOR = 4", "FLOOR = (")
+    git(project, "commit -qam broken")
+    replace_in(project, "marsh/api.py", "FLOOR = (", "FLOOR = 3")
+    assert "cannot be run on HEAD" in project.call("explain fen --against HEAD").exited(3).text
+
+
+def test_what_cannot_be_explained_is_refused_before_the_country_loads(project):
+    project.call("explain t/a.yaml").refused("any of 3 cases", "t/a.yaml:8  a year")
+    project.call("explain nobody").refused("no case is named 'nobody'")
+    project.call("explain t/test_a.py::test_b").refused("Python test")
+    project.call("explain fen --against nowhere").refused("no such revision")
+    project.call("explain fen --against HEAD --depth 2").refused("--depth has no effect")
+    (project.root / ".git").rename(project.root / "git")
+    project.call("explain fen --against HEAD").refused("needs a git repository")
+
+
+def large(rate, width=8, depth=30):
+    """Each variable reads all of those on the level below, and the lowest read one parameter."""
+    found = []
+    for level in range(depth):
+        below = list(range(len(found)))[-width:]
+        reads = [] if level else [ParameterRead("rate", "2020-01-01", rate)]
+        found += [
+            Calculation(f"v{level}_{n}", "2020", rate, "formula", variables=below, parameters=reads)
+            for n in range(width)
+        ]
+    outputs = [Output(len(found) - 1 - n) for n in range(width)]
+    return Calculated(found, outputs, False, "")
+
+
+def test_a_large_tree_fits_a_screen_unless_more_is_asked_for():
+    case = large("1")
+    rows, is_whole = rows_on_a_screen(case, None, None)
+    assert (20 < len(rows) <= 30, is_whole) == (True, False)
+    assert {row.depth for row in rows_on_a_screen(case, None, 5)[0]} == set(range(6))
+    assert rows_on_a_screen(case, "v0_3", None)[0][1].text == "parameter rate at 2020-01-01 = 1"
+    assert {row.text.split("@")[0] for row in whole_tree(case)} > {
+        x.name for x in case.calculations
+    }
+    rows = Changes(case, large("2")).rows_on_a_screen()
+    assert len(rows) <= 20
+    assert "cause: parameter rate at 2020-01-01: 1 -> 2" in [row.text for row in rows]

@@ -1,0 +1,83 @@
+"""`lowtide untested` lists what no case exercises."""
+
+import pytest
+
+from marsh_files import VARIABLES, marsh, marsh_case, replace_in
+from support import IS_POLICYENGINE, REPOSITORY, slow_on_policyengine
+
+pytestmark = pytest.mark.engine
+
+NEVER_RUN = {"yearly", "title", "paid_on", "ratio", "broken", "drawn", "rebate"}
+NEVER_RUN |= {"total"} if IS_POLICYENGINE else set()
+
+
+def names(result, rule):
+    return {each["name"] for each in result.data["findings"] if each["rule"] == rule}
+
+
+@pytest.fixture(scope="module")
+def listed(tmp_path_factory):
+    project = marsh(tmp_path_factory.mktemp("marsh"))
+    given = {"pay": 1000, "rebate": 1}
+    project.write("t/a.yaml", [marsh_case("net", given, net=901, dated=1001, borrows=1005)])
+    project.write("t/b.yaml", [marsh_case("lists", {}, listing=1, is_rich=False, moves_to="town")])
+    return project, project.call("untested t --out found").exited(0)
+
+
+@pytest.mark.smoke
+def test_each_rule_names_exactly_what_no_case_exercises(listed):
+    project, result = listed
+    assert result.outcomes == ["passed", "passed"]
+    assert names(result, "never-run") == {*NEVER_RUN, "dated"}
+    assert names(result, "always-default") == {"bonus", "is_rich", "moves_to"}
+    assert names(result, "never-read") == {"tax.old_rate"}
+    places = {each["name"]: (each["path"], each["line"]) for each in result.data["findings"]}
+    assert places["tax.old_rate"] == ("marsh/parameters/tax/old_rate.yaml", 1)
+    path, line = places["dated"]
+    assert "def formula_2030" in (project.root / path).read_text().splitlines()[line - 1]
+    rows = [line.split() for line in result.text.splitlines()]
+    assert ["marsh/variables/aid", "5", "2", "1", "0", "0"] in rows
+    stored = project.call("untested --from found --out stored").exited(0)
+    assert stored.data["findings"] == result.data["findings"]
+    assert project.call("report stored").exited(0).text == stored.text
+    assert "listing" in names(project.call("untested t/a.yaml --from found"), "never-run")
+    project.call("untested nowhere --from found").refused("has no case in nowhere")
+    project.call("untested --from stored").refused("holds no record")
+    old = REPOSITORY / "tests/released/format-1-record"
+    project.call(f"untested --from {old}").refused("an earlier lowtide")
+
+
+@slow_on_policyengine
+def test_what_never_runs_can_raise_and_only_a_new_finding_fails(listed, tmp_path):
+    project, baseline = marsh(tmp_path), listed[1].out
+    for name in ("a", "b"):
+        project.write(f"t/{name}.yaml", (listed[0].root / f"t/{name}.yaml").read_text())
+    for file in VARIABLES:
+        if file.rpartition("/")[2] in NEVER_RUN - {"total"}:
+            head = "def formula(person, period, parameters):"
+            replace_in(project, f"marsh/variables/{file}.py", head, f"\n    {head}\n        1 / 0")
+    project.write("t/c.yaml", [marsh_case("wrong", {"pay": 1}, tax=5)])
+    result = project.call(f"untested t --baseline {baseline}").exited(0)
+    assert result.outcomes == ["passed", "passed", "failed"]
+    assert "1 case did not pass" in result.text
+
+    (project.root / "t/b.yaml").unlink()
+    text = project.call(f"untested t --baseline {baseline}").exited(1).text
+    assert "listing.py:7: never-run" in text
+    assert "3 findings that the baseline lacks" in text
+
+
+@pytest.mark.slow
+def test_skipped_cases_and_shards_count_and_an_unfinished_run_lists_nothing(listed, tmp_path):
+    project, result = listed
+    for shard in (1, 2):
+        project.call(f"run t --record --shard {shard}/2 --out shards/{shard}").exited(0)
+    project.call("report shards --out merged").exited(0)
+    skipped = project.call("run t --affected-since merged --out skipped").exited(0)
+    assert set(skipped.outcomes) == {"unaffected"}
+    assert project.call("untested --from skipped").data["findings"] == result.data["findings"]
+
+    other = marsh(tmp_path)
+    replace_in(other, "marsh/variables/broken.py", "raise", "__import__('os')._exit(1) or")
+    other.write("t/a.yaml", [marsh_case("dies", {}, broken=1)])
+    assert "findings" not in other.call("untested t").exited(3).data

@@ -1,0 +1,196 @@
+"""`lowtide update` rewrites wrong expected values, and no other byte."""
+
+import random
+import re
+
+import pytest
+
+from lowtide.results.values import NewValue, WrongValue
+from lowtide.steps.update.case_file import CaseFile, EditedError
+from lowtide.steps.update.spelling import spell
+from marsh_files import marsh
+from support import ENGINE_COMMAND, slow_on_policyengine
+
+# Each {old|new} is a value that must change. All else must stay.
+EVERY_KIND = """\
+# 100 is a tenth of 1_000.
+- name: "scalars: 100"
+  period: 2020-01
+  input: {pay: 12_345.67}
+  absolute_error_margin: 0.01
+  output:
+    pay: 12345.671
+    tax:   {1_200|1_234.57}  # 12_000 * 0.1
+    toll: {'0.5'|'123.46'}
+    grant: {0.50|10.00}
+    rebate: {1000 / 2|6175.84}
+    is_rich: {No|Yes}
+    moves_to: {"town"|"fen"}
+    title: {Mx|"no"}
+    paid_on: {2020-01-01|2020-02-03}
+    lent:{| 12350.67}
+
+- name: a wide margin needs no cents, é 😀
+  period: 2020-01
+  absolute_error_margin: 1
+  input: {persons: {é😀: {pay: 1234.56}, bo: {pay: 2000}}, household: {members: [é😀, bo]}}
+  output:
+    persons: {é😀: {tax: {7|123}, toll: 12}, bo: {tax: {2020-01: 200, 2020-02: {5|0}}}}
+    tax: [{1|123}, 200.4]
+    lent: {2005|[1240, 2005]}
+    toll:
+      - 12.1
+      - &unused {1|20}
+"""
+LEFT = """\
+- &first
+  name: shared
+  period: 2020-01
+  input: {pay: 1000}
+  output: {tax: &tax 1, toll: {1|10}}
+- {<<: *first, output: {tax: *tax}}
+- {<<: *first, output: {ratio: 1}}
+- {<<: *first, output: {tax: 1, broken: 1}}
+- {<<: *first, output: {drawn: 1}}
+- {<<: *first, output: {tax: [1, 2]}}
+"""
+_CHANGE = re.compile(r"\{([^{}|\n]*)\|([^{}|\n]*)\}")
+
+
+def before(text):
+    return _CHANGE.sub(r"\1", text).encode()
+
+
+def after(text):
+    return _CHANGE.sub(r"\2", text).encode()
+
+
+@pytest.mark.engine
+@pytest.mark.smoke
+def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
+    project = marsh(tmp_path)
+    text = "\ufeff" + EVERY_KIND.replace("\n", "\r\n")
+    file = project.write("t/a.yaml", before(text))
+    result = project.call("update t --write").exited(0)
+    assert file.read_bytes().decode() == after(text).decode()
+    assert result.outcomes == ["passed", "passed"]
+    assert "Check t/a.yaml:8: its comment may show the old working: # 12_000 * 0.1" in result.text
+    assert "Check t/a.yaml:11: the value was written as 1000 / 2" in result.text
+    assert project.call("report").exited(0).data == result.data
+    assert "= 2 passed" in project.shell([*ENGINE_COMMAND, "t", "-c", "marsh"]).text
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_without_write_it_gives_a_diff_and_names_what_it_leaves(tmp_path):
+    project = marsh(tmp_path)
+    file = project.write("t/a.yaml", before(LEFT))
+    project.write("t/b.yaml", "- output: [")
+    result = project.call("update t").exited(1)
+    assert file.read_bytes() == before(LEFT)
+    assert "\n+  output: {tax: &tax 1, toll: 10}\n" in result.text
+    left = [(x["path"], x["line"], x["text"]) for x in result.data["update"]["left"]]
+    wanted = [
+        ("t/a.yaml", 5, "shared through a YAML alias"),
+        ("t/a.yaml", 7, "NaN"),
+        ("t/a.yaml", 8, "raises an error at marsh/variables/broken.py:8"),
+        ("t/a.yaml", 9, "did not pass when it was rerun"),
+        ("t/a.yaml", 10, "lists 2 values, for 1 calculated"),
+        ("t/b.yaml", 2, "its outcome is error"),
+    ]
+    assert [each[:2] for each in left] == [each[:2] for each in wanted]
+    assert all(words[2] in each[2] for each, words in zip(left, wanted, strict=True))
+    project.shell(["git", "apply", result.out / "update.diff"]).exited(0)
+    assert file.read_bytes() == after(LEFT)
+
+
+def as_saved(text, chance):
+    """One of the ways in which an editor or a person leaves a file."""
+    for change in (
+        lambda text: text.replace("\n", "  \n"),
+        lambda text: text.replace("\n", "\n\n"),
+        lambda text: text.replace("\n", " # 100 # 'é\n"),
+        lambda text: "---\n" + text + "...\n",
+        lambda text: "".join(
+            f"  {line}" for line in text.splitlines(True) if line[:3] not in "---..."
+        ),
+        lambda text: text.rstrip("\n"),
+        lambda text: text.replace("\n", chance.choice(["\r\n", "\r"])),
+        lambda text: re.sub("(?<!\r)\n", lambda _: chance.choice(["\r\n", "\n"]), text),
+        lambda text: "\ufeff" + text,
+    ):
+        text = change(text) if chance.random() < 0.4 else text
+    return text
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_however_a_file_was_saved_no_other_byte_changes_and_once_is_enough(tmp_path):
+    project, chance = marsh(tmp_path), random.Random(1)
+    texts = {f"t/{number}.yaml": as_saved(EVERY_KIND, chance) for number in range(12)}
+    files = {project.write(name, before(text)): after(text) for name, text in texts.items()}
+    project.call("update t --write").exited(0)
+    assert {file: file.read_bytes() for file in files} == files
+    stamps = [file.stat().st_mtime_ns for file in files]
+    assert "No expected value to update." in project.call("update t --write").exited(0).text
+    assert [file.stat().st_mtime_ns for file in files] == stamps
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+def test_a_file_that_is_edited_or_that_another_batch_needs_is_left(tmp_path):
+    project = marsh(tmp_path)
+    text = "- {period: 2020-01, input: {pay: 1000}, output: {tax: 1}}\n"
+    file = project.write("t/a.yaml", text)
+    edit = f"def pytest_runtest_teardown():\n    open({str(file)!r}, 'a').write('# mine')\n"
+    conftest = project.write("t/conftest.py", edit)
+    assert "was edited while its cases ran" in project.call("update t --write").exited(1).text
+    assert file.read_text() == text + "# mine"
+
+    conftest.unlink()
+    project.write(
+        "marsh/reform.py",
+        "from marsh.api import *\nclass off(Reform):\n"
+        "    def apply(self): self.neutralize_variable('tax')\n",
+    )
+    file.write_text(text := text.replace("tax: 1", "tax: 100"))
+    batches = "a = {paths = ['t']}\nb = {paths = ['t'], reforms = ['marsh.reform.off']}"
+    project.write("pyproject.toml", f"[tool.lowtide.batches]\n{batches}\n")
+    assert "other values in another batch" in project.call("update -c marsh --write").exited(1).text
+    assert file.read_text() == text
+
+
+def test_writing_keeps_a_link_and_the_mode_and_refuses_an_edited_file(tmp_path):
+    real, link = tmp_path / "real.yaml", tmp_path / "link.yaml"
+    link.symlink_to(real)
+    real.write_text("output: {tax: 1}")
+    real.chmod(0o640)
+    wrong = {0: [WrongValue(["'tax'"], [NewValue("number", "2.0")])]}
+    first, second = (CaseFile(link, "link.yaml", wrong) for _ in range(2))
+    first.write()
+    with pytest.raises(EditedError):
+        second.write()
+    assert (real.read_text(), real.stat().st_mode & 0o777) == ("output: {tax: 2}", 0o640)
+    assert (link.is_symlink(), len(list(tmp_path.iterdir()))) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"),
+    [
+        ("0.50", NewValue("number", "0.6", 1), "0.60"),
+        ("0.50", NewValue("number", "0.625", 3), "0.625"),
+        ("100.123456", NewValue("number", "120.148", 2), "120.15"),
+        ("1_200", NewValue("number", "-1234567"), "-1_234_567"),
+        ("+5", NewValue("number", "6.0"), "+6"),
+        ("1.0e-3", NewValue("number", "2e-07", 7), "0.0000002"),
+        ("1", NewValue("number", "-0.0"), "0"),
+        ("1", NewValue("number", "9007199254740993"), "9007199254740993"),
+        ("'1 + 1'", NewValue("number", "3.0"), "3"),
+        ("OFF", NewValue("boolean", "True"), "ON"),
+        ("'a'", NewValue("text", "it's"), "'it''s'"),
+        ("a", NewValue("text", "007"), '"007"'),
+        ("a", NewValue("text", "b, c: d\n"), '"b, c: d\\n"'),
+    ],
+)
+def test_a_new_value_is_spelt_like_the_old(old, new, text):
+    assert spell(new, old) == text

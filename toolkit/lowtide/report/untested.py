@@ -1,0 +1,114 @@
+"""The account of `lowtide untested`: by folder, and as a tree of every finding."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+
+from lowtide.config.quantities import counted
+from lowtide.report.document import Block, Heading, Row, Table, Text, Tree
+from lowtide.report.lint import finding_line
+from lowtide.results import events
+from lowtide.results.summary import Summary
+
+_COLUMNS = {
+    "Formulas>": "formulas",
+    "Never run>": "never-run",
+    "Always default>": "always-default",
+    "Parameters>": "parameters",
+    "Never read>": "never-read",
+}
+_RULES = ("never-run", "always-default", "never-read")
+_MOST_FOLDERS = 16
+_MOST_LISTED = 20
+
+
+def untested_blocks(summary: Summary, untested: events.Untested) -> Iterator[Block]:
+    counts, has_baseline = _counts(untested), summary.last(events.KnownFindings)
+    is_short = len(untested.findings) <= _MOST_LISTED
+    listed = summary.new_findings if has_baseline else untested.findings * is_short
+    yield from map(finding_line, listed)
+    if untested.findings and not has_baseline:
+        rows = [
+            [name, *(f"{x[key]:,}" for key in _COLUMNS.values())] for name, x in _folders(counts)
+        ]
+        yield Table(["Folder", *_COLUMNS], rows)
+    total = counts.get("", Counter())
+    yield Text(
+        f"In {counted(untested.cases, 'case')}, {total['never-run']:,} of "
+        f"{counted(total['formulas'], 'formula')} never ran, {total['always-default']:,} only gave "
+        f"their default value, and {total['never-read']:,} of "
+        f"{counted(total['parameters'], 'parameter')} were never read."
+    )
+    if has_baseline:
+        yield Text(f"{counted(len(listed), 'finding')} that the baseline lacks.")
+    if untested.not_passing:
+        yield Text(
+            f"Warning: {counted(untested.not_passing, 'case')} did not pass, and may have stopped "
+            "before reaching some of these. `lowtide run` tells which."
+        )
+
+
+def tree_blocks(untested: events.Untested) -> Iterator[Block]:
+    counts, rows = _counts(untested), []
+    shown: set[str] = set()
+    for finding in sorted(untested.findings, key=lambda each: each.path.split("/")):
+        places = _places(finding.path)[1:]
+        for depth, place in enumerate(places):
+            if place not in shown:
+                shown.add(place)
+                tally = ", ".join(f"{counts[place][r]:,} {r}" for r in _RULES if counts[place][r])
+                rows.append(Row(depth, posixpath.basename(place), tally, is_open=depth < 2))
+        text = f"{finding.rule}: {finding.name}" + f" from {finding.since}" * bool(finding.since)
+        rows.append(Row(len(places), text, f"{finding.path}:{finding.line}"))
+    if rows:
+        yield Heading("All that is untested")
+        yield Tree(rows)
+
+
+def _places(file: str) -> list[str]:
+    """The project itself, each folder on the way to the file, and the file."""
+    parts = file.split("/")
+    return ["/".join(parts[:depth]) for depth in range(len(parts) + 1)]
+
+
+def _counts(untested: events.Untested) -> dict[str, Counter[str]]:
+    """For each file and each folder above one."""
+    files = {
+        file: Counter(formulas=formulas, parameters=parameters)
+        for file, (formulas, parameters) in untested.defined.items()
+    }
+    for finding in untested.findings:
+        files[finding.path][finding.rule] += 1
+    counts: dict[str, Counter[str]] = {}
+    for file, own in files.items():
+        for place in _places(file):
+            counts.setdefault(place, Counter()).update(own)
+    return counts
+
+
+def _folders(counts: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
+    """Rows that add up to the whole. The largest is split into its folders while there is room."""
+    folders = {posixpath.dirname(place) for place in counts}
+    inside: dict[str, list[str]] = {}
+    for folder in filter(None, folders):
+        inside.setdefault(posixpath.dirname(folder), []).append(folder)
+    rows, whole = {"": counts[""]}, {""}
+
+    def size(folder: str) -> tuple[int, str]:
+        # A table of values can be thousands of parameters, and must not crowd the formulas out.
+        shares = (
+            counts[folder][key] / (counts[""][key] or 1) for key in ("formulas", "parameters")
+        )
+        return round(sum(shares) * 1e6), folder
+
+    while whole:
+        whole.remove(largest := max(whole, key=size))
+        children = inside.get(largest, [])
+        if children and (len(rows) + len(children) <= _MOST_FOLDERS or len(rows) == 1):
+            rows |= {child: counts[child] for child in children}
+            whole.update(children)
+            rows[largest] = counts[largest] - sum(
+                (counts[child] for child in children), Counter[str]()
+            )
+            rows = {name: row for name, row in rows.items() if +row}
+    return [(name or ".", row) for name, row in sorted(rows.items())]

@@ -1,0 +1,94 @@
+"""From records: the formulas and the parameters that no case exercises."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from lowtide.plan.findings import Finding
+from lowtide.protocol.messages import DefinedFormula, Definitions
+from lowtide.results.events import Untested
+from lowtide.selection import dependencies as d
+from lowtide.selection.parameters import covering
+from lowtide.selection.record import Record
+
+_NEVER_RUN, _ONLY_THE_DEFAULT, _TESTED = range(3)
+
+
+def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -> Untested:
+    """What any record tests is tested. `is_wanted` chooses the test files that count."""
+    formulas: dict[str, tuple[int, DefinedFormula]] = {}
+    parameters: dict[tuple[str, str], bool] = {}
+    for record in records:
+        definitions, used = record.head.definitions, _used(record, is_wanted)
+        assert definitions
+        for level, formula in _formulas(definitions, used):
+            formulas[formula.key] = max((level, formula), formulas.get(formula.key, (0, formula)))
+        for key, is_read in _parameters(definitions, used):
+            parameters[key] = is_read or parameters.get(key, False)
+    findings = [_finding(*each) for each in formulas.values() if each[0] != _TESTED]
+    findings += [
+        Finding("never-read", file, 1, f"no case reads {name}", name)
+        for (file, name), is_read in parameters.items()
+        if not is_read
+    ]
+    of_formulas = Counter(formula.file for _, formula in formulas.values())
+    of_parameters = Counter(file for file, _ in parameters)
+    defined = {x: (of_formulas[x], of_parameters[x]) for x in sorted(of_formulas | of_parameters)}
+    cases = [case for record in records for case in record.head.cases if is_wanted(case.path)]
+    return Untested(
+        sorted(findings, key=lambda each: (each.path, each.line, each.name or "")),
+        defined,
+        sum(len(case.tests) or 1 for case in cases),
+        sum(not case.passed for case in cases),
+    )
+
+
+def _used(record: Record, is_wanted: Callable[[str], bool]) -> set[str]:
+    head, used = record.head, np.zeros(len(record.head.columns), bool)
+    rows = itertools.islice(record.rows(), len(head.links), None)
+    for case, flags in zip(head.cases, rows, strict=True):
+        if is_wanted(case.path):
+            used |= flags
+    return set(itertools.compress(head.columns, used.tolist()))
+
+
+def _formulas(definitions: Definitions, used: set[str]) -> Iterator[tuple[int, DefinedFormula]]:
+    owners = Counter(formula.function for formula in definitions.formulas)
+    for formula in definitions.formulas:
+        if d.GAVE_A_VALUE + formula.key in used:
+            yield _TESTED, formula
+        elif d.GAVE_THE_DEFAULT + formula.key in used:
+            yield _ONLY_THE_DEFAULT, formula
+        else:
+            # Another formula may have called it, and then its result was not seen.
+            was_called = formula.function in used and owners[formula.function] == 1
+            yield _TESTED if was_called else _NEVER_RUN, formula
+
+
+def _parameters(definitions: Definitions, used: set[str]) -> Iterator[tuple[tuple[str, str], bool]]:
+    """Only a read at a date counts. Code that lists or copies parameters tests none of them."""
+    reads = {name.partition("[")[0] for name, dates in map(d.split_dates, used) if dates}
+    reads.discard(d.UNDER)
+
+    def is_read(name: str) -> bool:
+        return not reads.isdisjoint(covering(name))
+
+    indexes = dict(definitions.uprates)
+    while due := [index for index, uprated in indexes.items() if any(map(is_read, uprated))]:
+        reads.update(d.PARAMETER + index for index in due)
+        indexes = {index: uprated for index, uprated in indexes.items() if index not in due}
+    for file, names in definitions.parameters.items():
+        for name, others in names.items():
+            yield (file, name), any(map(is_read, (name, *others)))
+
+
+def _finding(level: int, formula: DefinedFormula) -> Finding:
+    which = f"the formula of {formula.variable}" + f" from {formula.start}" * bool(formula.start)
+    rule, message = (
+        ("never-run", f"no case runs {which}")
+        if level == _NEVER_RUN
+        else ("always-default", f"{which} gives its default value in every case")
+    )
+    return Finding(rule, formula.file, formula.line, message, formula.variable, since=formula.start)

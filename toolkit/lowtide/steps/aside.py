@@ -1,0 +1,25 @@
+"""A further run that a command needs for its answer, and that is no part of its results."""
+
+import pickle
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from lowtide.protocol.messages import OTHER_OUTPUTS
+from lowtide.results.folder import OutFolder
+from lowtide.results.model import Run
+from lowtide.results.reader import read_run
+from lowtide.run.command_runs import CommandRuns
+from lowtide.run.spec import RunSpec
+
+
+def run_aside(command_runs: CommandRuns, spec: RunSpec, outputs: Mapping[str, object]) -> Run:
+    """Each case that `outputs` names is checked against that, and not against its own `output`."""
+    with (
+        tempfile.TemporaryDirectory(prefix="lowtide-") as scratch,
+        OutFolder(Path(scratch, "results")) as out,
+    ):
+        Path(scratch, OTHER_OUTPUTS).write_bytes(pickle.dumps(outputs))
+        aside = CommandRuns(out, 1, command_runs.interrupts, command_runs.listener)
+        aside.run(spec, scratch)
+        return read_run(aside.journals[-1])

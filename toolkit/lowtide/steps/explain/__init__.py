@@ -1,0 +1,1 @@
+"""What `lowtide explain` does before and after its case runs."""

@@ -1,0 +1,1 @@
+"""What `lowtide update` does with the values that its workers found."""

@@ -1,0 +1,159 @@
+"""Replace expected values in a test file, and leave every other byte as it is."""
+
+import codecs
+import difflib
+import os
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from lowtide.plan import casefile
+from lowtide.results.values import Remark, WrongValue
+from lowtide.steps.update.spelling import is_an_expression, spell
+
+_ANCHOR_OR_TAG = re.compile(r"(?:[&!]\S*\s+)*")
+_QUOTED_OR_COMMENT = re.compile(r"""(?<![\w'"])(?:"(?:\\.|[^"\\])*"|'[^']*')|(?<!\S)(#.*)""")
+
+
+class EditedError(Exception):
+    """Someone else has changed the file."""
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+    line: int
+    remark: str
+    """What beside the value, or in it, may still show the old working."""
+
+
+class CaseFile:
+    """`edits` and `left` are by the index of the case."""
+
+    def __init__(self, path: Path, name: str, wrong: Mapping[int, Sequence[WrongValue]]) -> None:
+        self.path, self.name = path, name
+        self._content = path.read_bytes()
+        self._bom = codecs.BOM_UTF8 if self._content.startswith(codecs.BOM_UTF8) else b""
+        self.edits: dict[int, list[Edit]] = {}
+        self.left: dict[int, list[tuple[WrongValue, Remark]]] = {}
+        with casefile.composed(path) as (self._text, self._loader, cases):
+            self._line_starts = [0, *(end.end() for end in casefile.LINE_END.finditer(self._text))]
+            self._uses = Counter(id(node) for case in cases for node in self._nodes(case))
+            for index, values in wrong.items():
+                for value in values:
+                    self._add(index, cases[index], value)
+        self._loader = None
+
+    def outputs(self) -> dict[int, Any]:
+        """Each edited case's `output`, as read from the new text."""
+        return casefile.outputs_in(self._new_text(), self.edits)
+
+    def diff(self) -> str:
+        old, new = (self._bom.decode() + text for text in (self._text, self._new_text()))
+        lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{self.name}", f"b/{self.name}")
+        end = "\n\\ No newline at end of file\n"
+        return "".join(line if line.endswith("\n") else line + end for line in lines)
+
+    def write(self) -> None:
+        """The file is either whole or as it was. A link to it stays a link."""
+        target = self.path.resolve()
+        if not os.access(target, os.W_OK):
+            raise PermissionError(0, "it is read-only")
+        handle, partial = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        try:
+            with open(handle, "wb") as file:
+                file.write(self._bom + self._new_text().encode())
+                file.flush()
+                os.fsync(handle)
+            shutil.copymode(target, partial)
+            if target.read_bytes() != self._content:
+                raise EditedError
+            os.replace(partial, target)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+
+    def _new_text(self) -> str:
+        parts, done = [], 0
+        for edit in sorted(edit for edits in self.edits.values() for edit in edits):
+            parts += [self._text[done : edit.start], edit.text]
+            done = edit.end
+        return "".join([*parts, self._text[done:]])
+
+    def _nodes(self, node: Node) -> Iterator[Node]:
+        """Once for each use. What a merge key brings in, and the case overrides, is not used."""
+        yield node
+        children: Iterable[Node] = node.value if isinstance(node, SequenceNode) else ()
+        if isinstance(node, MappingNode):
+            children = (x for pair in casefile.fields_of(self._loader, node).values() for x in pair)
+        for child in children:
+            yield from self._nodes(child)
+
+    def _add(self, index: int, case: Node, wrong: WrongValue) -> None:
+        node, names = case, []
+        for wanted in (repr("output"), *wrong.keys):
+            pairs = casefile.fields_of(self._loader, node).values()
+            found = {repr(self._loader.construct_object(key)): (key, value) for key, value in pairs}
+            if wanted not in found:
+                why = "a plugin or a conftest has changed what the case expects"
+                self._leave(index, wrong, node, why)
+                return
+            names.append(found[wanted][0].value)
+            node = found[wanted][1]
+        items = node.value if isinstance(node, SequenceNode) else [node] * len(wrong.new)
+        changed = [item for item, new in zip(items, wrong.new, strict=False) if new]
+        if why := wrong.why_left or self._why_fixed(changed):
+            self._leave(index, wrong, node, f"{'.'.join(names[1:])}: {why}")
+            return
+        spelt = [
+            (item, spell(new, old) if new else old, new and is_an_expression(new, old))
+            for item, new in zip(items, wrong.new, strict=True)
+            for old in [self._text[slice(*self._span(item))]]
+        ]
+        if isinstance(node, ScalarNode) and len(spelt) > 1:
+            # One value stood for every member of the entity, and they now differ.
+            texts = ", ".join(text for _, text, _ in spelt)
+            spelt = [(node, f"[{texts}]", any(was for *_, was in spelt))]
+        self.edits.setdefault(index, []).extend(
+            self._edit(item, text, was_an_expression=bool(was))
+            for item, text, was in spelt
+            if item in changed
+        )
+
+    def _why_fixed(self, nodes: list[Node]) -> str:
+        if any(self._uses[id(node)] > 1 for node in nodes):
+            return "its value is shared through a YAML alias"
+        is_a_block = any(getattr(node, "style", None) in ("|", ">") for node in nodes)
+        return "its value is a block of text" if is_a_block else ""
+
+    def _leave(self, index: int, wrong: WrongValue, node: Node, why: str) -> None:
+        remark = Remark(self.name, node.start_mark.line + 1, why)
+        self.left.setdefault(index, []).append((wrong, remark))
+
+    def _span(self, node: Node) -> tuple[int, int]:
+        start, end = (
+            self._line_starts[m.line] + m.column for m in (node.start_mark, node.end_mark)
+        )
+        before = _ANCHOR_OR_TAG.match(self._text, start, end)
+        return before.end() if before else start, end
+
+    def _edit(self, node: Node, text: str, *, was_an_expression: bool) -> Edit:
+        start, end = self._span(node)
+        rest = casefile.LINE_END.split(self._text[end : end + 2000], maxsplit=1)[0]
+        comment = next(filter(None, _QUOTED_OR_COMMENT.findall(rest)), "")
+        remarks = [f"the value was written as {self._text[start:end]}"] * was_an_expression
+        remarks += [f"its comment may show the old working: {comment}"] * bool(comment)
+        # A key with no value has nothing after its colon.
+        gap = " " * (start == end and self._text[start - 1] != " ")
+        return Edit(start, end, gap + text, node.end_mark.line + 1, ", and ".join(remarks))
+
+
+def _lines(text: str) -> list[str]:
+    """As git counts them."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -1,0 +1,65 @@
+"""Write a new value in the style of the one that it replaces."""
+
+import json
+import re
+
+import yaml
+
+from lowtide.results.values import NewValue
+
+_TRUTHS = (("true", "false"), ("yes", "no"), ("on", "off"))
+_NUMBER = re.compile(
+    r"(?P<sign>[-+]?)(?P<whole>[\d_]*)(?:\.(?P<fraction>[\d_]*))?(?:[eE][-+]?\d+)?"
+)
+
+
+def spell(new: NewValue, old: str) -> str:
+    """`old` is the source text, with any quotes."""
+    quote = old[0] if old[:1] in ("'", '"') else ""
+    bare = old[1:-1] if quote else old
+    if new.kind == "text":
+        return _text(new.value, quote)
+    if new.kind == "boolean":
+        return _truth(bare, is_true=new.value == "True")
+    text = _number(new, bare) if new.kind == "number" else new.value
+    # Quotes around an expression were only there for its operators.
+    return f"{quote}{text}{quote}" if new.kind == "date" or _NUMBER.fullmatch(bare) else text
+
+
+def is_an_expression(new: NewValue, old: str) -> bool:
+    bare = old.strip("'\"")
+    return new.kind == "number" and bool(re.search(r"\d", bare)) and not _NUMBER.fullmatch(bare)
+
+
+def _number(new: NewValue, old: str) -> str:
+    style = _NUMBER.fullmatch(old)
+    sign, whole, fraction = style.groups("") if style else ("", "", "")
+    # A zero at the end, as in 0.50, shows that the author wants that many decimals.
+    wanted = len(fraction.replace("_", "")) if fraction.endswith("0") else 0
+    decimals, grouping = max(new.decimals, wanted), "_" * ("_" in whole)
+    if not decimals and new.value.lstrip("-").isdecimal():
+        text = f"{int(new.value):{grouping}}"
+    else:
+        text = f"{float(new.value) + 0.0:{grouping}.{decimals}f}"
+    return f"+{text}" if sign == "+" and text[0] != "-" else text
+
+
+def _truth(old: str, *, is_true: bool) -> str:
+    word = next((pair for pair in _TRUTHS if old.lower() in pair), _TRUTHS[0])[not is_true]
+    return word.upper() if old.isupper() else word.title() if old.istitle() else word
+
+
+def _text(text: str, quote: str) -> str:
+    is_plain = re.fullmatch(r"\w[\w .-]*", text) and _reads_back(text)
+    if is_plain and not quote:
+        return text
+    if quote == "'" and text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _reads_back(text: str) -> bool:
+    try:
+        return bool(yaml.safe_load(text) == text)
+    except ValueError:  # Such as 2020-13-45, which YAML takes for a date.
+        return False

@@ -1,0 +1,41 @@
+"""The base of the probes that look at every output of a case, and leave its outcome as it is."""
+
+import contextlib
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lowtide.engines.outputs import OutputCheck, check_each_output
+from lowtide.engines.patching import Patches
+from lowtide.protocol import messages
+from lowtide.worker.probes import Probe, ProbeContext
+
+
+class EachOutput(Probe):
+    def __init__(self, job: messages.Job) -> None:
+        self.job = job
+        file = Path(job.scratch, messages.OTHER_OUTPUTS)
+        self._other_outputs = pickle.loads(file.read_bytes()) if file.exists() else {}
+
+    def loaded(self, context: ProbeContext) -> None:
+        self.context = context
+
+    @contextlib.contextmanager
+    def watching(self, case: str, item: Any) -> Iterator[None]:
+        with Patches() as patches:
+            if self.context.engine.is_case(item):
+                own_check = item.check_output
+                patches.set(item, "check_output", lambda: self._check(case, item, own_check))
+            yield
+
+    def _check(self, case: str, item: Any, own_check: Any) -> None:
+        output = self._other_outputs.get(case)
+        checks = check_each_output(self.context.engine, item, own_check, output)
+        for check in self.look_at(case, item, checks):
+            if check.error:
+                raise check.error
+
+    def look_at(self, case: str, item: Any, checks: Iterator[OutputCheck]) -> list[OutputCheck]:
+        """Returns them all. Each output is calculated as it is taken from `checks`."""
+        raise NotImplementedError

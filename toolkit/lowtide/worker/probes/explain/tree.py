@@ -1,0 +1,176 @@
+"""Build a case's calculations from the observer's events. One that is read twice is kept once."""
+
+import datetime
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from lowtide.engines import calculations, situations
+from lowtide.engines.adapter import Engine
+from lowtide.plan.batch import Layout
+from lowtide.results.values import Calculation, Helper, ParameterRead
+from lowtide.selection.dependencies import digest
+from lowtide.selection.outline import Outline
+
+_LONGEST_VALUE = 1000
+
+
+@dataclass
+class _Open:
+    """A call of `calculate` that has not returned."""
+
+    name: str
+    simulation: Any
+    period: Any
+    is_converted: bool
+    """Whether the caller asked for it in another form, as with PolicyEngine's `map_to`."""
+    formula_period: Any = None
+    has_asked_formula: bool = False
+    variables: dict[int, None] = field(default_factory=dict)
+    parameters: dict[ParameterRead, None] = field(default_factory=dict)
+    functions: dict[CodeType, None] = field(default_factory=dict)
+
+
+class TreeBuilder:
+    def __init__(self, engine: Engine, simulation: Any, layout: Layout) -> None:
+        self._engine, self._simulation, self._layout = engine, simulation, layout
+        self._inputs = {name for name, _ in situations.situation_of(simulation, "").inputs}
+        self._open: list[_Open] = []
+        self._by_name: dict[str, list[int]] = {}
+        self.calculations: list[Calculation] = []
+        self.last_output = 0
+
+    def start(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
+        period = calculations.period_asked(self._engine, simulation, arguments, named)
+        others = [*arguments[1:], *(value for word, value in named.items() if word != "period")]
+        self._open.append(_Open(name, simulation, period, any(others)))
+
+    def formula_ran(self, period: Any) -> None:
+        for call in self._open[-1:]:
+            call.has_asked_formula, call.formula_period = True, period
+
+    def parameter_read(self, name: str, date: str, value: Any) -> None:
+        for call in self._open[-1:]:
+            call.parameters[ParameterRead(_plain(name), _plain(date), shown(value))] = None
+
+    def function_started(self, code: CodeType) -> None:
+        for call in self._open[-1:]:
+            call.functions[code] = None
+
+    def end(self, value: Any) -> None:
+        call = self._open.pop()
+        if call.is_converted and value is not None:
+            value = call.simulation.calculate(call.name, call.period)
+        is_own = call.simulation is self._simulation
+        found = Calculation(
+            call.name,
+            _plain(call.period or "eternity"),
+            "" if value is None else shown(value),
+            "error" if value is None else "engine",
+            "" if is_own else getattr(call.simulation, "branch_name", "copy"),
+            variables=list(call.variables),
+            parameters=list(call.parameters),
+        )
+        is_fresh = call.has_asked_formula or call.variables or call.parameters or value is None
+        if is_fresh or (position := self._stored(found)) is None:
+            position = len(self.calculations)
+            self.calculations.append(self._described(found, call, value))
+            self._by_name.setdefault(call.name, []).append(position)
+        if self._open:
+            self._open[-1].variables[position] = None
+        else:
+            self.last_output = position
+
+    def _stored(self, found: Calculation) -> int | None:
+        """The earlier calculation that gave this value. A branch starts with its parent's."""
+        earlier = [(n, self.calculations[n]) for n in reversed(self._by_name.get(found.name, ()))]
+        equal = [(n, each) for n, each in earlier if each.value == found.value]
+        for branch in (found.branch, ""):
+            for position, each in equal:
+                if (each.period, each.branch) == (found.period, branch):
+                    return position
+        # policyengine-core gives a year's value for each of its months, if it is no flow.
+        found.variables = [n for n, each in equal if each.source == "formula"][:1]
+        return None
+
+    def _described(self, found: Calculation, call: _Open, value: Any) -> Calculation:
+        variable = call.simulation.tax_benefit_system.variables.get(call.name)
+        if variable is None:
+            return found
+        has_raised = value is None
+        formula = (
+            calculations.formula_in_force(variable, call.formula_period or call.period)
+            if call.has_asked_formula or (has_raised and call.functions)
+            else None
+        )
+        is_default = not has_raised and calculations.is_default(variable, value)
+        is_zero = not has_raised and np.asarray(value).dtype.kind in "fb" and not np.any(value)
+        found = replace(found, is_default=is_default or is_zero)
+        code = formula.code if formula and formula.code in call.functions else None
+        if formula or found.variables:
+            file, line = (
+                (code.co_filename, code.co_firstlineno)
+                if code
+                else calculations.place_of_class(variable)
+            )
+            found.place = self._place(file, line)
+        if formula and not has_raised:
+            found.source = "formula"
+        elif not (found.variables or has_raised):
+            found.source = (
+                "input" if call.name in self._inputs else "default" if is_default else "engine"
+            )
+        own = [_digest(code) if code else "", formula and (formula.start, formula.terms)]
+        found.definition = digest(repr([own, calculations.settings_of(variable)]))
+        found.helpers = [
+            Helper(x.co_qualname, self._place(x.co_filename, x.co_firstlineno), _digest(x))
+            for x in call.functions
+            if x is not code and not x.co_name.startswith("<")
+        ]
+        return found
+
+    def _place(self, file: str, line: int) -> str:
+        return f"{self._layout.name(Path(file))}:{line}" if file else ""
+
+
+def _plain(value: object) -> str:
+    """The text of a period is a subclass of `str`, which the journal would refuse."""
+    return "".join(str(value))
+
+
+def _digest(code: CodeType) -> str:
+    """Of its source, without comments and layout."""
+    return _digests_in(code.co_filename).get(code.co_qualname, "")
+
+
+@functools.cache
+def _digests_in(file: str) -> dict[str, str]:
+    return {name: piece.digest for name, piece in Outline(file).pieces.items()}
+
+
+def shown(value: Any) -> str:
+    """A long one is cut, and ends with a digest so that two of them can still be compared."""
+    text = _text(value)
+    return text if len(text) < _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... {digest(text)}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        values = situations.plain_values(value if np.ndim(value) == 1 else np.ravel(value))
+        return _text(values[0] if len(values) == 1 else values)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return repr(value + 0.0).removesuffix(".0")
+    if value is None or isinstance(value, str | int | datetime.date):
+        return str(value) or "''"
+    if brackets := calculations.brackets_of(value):
+        return "{" + ", ".join(f"{_text(start)}: {_text(rate)}" for start, rate in brackets) + "}"
+    return f"a {type(value).__name__}"
