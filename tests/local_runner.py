@@ -74,7 +74,8 @@ class LocalRunner:
         if has_failed and not re.search(r"always|!cancelled", condition):
             return False
         wanted = re.findall(r"([\w.]+) == '(\w+)'", condition)
-        return all(self.context.get(name) == value for name, value in wanted)
+        is_on = all(map(self.context.get, re.findall(r"inputs\.[\w-]+", condition)))
+        return is_on and all(self.context.get(name) == value for name, value in wanted)
 
     def job(self, name):
         job, start = self.workflow["jobs"][name], len(self.log)
@@ -141,13 +142,13 @@ class LocalRunner:
                 shutil.rmtree(target, ignore_errors=True)
                 shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"))
 
-    def shard(self, index):
+    def shard(self, index, job="shard"):
         label = json.loads(self.context["needs.plan.outputs.matrix"])["shard"][index]
         self.context |= {"matrix.shard": label, "strategy.job-index": index}
-        self.shard_codes[index] = self.job("shard").code
-        has_failed = any(self.shard_codes.values())
-        self.context["needs.shard.result"] = "failure" if has_failed else "success"
-        return self.shard_codes[index]
+        codes = self.shard_codes.setdefault(job, {})
+        codes[index] = self.job(job).code
+        self.context[f"needs.{job}.result"] = "failure" if any(codes.values()) else "success"
+        return codes[index]
 
     def run(self, pull_request=None):
         """A new run of the whole workflow: each job's status, and the last job."""
@@ -159,6 +160,8 @@ class LocalRunner:
         self.context["needs.shard.result"] = "skipped"
         shards = [] if plan.code else json.loads(plan.outputs["matrix"])["shard"]
         codes = [plan.code, *map(self.shard, range(len(shards)))]
+        if self.context.get("inputs.vectors"):
+            codes += [self.shard(index, "vectors") for index in range(len(shards))]
         assert self.workflow["jobs"]["report"]["if"] == "always()"
         report = self.job("report")
         return [*codes, report.code], report

@@ -60,6 +60,7 @@ VARIABLES = {
     "paid_on": variable(
         "paid_on", "return person.filled_array(np.datetime64('2020-02-03'))", value_type="date"
     ),
+    "daily": variable("daily", "return person('pay', period.first_month)", definition_period="DAY"),
     "ratio": variable("ratio", f"return {PAY} * np.nan"),
     "broken": variable("broken", "raise ValueError('no such rule')"),
     "drawn": variable("drawn", "return person.filled_array(__import__('os').getpid() + 0.0)"),

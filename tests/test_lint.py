@@ -115,6 +115,12 @@ def test_a_rule_can_be_turned_off_for_a_case_or_a_project(project, end):
     project.call("lint a.yaml").refused("'no-outputs' is not a rule")
 
 
+def test_one_finding_stands_for_all_the_periods_of_an_output(project):
+    output = {"tax": {"2020-01": 1, "2020-02": 1}, "net": 1}
+    project.write("a.yaml", [case(output=output, absolute_error_margin=1)])
+    assert [each["name"] for each in project.call("lint a.yaml").data["findings"]] == ["net", "tax"]
+
+
 def test_a_baseline_survives_lines_that_move(project):
     known = [case("one", input={"tax": 1}, tax=1), case("two", input={"tax": 1}, tax=1)]
     project.write("a.yaml", known)

@@ -7,7 +7,7 @@ from support import IS_POLICYENGINE, REPOSITORY, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
 
-NEVER_RUN = {"yearly", "title", "paid_on", "ratio", "broken", "drawn", "rebate"}
+NEVER_RUN = {"yearly", "daily", "title", "paid_on", "ratio", "broken", "drawn", "rebate"}
 NEVER_RUN |= {"total"} if IS_POLICYENGINE else set()
 
 

@@ -22,6 +22,7 @@ EVERY_KIND = """\
     pay: 12345.671
     tax:   {1_200|1_234.57}  # 12_000 * 0.1
     toll: {'0.5'|'123.46'}
+    # From the table.
     grant: {0.50|10.00}
     rebate: {1000 / 2|6175.84}
     is_rich: {No|Yes}
@@ -29,6 +30,7 @@ EVERY_KIND = """\
     title: {Mx|"no"}
     paid_on: {2020-01-01|2020-02-03}
     lent:{| 12350.67}
+    daily: {2020-01-05: {1|12345.67}}
 
 - name: a wide margin needs no cents, é 😀
   period: 2020-01
@@ -75,7 +77,8 @@ def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
     assert file.read_bytes().decode() == after(text).decode()
     assert result.outcomes == ["passed", "passed"]
     assert "Check t/a.yaml:8: its comment may show the old working: # 12_000 * 0.1" in result.text
-    assert "Check t/a.yaml:11: the value was written as 1000 / 2" in result.text
+    assert "Check t/a.yaml:12: the value was written as 1000 / 2" in result.text
+    assert "Check t/a.yaml:11: the comment above it" in result.text
     assert project.call("report").exited(0).data == result.data
     assert "= 2 passed" in project.shell([*ENGINE_COMMAND, "t", "-c", "marsh"]).text
 
@@ -165,7 +168,7 @@ def test_writing_keeps_a_link_and_the_mode_and_refuses_an_edited_file(tmp_path):
     link.symlink_to(real)
     real.write_text("output: {tax: 1}")
     real.chmod(0o640)
-    wrong = {0: [WrongValue(["'tax'"], [NewValue("number", "2.0")])]}
+    wrong = {0: [WrongValue(["tax"], [NewValue("number", "2.0")])]}
     first, second = (CaseFile(link, "link.yaml", wrong) for _ in range(2))
     first.write()
     with pytest.raises(EditedError):

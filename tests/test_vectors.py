@@ -1,5 +1,7 @@
 """`lowtide vectors` names each formula that is right for one household and wrong for many."""
 
+import random
+
 import pytest
 
 from shire_files import ENGINE, ENUMS, variable
@@ -67,7 +69,10 @@ FAMILY = {
 
 
 def write_country(project, *, corrected):
-    formulas = {name: pair[corrected] for name, pair in FAULTS.items()} | SOUND
+    write_formulas(project, {name: pair[corrected] for name, pair in FAULTS.items()} | SOUND)
+
+
+def write_formulas(project, formulas):
     classes = [
         variable("pay", set_input="set_input_divide_by_period"),
         variable("rent", entity="Household"),
@@ -174,3 +179,50 @@ def test_only_a_new_finding_fails_and_shards_merge(faulty):
     )
     assert ("fails-on-many: uses_if" in text, "others: uses_sum" in text) == (True, False)
     project.call("vectors t --baseline nowhere").refused("cannot read")
+
+
+def correct_formula(dice, names, depth=3):
+    """An expression for each person, which reaches others only through their own household."""
+    if not depth:
+        return dice.choice(
+            [f"person({dice.choice(names)!r}, period)", "person.household('rent', period)"]
+        )
+    a, b = (correct_formula(dice, names, depth - 1) for _ in range(2))
+    return dice.choice(
+        [
+            f"({a} * 0.37 - {b})",
+            f"np.where({a} > {b}, {a}, 1.5)",
+            f"np.sqrt(np.abs({a})) / (1 + np.abs({b}))",
+            f"np.log1p(np.maximum({a}, 0))",
+            f"person.household.sum({a})",
+            f"person.household.max({a})",
+            f"({a} * person.has_role(Household.CHILD) + person.household.nb_persons())",
+        ]
+    )
+
+
+@slow_on_policyengine
+def test_a_generated_country_has_no_finding_until_one_formula_is_spoilt(tmp_path):
+    project, dice = at(tmp_path), random.Random(1)
+    formulas = {}
+    for number in range(25):
+        formulas[f"v{number}"] = correct_formula(dice, ["pay", *formulas])
+    for name in formulas:
+        cases = []
+        for size in dice.sample(range(1, 5), 2):
+            people = {f"p{n}": {"pay": dice.uniform(-1e3, 1e5)} for n in range(size)}
+            ids = dice.sample(list(people), size)
+            home = {"parents": ids[:2], "children": ids[2:], "rent": dice.randrange(900)}
+            cases.append(fen_case(name, {"persons": people, "household": home}, **{name: 0}))
+        project.write(f"t/{name}.yaml", cases)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+
+    def findings():
+        write_formulas(project, formulas)
+        result = project.call("vectors t")
+        assert set(result.outcomes) == {"passed"}
+        return [each["name"] for each in result.data["findings"]]
+
+    assert findings() == []
+    formulas["v9"] += f" + np.mean({PAY})"
+    assert findings() == ["v9"]

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from local_runner import LocalRunner
+from marsh_files import marsh, marsh_case, replace_in
 from support import COUNTRIES, REPOSITORY, case, fault
 
 GREEN = [0, 0, 0]
@@ -72,6 +73,23 @@ def test_a_limit_on_growth_is_applied_to_the_merged_shards_and_then_moves_on(cou
     codes, report = runner.run()
     assert (codes, "peak grew" in report.summary) == ([0, 0, 0, 1], True)
     assert len(runner.cache.entries) == 2
+
+
+@pytest.mark.slow
+def test_vectors_fails_only_on_a_finding_that_the_default_branch_lacks(tmp_path):
+    project = marsh(tmp_path / "marsh")
+    project.write("pyproject.toml", "")
+    cases = [marsh_case("a", {"pay": pay}, tax=pay / 10, lent=pay + 5) for pay in (10, 20)]
+    project.write("tests/a.yaml", cases)
+    replace_in(project, "marsh/variables/lent.py", "+ 5", "* 0 + person('pay', period)[0] + 5")
+    project.call("init tests -c marsh").exited(0)
+    store, inputs = tmp_path / "store", {"shards": 1, "vectors": True}
+    runner = LocalRunner(project.root, store, project.env, installs=False, **inputs)
+    assert (runner.run()[0], "No earlier findings" in runner.log) == ([0, 0, 0, 0], True)
+    assert (runner.run(pull_request=1)[0], "No earlier" in runner.log) == ([0, 0, 0, 0], False)
+    replace_in(project, "marsh/variables/tax/tax.py", "period) *", "period).max() *")
+    codes, report = runner.run(pull_request=1)
+    assert (codes, "1 new finding" in report.summary) == ([0, 0, 0, 1], True)
 
 
 def test_init_passes_on_the_secrets_of_the_projects_test_step(country, runner):

@@ -32,6 +32,10 @@ on:
         description: Whether a pull request runs only the cases that it can affect.
         type: boolean
         default: false
+      vectors:
+        description: Whether to also run `lowtide vectors`, and fail on a new finding.
+        type: boolean
+        default: false
       python-version:
         type: string
         default: "3.12"
@@ -143,7 +147,8 @@ jobs:
       - *uv
       - *install
       - *prepare
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+      - &durations
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ needs.plan.outputs.artifact }}
           path: lowtide-durations
@@ -171,9 +176,40 @@ jobs:
           name: ${{ inputs.name }}-shard-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: lowtide-results
 
+  vectors:
+    needs: plan
+    if: inputs.vectors
+    runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: ${{ inputs.timeout-minutes }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - *checkout
+      - *uv
+      - *install
+      - *prepare
+      - *durations
+      - name: Check
+        env:
+          SHARD: ${{ matrix.shard }}
+          SECRETS: ${{ secrets.env }}
+        run: |
+          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
+          more=()
+          if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
+          if [ -f lowtide-durations/vectors.json ]; then more+=(--baseline lowtide-durations/vectors.json); fi
+          # Status 1 is a finding, which the merge will judge.
+          lowtide vectors "${more[@]}" --shard "$SHARD" --out lowtide-results || [ $? -eq 1 ]
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: always()
+        with:
+          name: ${{ inputs.name }}-vectors-${{ strategy.job-index }}-${{ github.run_attempt }}
+          path: lowtide-results
+
   # Make this job the required check. It is never skipped, because GitHub counts that as a pass.
   report:
-    needs: [plan, shard]
+    needs: [plan, shard, vectors]
     if: always()
     runs-on: ${{ inputs.runs-on }}
     timeout-minutes: 60
@@ -216,6 +252,31 @@ jobs:
         run: |
           echo "The shard jobs' result is $RESULT."
           [ "$RESULT" = success ]
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: ${{ !cancelled() && inputs.vectors }}
+        with:
+          pattern: ${{ inputs.name }}-vectors-*
+          path: lowtide-vectors-shards
+      - name: Merge the findings of vectors
+        if: ${{ !cancelled() && inputs.vectors }}
+        env:
+          RESULT: ${{ needs.vectors.result }}
+        run: |
+          mkdir -p lowtide-vectors-shards
+          status=0
+          lowtide report lowtide-vectors-shards --out lowtide-vectors || status=$?
+          if [ "$status" -eq 1 ] && [ ! -f lowtide-baseline/vectors.json ]; then
+            echo "::warning title=lowtide::No earlier findings of vectors are cached, so these fail nothing."
+            status=0
+          fi
+          echo "The vectors jobs' result is $RESULT."
+          [ "$status" -eq 0 ] && [ "$RESULT" = success ]
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: ${{ !cancelled() && inputs.vectors }}
+        with:
+          name: ${{ inputs.name }}-report-of-vectors
+          path: lowtide-vectors
+          overwrite: true
       # Only the default branch saves, because a pull request's own entry would hide every later
       # one of that branch. It saves a red run too, or one missed limit would be missed for good.
       - name: Keep the durations and the record
@@ -227,10 +288,14 @@ jobs:
           DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
         run: |
           if [[ "$EVENT" == pull_request* ]] || [ "$REF" != "refs/heads/$DEFAULT_BRANCH" ]; then exit 0; fi
-          if ! grep -qsE '^\{"format": [0-9]+, "exit_code": [01],' lowtide-results/results.json; then exit 0; fi
+          is_whole() { grep -qsE '^\{"format": [0-9]+, "exit_code": [01],' "$1"; }
+          if ! is_whole lowtide-results/results.json; then exit 0; fi
           mkdir lowtide-durations
           cp lowtide-results/results.json lowtide-durations/
           if [ -d lowtide-results/records ]; then cp -r lowtide-results/records lowtide-durations/; fi
+          for findings in lowtide-baseline/vectors.json lowtide-vectors/results.json; do
+            if is_whole "$findings"; then cp "$findings" lowtide-durations/vectors.json; fi
+          done
           echo "kept=true" >> "$GITHUB_OUTPUT"
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         if: ${{ !cancelled() && steps.keep.outputs.kept == 'true' }}

@@ -61,8 +61,7 @@ def _compared(
     """The revision is asked for the outputs that the case has today."""
     (entry,), (twin,) = plan.entries, earlier.plan.entries
     with casefile.composed(plan.files[entry.path]) as (text, *_):
-        (output,) = casefile.outputs_in(text, [entry.index or 0]).values()
-    run = run_aside(command_runs, earlier, {twin.id: output})
+        run = run_aside(command_runs, earlier, {twin.id: (text, entry.index or 0)})
     before = run.last(events.Calculated)
     if before is None or not before.outputs:
         causes = [case.cause.text for case in run.cases.values() if case.cause]

@@ -58,6 +58,8 @@ def is_default(variable: Any, result: Any) -> bool:
         values = np.asarray(result)
         if isinstance(default, enum.Enum) and values.dtype != object:
             default = default.name if values.dtype.kind == "U" else vars(default)["index"]
+        if values.dtype.kind == "S" and isinstance(default, str):
+            default = default.encode()
         return bool((values == default).all())
     except (TypeError, ValueError):
         return False

@@ -1,6 +1,7 @@
 """Have the engine check each output of a case. By itself it stops at the first that is wrong."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,17 @@ def check_each_output(
             own_check()
         yield from (OutputCheck(keys, *each) for each in compared)
         compared.clear()
+
+
+def output_in(engine: Engine, text: str, index: int) -> Any:
+    """The `output` of one case in the text of a test file, as the engine would read it."""
+    return _cases_in(engine, text)[index].get("output")
+
+
+@functools.lru_cache(maxsize=1)
+def _cases_in(engine: Engine, text: str) -> list[Any]:
+    cases = engine.runner.yaml.load(text, Loader=engine.runner.Loader)
+    return cases if isinstance(cases, list) else [cases]
 
 
 def _parts(output: Any) -> Iterator[tuple[tuple[object, ...], Any]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,15 +81,6 @@ def composed(path: Path) -> Iterator[tuple[str, Any, list[Node]]]:
         raise UnreadableError(line, error.reason) from None
     finally:
         loader.dispose()
-
-
-def outputs_in(text: str, indexes: Iterable[int]) -> dict[int, Any]:
-    """The `output` of each of these cases, in a text that is known to be within the limits."""
-    loader = _Loader(text)
-    root = loader.get_single_node()
-    cases = root.value if isinstance(root, SequenceNode) else [root]
-    found = ((index, fields_of(loader, cases[index]).get("output")) for index in indexes)
-    return {index: _construct(loader, pair[1]) for index, pair in found if pair}
 
 
 def fields_of(loader: Any, node: Node) -> Fields:

@@ -64,8 +64,14 @@ class OutputRules:
         self._fields = fields_of(loader, case)
         self.outputs = self._values_under("output")
 
-    def faults(self) -> Iterator[Fault]:
-        yield from self._given_as_inputs()
+    def faults(self) -> list[Fault]:
+        """A variable that is checked in twelve months gets one finding at the case's line."""
+        found: dict[object, Fault] = {}
+        for fault in (*self._given_as_inputs(), *self._of_margins()):
+            found.setdefault((fault.rule, id(fault.node), fault.variable), fault)
+        return list(found.values())
+
+    def _of_margins(self) -> Iterator[Fault]:
         given = [self._fields[name][1] if name in self._fields else None for name in MARGINS]
         tables = [fields_of(self._loader, x) if x and self._is_openfisca else {} for x in given]
         checked = {key for output in self.outputs for key in output.keys}

@@ -54,7 +54,7 @@ class NewValue(NamedTuple):
 
 class WrongValue(Struct, omit_defaults=True):
     keys: list[str]
-    """Those that lead to it from the case's `output`, each as its `repr`."""
+    """Those that lead to it from the case's `output`."""
     new: list[NewValue | None] = []
     """One for each item of a list, with None for an item that passes."""
     why_left: str = ""

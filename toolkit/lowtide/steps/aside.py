@@ -13,8 +13,10 @@ from lowtide.run.command_runs import CommandRuns
 from lowtide.run.spec import RunSpec
 
 
-def run_aside(command_runs: CommandRuns, spec: RunSpec, outputs: Mapping[str, object]) -> Run:
-    """Each case that `outputs` names is checked against that, and not against its own `output`."""
+def run_aside(
+    command_runs: CommandRuns, spec: RunSpec, outputs: Mapping[str, tuple[str, int]]
+) -> Run:
+    """`outputs` gives a case the `output` of another: the one at this index in this text."""
     with (
         tempfile.TemporaryDirectory(prefix="lowtide-") as scratch,
         OutFolder(Path(scratch, "results")) as out,

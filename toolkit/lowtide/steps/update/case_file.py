@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -51,12 +51,8 @@ class CaseFile:
                     self._add(index, cases[index], value)
         self._loader = None
 
-    def outputs(self) -> dict[int, Any]:
-        """Each edited case's `output`, as read from the new text."""
-        return casefile.outputs_in(self._new_text(), self.edits)
-
     def diff(self) -> str:
-        old, new = (self._bom.decode() + text for text in (self._text, self._new_text()))
+        old, new = (self._bom.decode() + text for text in (self._text, self.new_text()))
         lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{self.name}", f"b/{self.name}")
         end = "\n\\ No newline at end of file\n"
         return "".join(line if line.endswith("\n") else line + end for line in lines)
@@ -69,7 +65,7 @@ class CaseFile:
         handle, partial = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
         try:
             with open(handle, "wb") as file:
-                file.write(self._bom + self._new_text().encode())
+                file.write(self._bom + self.new_text().encode())
                 file.flush()
                 os.fsync(handle)
             shutil.copymode(target, partial)
@@ -79,7 +75,7 @@ class CaseFile:
         finally:
             Path(partial).unlink(missing_ok=True)
 
-    def _new_text(self) -> str:
+    def new_text(self) -> str:
         parts, done = [], 0
         for edit in sorted(edit for edits in self.edits.values() for edit in edits):
             parts += [self._text[done : edit.start], edit.text]
@@ -97,9 +93,9 @@ class CaseFile:
 
     def _add(self, index: int, case: Node, wrong: WrongValue) -> None:
         node, names = case, []
-        for wanted in (repr("output"), *wrong.keys):
+        for wanted in ("output", *wrong.keys):
             pairs = casefile.fields_of(self._loader, node).values()
-            found = {repr(self._loader.construct_object(key)): (key, value) for key, value in pairs}
+            found = {str(self._loader.construct_object(key)): (key, value) for key, value in pairs}
             if wanted not in found:
                 why = "a plugin or a conftest has changed what the case expects"
                 self._leave(index, wrong, node, why)
@@ -149,6 +145,10 @@ class CaseFile:
         comment = next(filter(None, _QUOTED_OR_COMMENT.findall(rest)), "")
         remarks = [f"the value was written as {self._text[start:end]}"] * was_an_expression
         remarks += [f"its comment may show the old working: {comment}"] * bool(comment)
+        line = node.start_mark.line
+        above = self._text[self._line_starts[max(line - 1, 0)] : self._line_starts[line]].strip()
+        if above.startswith("#") and not remarks:
+            remarks = [f"the comment above it may show the old working: {above}"]
         # A key with no value has nothing after its colon.
         gap = " " * (start == end and self._text[start - 1] != " ")
         return Edit(start, end, gap + text, node.end_mark.line + 1, ", and ".join(remarks))

@@ -50,9 +50,10 @@ class Proposal:
         for spec, _ in self._runs:
             files = {name: self._files[path] for name, path in self._files_of(spec)}
             outputs = {
-                str(CaseId(name, index)): output
+                str(CaseId(name, index)): (text, index)
                 for name, file in files.items()
-                for index, output in file.outputs().items()
+                for text in [file.new_text()]
+                for index in file.edits
             }
             if not (entries := [entry for entry in spec.shard.entries if entry.id in outputs]):
                 continue

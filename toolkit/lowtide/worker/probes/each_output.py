@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lowtide.engines.outputs import OutputCheck, check_each_output
+from lowtide.engines.outputs import OutputCheck, check_each_output, output_in
 from lowtide.engines.patching import Patches
 from lowtide.protocol import messages
 from lowtide.worker.probes import Probe, ProbeContext
@@ -30,8 +30,8 @@ class EachOutput(Probe):
             yield
 
     def _check(self, case: str, item: Any, own_check: Any) -> None:
-        output = self._other_outputs.get(case)
-        checks = check_each_output(self.context.engine, item, own_check, output)
+        engine, other = self.context.engine, self._other_outputs.get(case)
+        checks = check_each_output(engine, item, own_check, other and output_in(engine, *other))
         for check in self.look_at(case, item, checks):
             if check.error:
                 raise check.error

@@ -31,7 +31,7 @@ class Update(EachOutput):
 
 
 def _wrong_value(check: OutputCheck) -> WrongValue:
-    keys = list(map(repr, check.keys))
+    keys = list(map(str, check.keys))
     try:
         return WrongValue(keys, _new_values(check))
     except LeftError as reason:
@@ -50,7 +50,7 @@ def _new_values(check: OutputCheck) -> list[NewValue | None]:
     def accepts(values: Any) -> Callable[[Any], bool]:
         return lambda expected: not check.error_of(values, [expected] if is_list else expected)
 
-    plain = plain_values(actual)
+    plain = actual.tolist() if actual.dtype.kind == "M" else plain_values(actual)
     if len(written) == 1 and (one := _passing(plain[0], written[0], accepts(actual))):
         return [one[0]]
     if is_list and len(written) < len(actual):
@@ -60,7 +60,9 @@ def _new_values(check: OutputCheck) -> list[NewValue | None]:
     for position, value in enumerate(plain):
         old, passes = written[position % len(written)], accepts(actual[position : position + 1])
         # An expression is only worked out where it stands alone, and not as an item of a list.
-        is_kept = passes(old) and (is_list or not isinstance(old, str) or isinstance(value, str))
+        is_kept = passes(old) and (
+            is_list or not isinstance(old, str) or not isinstance(value, int | float)
+        )
         if (found := (None, old) if is_kept else _passing(value, old, passes)) is None:
             raise LeftError(_NO_VALUE)
         new.append(found[0])
@@ -77,8 +79,9 @@ def _passing(value: Any, old: Any, accepts: Callable[[Any], bool]) -> tuple[NewV
 
 def _ways_to_write(value: Any, old: Any) -> Iterator[tuple[NewValue, Any]]:
     if isinstance(value, str):
-        is_date = isinstance(old, datetime.date) or old is None
-        yield NewValue("date" if is_date and _is_a_date(value) else "text", value), value
+        yield NewValue("text", value), value
+    elif isinstance(value, datetime.date):
+        yield NewValue("date", str(value)), str(value)
     elif not isinstance(value, int | float):
         return
     elif not np.isfinite(value):
@@ -95,13 +98,6 @@ def _ways_to_write(value: Any, old: Any) -> Iterator[tuple[NewValue, Any]]:
             # With a wide margin 0 would pass, and the case would then say nothing at all.
             if rounded or not value:
                 yield NewValue("number", repr(value), decimals), rounded
-
-
-def _is_a_date(text: str) -> bool:
-    try:
-        return datetime.date.fromisoformat(text).isoformat() == text
-    except ValueError:
-        return False
 
 
 create = Update
