@@ -3,6 +3,7 @@
 import pytest
 
 from marsh_files import VARIABLES, marsh, marsh_case, replace_in
+from shire_files import value
 from support import IS_POLICYENGINE, REPOSITORY, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
@@ -65,6 +66,18 @@ def test_what_never_runs_can_raise_and_only_a_new_finding_fails(listed, tmp_path
     text = project.call(f"untested t --baseline {baseline}").exited(1).text
     assert "listing.py:7: never-run" in text
     assert "3 findings that the baseline lacks" in text
+
+
+@pytest.mark.slow
+def test_a_test_that_goes_through_every_parameter_tests_none(tmp_path):
+    project = marsh(tmp_path)
+    project.write("marsh/parameters/many.yaml", {f"p{n}": value(n) for n in range(150)})
+    start = "import marsh\ndef test_it():\n"
+    start += "    at = marsh.CountryTaxBenefitSystem().parameters('2020')\n"
+    project.write("t/test_all.py", start + "    [at.many[f'p{n}'] for n in range(150)]\n")
+    project.write("t/test_one.py", start + "    assert at.many.p7 == 7\n")
+    unread = names(project.call("untested t").exited(0), "never-read")
+    assert ("many.p7" in unread, "many.p8" in unread) == (False, True)
 
 
 @pytest.mark.slow

@@ -41,6 +41,11 @@ def untested_blocks(summary: Summary, untested: events.Untested) -> Iterator[Blo
     )
     if has_baseline:
         yield Text(f"{counted(len(listed), 'finding')} that the baseline lacks.")
+    if untested.not_run:
+        yield Text(
+            f"Warning: the run left out {counted(untested.not_run, 'case')}, "
+            "which may well test some of these."
+        )
     if untested.not_passing:
         yield Text(
             f"Warning: {counted(untested.not_passing, 'case')} did not pass, and may have stopped "
@@ -74,7 +79,7 @@ def _places(file: str) -> list[str]:
 def _counts(untested: events.Untested) -> dict[str, Counter[str]]:
     """For each file and each folder above one."""
     files = {
-        file: Counter(formulas=formulas, parameters=parameters)
+        file: Counter(formulas=formulas, parameters=parameters, parameter_files=min(parameters, 1))
         for file, (formulas, parameters) in untested.defined.items()
     }
     for finding in untested.findings:
@@ -87,28 +92,24 @@ def _counts(untested: events.Untested) -> dict[str, Counter[str]]:
 
 
 def _folders(counts: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
-    """Rows that add up to the whole. The largest is split into its folders while there is room."""
-    folders = {posixpath.dirname(place) for place in counts}
+    """Rows that add up to the whole. The largest folders get their own, while there is room."""
     inside: dict[str, list[str]] = {}
-    for folder in filter(None, folders):
+    for folder in filter(None, {posixpath.dirname(place) for place in counts}):
         inside.setdefault(posixpath.dirname(folder), []).append(folder)
-    rows, whole = {"": counts[""]}, {""}
 
-    def size(folder: str) -> tuple[int, str]:
-        # A table of values can be thousands of parameters, and must not crowd the formulas out.
-        shares = (
-            counts[folder][key] / (counts[""][key] or 1) for key in ("formulas", "parameters")
-        )
-        return round(sum(shares) * 1e6), folder
+    def size(folder: str) -> tuple[float, str]:
+        # By the file, because one table of values can be thousands of parameters.
+        keys = ("formulas", "parameter_files")
+        return sum(counts[folder][key] / (counts[""][key] or 1) for key in keys), folder
 
-    while whole:
-        whole.remove(largest := max(whole, key=size))
-        children = inside.get(largest, [])
-        if children and (len(rows) + len(children) <= _MOST_FOLDERS or len(rows) == 1):
-            rows |= {child: counts[child] for child in children}
-            whole.update(children)
-            rows[largest] = counts[largest] - sum(
-                (counts[child] for child in children), Counter[str]()
-            )
-            rows = {name: row for name, row in rows.items() if +row}
-    return [(name or ".", row) for name, row in sorted(rows.items())]
+    rows, candidates = {"": counts[""]}, list(inside.get("", ()))
+    while candidates and sum(map(bool, rows.values())) < _MOST_FOLDERS:
+        candidates.remove(largest := max(candidates, key=size))
+        parent = posixpath.dirname(largest)
+        rows[parent], rows[largest] = rows[parent] - counts[largest], +counts[largest]
+        candidates += inside.get(largest, ())
+    return [
+        ((name or ".") + " (the rest)" * any(x in rows for x in inside.get(name, ())), row)
+        for name, row in sorted(rows.items())
+        if row
+    ]

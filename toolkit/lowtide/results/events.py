@@ -414,6 +414,7 @@ class Untested(Event):
     """How many formulas and how many parameters each file has."""
     cases: int
     not_passing: int
+    not_run: int
 
 
 class Explained(Event):

@@ -11,18 +11,22 @@ from lowtide.protocol.messages import DefinedFormula, Definitions
 from lowtide.results.events import Untested
 from lowtide.selection import dependencies as d
 from lowtide.selection.parameters import covering
-from lowtide.selection.record import Record
+from lowtide.selection.record import Record, RecordedCase
 
 _NEVER_RUN, _ONLY_THE_DEFAULT, _TESTED = range(3)
+# In a country with few parameters, an ordinary test may well read most of them.
+_FEWEST_IN_A_LISTING = 100
 
 
 def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -> Untested:
     """What any record tests is tested. `is_wanted` chooses the test files that count."""
     formulas: dict[str, tuple[int, DefinedFormula]] = {}
     parameters: dict[tuple[str, str], bool] = {}
+    cases: list[RecordedCase] = []
     for record in records:
-        definitions, used = record.head.definitions, _used(record, is_wanted)
+        definitions, (used, ran) = record.head.definitions, _used(record, is_wanted)
         assert definitions
+        cases += ran
         for level, formula in _formulas(definitions, used):
             formulas[formula.key] = max((level, formula), formulas.get(formula.key, (0, formula)))
         for key, is_read in _parameters(definitions, used):
@@ -36,22 +40,35 @@ def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -
     of_formulas = Counter(formula.file for _, formula in formulas.values())
     of_parameters = Counter(file for file, _ in parameters)
     defined = {x: (of_formulas[x], of_parameters[x]) for x in sorted(of_formulas | of_parameters)}
-    cases = [case for record in records for case in record.head.cases if is_wanted(case.path)]
+    wanted = sum(is_wanted(case.path) for record in records for case in record.head.cases)
     return Untested(
         sorted(findings, key=lambda each: (each.path, each.line, each.name or "")),
         defined,
         sum(len(case.tests) or 1 for case in cases),
         sum(not case.passed for case in cases),
+        wanted - len(cases),
     )
 
 
-def _used(record: Record, is_wanted: Callable[[str], bool]) -> set[str]:
-    head, used = record.head, np.zeros(len(record.head.columns), bool)
+def _used(record: Record, is_wanted: Callable[[str], bool]) -> tuple[set[str], list[RecordedCase]]:
+    """All that the wanted cases depend on, and those of them that ran."""
+    head, ran = record.head, []
+    assert head.definitions
+    leaves = {
+        d.PARAMETER + name for names in head.definitions.parameters.values() for name in names
+    }
+    of_a_leaf = np.array([d.split_dates(name)[0] in leaves for name in head.columns], bool)
+    of_a_parameter = np.array([x.startswith((d.PARAMETER, d.UNDER)) for x in head.columns], bool)
+    most = max(len(leaves) // 2, _FEWEST_IN_A_LISTING)
+    used = np.zeros(len(head.columns), bool)
     rows = itertools.islice(record.rows(), len(head.links), None)
     for case, flags in zip(head.cases, rows, strict=True):
-        if is_wanted(case.path):
-            used |= flags
-    return set(itertools.compress(head.columns, used.tolist()))
+        if is_wanted(case.path) and (case.passed or flags.any()):
+            ran.append(case)
+            # As one does that checks the units or the dates of every parameter.
+            is_a_listing = case.position is None and np.count_nonzero(flags & of_a_leaf) > most
+            used |= flags & ~of_a_parameter if is_a_listing else flags
+    return set(itertools.compress(head.columns, used.tolist())), ran
 
 
 def _formulas(definitions: Definitions, used: set[str]) -> Iterator[tuple[int, DefinedFormula]]:

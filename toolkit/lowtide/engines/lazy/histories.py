@@ -29,7 +29,8 @@ class Histories:
                     self._dates[id(entries)] = distinct.setdefault(dates, dates)
 
     def value_at(self, leaf: Any, instant: str) -> Any:
-        entries = leaf.values_list
+        # Past the observer's hook, which would only find that this read is harmless.
+        entries = object.__getattribute__(leaf, "values_list")
         if (dates := self._dates.get(id(entries))) is None:
             return leaf._get_at_instant(instant)
         begun = bisect.bisect_right(dates, instant)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ class Trial:
             for key in partner.inputs
             if key[0] not in given and self._system.variables[key[0]].is_input_variable()
         }
+        if self._is_unchanged_in_the_middle(partners):
+            return None
         others = [*partners, *situations.padding(self._system, [self._own, *partners])]
         together = self._calculate([self._own, *others])
         if together.error:
@@ -46,16 +49,46 @@ class Trial:
             sound = [x for x in (*others, self._one_person()) if not self._calculate([x]).error]
             others = sound or [Situation(**vars(self._own))]
             together = self._calculate([self._own, *others])
-        layouts = [[self._own, *others], [*reversed(others), self._own]]
+        before = others[::-1]
+        layouts = [[self._own, *others], [*before, self._own], [*before, self._own, *others]]
         for layout in layouts:
             together = together if layout is layouts[0] else self._calculate(layout)
             if together.error:
                 return self._report_error(layout, together)
             self._compare(self._own, self._alone, layout, together)
             if not partners and layout is layouts[0]:
-                # The case may be the one that changes other households.
                 self._compare(others[-1], self._calculate(others[-1:]), layout, together)
         return None
+
+    def _is_unchanged_in_the_middle(self, partners: list[Situation]) -> bool:
+        """One simulation clears nearly every case. Only the others are put first, and then last.
+
+        It has its partners on both sides, and other households at both ends, so a formula that
+        depends on position differs here too.
+        """
+        first, *rest = situations.padding(self._system, [self._own, *partners, *partners])
+        layout = [first, *reversed(partners), self._own, *partners, *rest]
+        together = self._calculate(layout)
+        if (
+            together.error
+            or not rest
+            or self._has_suspects(self._own, self._alone, layout, together)
+        ):
+            return False
+        # With no other case to take a turn, this one may be what changes other households.
+        return bool(partners) or not self._has_suspects(
+            rest[-1], self._calculate(rest[-1:]), layout, together
+        )
+
+    def _has_suspects(
+        self,
+        subject: Situation,
+        alone: Calculations,
+        layout: Sequence[Situation],
+        together: Calculations,
+    ) -> bool:
+        suspects = self._against(subject, alone, layout, together).causes(strictly=False)
+        return not alone.error and any(key.name not in self._probe.known for key in suspects)
 
     def _one_person(self) -> Situation:
         return situations.default_people(self._system, 1)
@@ -76,11 +109,11 @@ class Trial:
                 arguments, named = source.calls[key]
                 simulation.calculate(key.name, *arguments, **named)
 
-        self._probe.listen(found, lambda: call(self._alone, self._alone.outputs))
-        for key in also.calls if also and not found.error else ():
-            if also and key not in found.values:
-                self._probe.listen(found, lambda key=key: call(also, [key]))  # type: ignore[misc]
-                found.error = None
+        self._probe.listen(found, partial(call, self._alone, self._alone.outputs))
+        if also and not found.error:
+            for key in (key for key in also.calls if key not in found.values):
+                self._probe.listen(found, partial(call, also, [key]))
+            found.error = None
         return found
 
     def _against(
@@ -101,9 +134,7 @@ class Trial:
         layout: Sequence[Situation],
         together: Calculations,
     ) -> None:
-        known = self._probe.known
-        suspects = self._against(subject, alone, layout, together).causes(strictly=False)
-        if alone.error or all(key.name in known for key in suspects):
+        if not self._has_suspects(subject, alone, layout, together):
             return
         # Built in the very same way, so that only the other households can make a difference.
         alone, again = (self._calculate([subject], together) for _ in range(2))
@@ -112,7 +143,7 @@ class Trial:
         unsteady = {key.name for key in self._against(subject, alone, [subject], again).differing}
         comparison = self._against(subject, alone, layout, together)
         for key in comparison.causes(strictly=True):
-            if key.name not in known and key.name not in unsteady:
+            if key.name not in self._probe.known and key.name not in unsteady:
                 self._report_difference(key, subject, alone, layout, comparison)
 
     def _pairs(self, subject: Situation, layout: Sequence[Situation]) -> Iterator[list[Situation]]:
