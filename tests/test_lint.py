@@ -78,6 +78,7 @@ def test_what_is_refused_or_ignored_is_so_under_the_engine(project):
     assert [(each["path"], each["outcome"] in ("failed", "error")) for each in cases[:5]] == [
         (f"t/{name}.yaml", True) for name in "abcde"
     ]
+    assert "colour" in cases[1]["cause"]["text"]
 
 
 def test_twins_and_files_that_never_run(project):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from shire_files import ENGINE, ENUMS, variable
-from support import ENGINE_COMMAND, Project, slow_on_policyengine
+from support import ENGINE_COMMAND, Project, policyengine_only, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
 
@@ -51,6 +51,9 @@ SOUND = {
     "downstream": "person('uses_max', period) * 2",
     "rank": f"np.argsort(np.argsort({PAY}))",
     "not_for_couples": "person.filled_array(1 / int(not person.has_role(Household.SECOND).any()))",
+    "size": "person.filled_array(1.0)",
+    # It would raise if another household were given the default size, and not its formula's.
+    "by_size": f"{PAY} + 0 * (1 // int(person('size', period).min()) if {PAY}.any() else 0)",
     "after_rank": "person('rank', period) + 1",
     "drawn": "person.filled_array(int.from_bytes(__import__('os').urandom(3)) / 2**24)",
     "mixed": "person.has_role(Household.SECOND) + 10.0 * (person('town', period) == 'Ely')"
@@ -122,6 +125,7 @@ def faulty(tmp_path_factory):
         fen_case("family", FAMILY, mixed=[110, 1201, 100]),
         fen_case("short", {"town": "Ely"}, mixed=10, after_rank=1),
         fen_case("single", {}, not_for_couples=1),
+        fen_case("sized", {"pay": 5, "size": 2}, by_size=5),
         fen_case("drawn", {}, drawn=0.5) | {"absolute_error_margin": 0.5},
         fen_case("given", {"pay": 5, "mixed": 7}, mixed=7),
     ]
@@ -140,7 +144,7 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
     for name, each in found.items():
         assert (each["path"], FAULTS[name][0] in lines[each["line"]]) == ("fen/__init__.py", True)
     assert set(result.outcomes) == {"passed"}
-    assert "7 findings. 20 of 20 cases could be checked." in result.text
+    assert "7 findings. 21 of 21 cases could be checked." in result.text
 
 
 @slow_on_policyengine
@@ -179,6 +183,19 @@ def test_only_a_new_finding_fails_and_shards_merge(faulty):
     )
     assert ("fails-on-many: uses_if" in text, "others: uses_sum" in text) == (True, False)
     project.call("vectors t --baseline nowhere").refused("cannot read")
+
+
+@policyengine_only
+@pytest.mark.slow
+def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_path):
+    project = at(tmp_path)
+    write_formulas(project, {"net": PAY})
+    file = project.root / "fen/__init__.py"
+    stores = "lambda holder, period, array: holder._set(period, array, 'aside')"
+    file.write_text(file.read_text().replace("set_input_divide_by_period", stores))
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    project.write("t/a.yaml", [fen_case("aside", {"pay": {"2020": 12}}, net=0)])
+    assert project.call("vectors t").exited(0).outcomes == ["passed"]
 
 
 def correct_formula(dice, names, depth=3):

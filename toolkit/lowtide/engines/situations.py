@@ -37,7 +37,9 @@ def situation_of(simulation: Any, label: str) -> Situation:
             found.groups[key] = _groups_of(population)
         for name, holder in population._holders.items():
             for period in holder.get_known_periods():
-                found.inputs[name, str(period)] = plain_values(holder.get_array(period))
+                # policyengine-core also lists what a country has stored under another branch.
+                if (array := holder.get_array(period)) is not None:
+                    found.inputs[name, str(period)] = plain_values(array)
     return found
 
 

@@ -1,7 +1,7 @@
 """Read an earlier results.json: as a baseline, for its costs, or for its failures."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -45,11 +45,13 @@ def _read(folder: Path, field: str, kind: type[T]) -> T:
 
 def holds_a_run(folder: Path) -> bool:
     """Whether the latest command there ran the suite for a verdict."""
-    first = (next(read_events(journal), None) for journal in latest_journals(folder)[:1])
-    return any(
-        isinstance(header, Header) and header.setup.mode in ("run", "sweep", "profile")
-        for header in first
-    )
+    header = first_header(latest_journals(folder))
+    return header is not None and header.setup.mode in ("run", "sweep", "profile")
+
+
+def first_header(journals: Sequence[Path]) -> Header | None:
+    first = next(read_events(journals[0]), None) if journals else None
+    return first if isinstance(first, Header) else None
 
 
 def costs_in(runs: Iterable[PreviousRun]) -> dict[str, Cost]:

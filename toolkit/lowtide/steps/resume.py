@@ -16,6 +16,7 @@ from lowtide.results import events, merge
 from lowtide.results.folder import latest_journals, state_of
 from lowtide.results.journal import read_events
 from lowtide.results.model import Run
+from lowtide.results.previous import first_header
 from lowtide.results.reader import DamagedError, read_run
 from lowtide.results.verdict_inputs import verdict_inputs
 from lowtide.run import provenance
@@ -31,10 +32,8 @@ def recorded_argv(folder: Path, *, resumes: bool) -> list[str]:
     if resumes:
         _journals_to_resume(folder)
     journals = latest_journals(folder) if resumes else sorted(folder.glob("journals/*.jsonl"))
-    for journal in journals[:1]:
-        if isinstance(header := next(read_events(journal), None), events.Header):
-            return header.words or []
-    return []
+    header = first_header(journals)
+    return (header and header.words) or []
 
 
 def _journals_to_resume(folder: Path) -> list[Path]:

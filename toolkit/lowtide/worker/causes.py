@@ -21,6 +21,8 @@ def unwrapped(error: BaseException) -> BaseException:
     """The engines and pytest wrap the real cause in an error whose text is a whole traceback."""
     while error.__context__ and (
         isinstance(error, pytest.Collector.CollectError)
+        # After a TypeError, as for a key that OpenFisca lacks, pytest tries again with no name.
+        or (isinstance(error, TypeError) and str(error).startswith("Item.__init__() missing"))
         or "Traceback (most recent call last)" in "".join(traceback.format_exception_only(error))
     ):
         error = error.__context__

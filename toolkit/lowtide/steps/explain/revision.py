@@ -56,6 +56,10 @@ class Revision:
         self._link_ignored_files()
         file = self._there(self._file) if self._file.is_relative_to(self._top) else self._file
         if (index := self._index_in(file)) is None:
+            if not file.parent.resolve().is_relative_to(self.folder):
+                raise InputError(
+                    f"on {self.name}, a link leads out of the repository to {file.name}"
+                )
             file.parent.mkdir(parents=True, exist_ok=True)
             file.unlink(missing_ok=True)
             shutil.copyfile(self._file, file)

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from yaml.nodes import MappingNode, Node, SequenceNode
 
 from lowtide.plan import casefile
-from lowtide.results.values import Remark, WrongValue
-from lowtide.steps.update.spelling import is_an_expression, spell
+from lowtide.results.values import NewValue, Remark, WrongValue
+from lowtide.steps.update.spelling import is_an_expression, spell, spell_list
 
 _ANCHOR_OR_TAG = re.compile(r"(?:[&!]\S*\s+)*")
 _QUOTED_OR_COMMENT = re.compile(r"""(?<![\w'"])(?:"(?:\\.|[^"\\])*"|'[^']*')|(?<!\S)(#.*)""")
@@ -107,20 +107,12 @@ class CaseFile:
         if why := wrong.why_left or self._why_fixed(changed):
             self._leave(index, wrong, node, f"{'.'.join(names[1:])}: {why}")
             return
-        spelt = [
-            (item, spell(new, old) if new else old, new and is_an_expression(new, old))
-            for item, new in zip(items, wrong.new, strict=True)
-            for old in [self._text[slice(*self._span(item))]]
-        ]
-        if isinstance(node, ScalarNode) and len(spelt) > 1:
-            # One value stood for every member of the entity, and they now differ.
-            texts = ", ".join(text for _, text, _ in spelt)
-            spelt = [(node, f"[{texts}]", any(was for *_, was in spelt))]
-        self.edits.setdefault(index, []).extend(
-            self._edit(item, text, was_an_expression=bool(was))
-            for item, text, was in spelt
-            if item in changed
-        )
+        if isinstance(node, SequenceNode):
+            pairs_to_edit = zip(node.value, wrong.new, strict=True)
+            edits = [self._edit(item, [new]) for item, new in pairs_to_edit if new]
+        else:
+            edits = [self._edit(node, wrong.new)]
+        self.edits.setdefault(index, []).extend(edits)
 
     def _why_fixed(self, nodes: list[Node]) -> str:
         if any(self._uses[id(node)] > 1 for node in nodes):
@@ -139,11 +131,15 @@ class CaseFile:
         before = _ANCHOR_OR_TAG.match(self._text, start, end)
         return before.end() if before else start, end
 
-    def _edit(self, node: Node, text: str, *, was_an_expression: bool) -> Edit:
+    def _edit(self, node: Node, new: Sequence[NewValue | None]) -> Edit:
+        """With several values, one had stood for every member of an entity, and they now differ."""
         start, end = self._span(node)
+        old = self._text[start:end]
+        text = spell(new[0], old) if len(new) == 1 and new[0] else spell_list(new, old)
+        was_an_expression = any(is_an_expression(each, old) for each in new if each)
         rest = casefile.LINE_END.split(self._text[end : end + 2000], maxsplit=1)[0]
         comment = next(filter(None, _QUOTED_OR_COMMENT.findall(rest)), "")
-        remarks = [f"the value was written as {self._text[start:end]}"] * was_an_expression
+        remarks = [f"the value was written as {old}"] * was_an_expression
         remarks += [f"its comment may show the old working: {comment}"] * bool(comment)
         line = node.start_mark.line
         above = self._text[self._line_starts[max(line - 1, 0)] : self._line_starts[line]].strip()

@@ -66,7 +66,7 @@ class Proposal:
                 left = [value.keys for value, _ in file.left.get(case.index, ())]
                 is_confirmed = case.outcome == ("failed" if left else "passed")
                 if not is_confirmed or left != [x.keys for x in still_wrong.get(case.id, ())]:
-                    del file.edits[case.index]
+                    file.edits.pop(case.index, None)
                     why = "it did not pass when it was rerun with the new values"
                     self._left.append(Remark(case.path, case.line, why))
 

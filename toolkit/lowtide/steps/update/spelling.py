@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 import yaml
 
@@ -24,6 +25,12 @@ def spell(new: NewValue, old: str) -> str:
     text = _number(new, bare) if new.kind == "number" else new.value
     # Quotes around an expression were only there for its operators.
     return f"{quote}{text}{quote}" if new.kind == "date" or _NUMBER.fullmatch(bare) else text
+
+
+def spell_list(new: Sequence[NewValue | None], old: str) -> str:
+    """None keeps the old value. In a list, the engines take a quoted number for text."""
+    bare = old.strip("'\"") if any(each and each.kind == "number" for each in new) else old
+    return f"[{', '.join(spell(each, bare) if each else bare for each in new)}]"
 
 
 def is_an_expression(new: NewValue, old: str) -> bool:

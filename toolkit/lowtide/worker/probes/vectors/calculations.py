@@ -72,6 +72,10 @@ class Comparison:
     ) -> None:
         """`starts` has the position of their first member in each entity."""
         self._alone, self._together, self._starts = alone, together, starts
+        self._shapes = {
+            key: ((population.count,), (together.simulation.populations[key].count,))
+            for key, population in alone.simulation.populations.items()
+        }
         self._pairs = {key: self._pair(key) for key in together.values.keys() & alone.values}
         self.differing = [
             key for key in together.values if (pair := self._pairs.get(key)) and not _same(*pair)
@@ -116,11 +120,7 @@ class Comparison:
         variable = simulation.tax_benefit_system.variables.get(key.name)
         own = [variable.entity.key] if variable and not key.options else []
         for entity in own or simulation.populations:
-            sizes = (
-                (each.simulation.populations[entity].count,)
-                for each in (self._alone, self._together)
-            )
-            if (alone.shape, together.shape) == tuple(sizes):
+            if (alone.shape, together.shape) == self._shapes[entity]:
                 return alone, together[self._starts[entity] :][: len(alone)]
         return None
 

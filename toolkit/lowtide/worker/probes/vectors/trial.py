@@ -1,7 +1,9 @@
 """Compare one case with itself beside other households, and report what differs."""
 
+import contextlib
 import json
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,12 +44,13 @@ class Trial:
         if self._is_unchanged_in_the_middle(partners):
             return None
         others = [*partners, *situations.padding(self._system, [self._own, *partners])]
+        others = list(map(self._completed, others))
         together = self._calculate([self._own, *others])
         if together.error:
             if self._calculate([self._own]).error:
                 return "it raises an error when its inputs are written out in full"
             sound = [x for x in (*others, self._one_person()) if not self._calculate([x]).error]
-            others = sound or [Situation(**vars(self._own))]
+            others = sound or [replace(self._own)]
             together = self._calculate([self._own, *others])
         before = others[::-1]
         layouts = [[self._own, *others], [*before, self._own], [*before, self._own, *others]]
@@ -87,19 +90,42 @@ class Trial:
         layout: Sequence[Situation],
         together: Calculations,
     ) -> bool:
+        if alone.error:
+            return False
         suspects = self._against(subject, alone, layout, together).causes(strictly=False)
-        return not alone.error and any(key.name not in self._probe.known for key in suspects)
+        return any(key.name not in self._probe.known for key in suspects)
 
     def _one_person(self) -> Situation:
-        return situations.default_people(self._system, 1)
+        return self._completed(situations.default_people(self._system, 1))
+
+    def _completed(self, other: Situation) -> Situation:
+        """With the value that it would have alone for each variable whose formula the case hides.
+
+        The engine would give it the default, such as a household size of 0, which no formula
+        need expect. The first simulation does without this, because it only clears cases.
+        """
+        variables, inputs = self._system.variables, dict(other.inputs)
+        lacking = [
+            k for k in self._keys if k not in inputs and not variables[k[0]].is_input_variable()
+        ]
+        if lacking:
+            # What cannot be calculated keeps its default, and may then be left out as unsound.
+            with contextlib.suppress(Exception):
+                simulation = self._build([other], [key for key in self._keys if key not in lacking])
+                for key in lacking:
+                    inputs[key] = situations.plain_values(simulation.calculate(*key))
+        return replace(other, inputs=inputs)
+
+    def _build(self, layout: Sequence[Situation], keys: Collection[InputKey]) -> Any:
+        given = situations.joined_input(self._system, layout, keys)
+        return situations.build_like(self._probe.context.engine, self._item, given)
 
     def _calculate(
         self, layout: Sequence[Situation], also: Calculations | None = None
     ) -> Calculations:
         """The case's outputs and then, as far as it can, all that `also` calculated."""
         try:
-            given = situations.joined_input(self._system, layout, self._keys)
-            simulation = situations.build_like(self._probe.context.engine, self._item, given)
+            simulation = self._build(layout, self._keys)
         except Exception as error:
             return Calculations(None, error=repr(error))
         found = Calculations(simulation)
