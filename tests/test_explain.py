@@ -33,7 +33,6 @@ def project(tmp_path):
 
 
 @pytest.mark.engine
-@pytest.mark.smoke
 def test_the_tree_has_values_parameters_and_places(project):
     result = project.call("explain 'in the fen'").exited(0)
     assert result.text.splitlines()[:-3] == [

@@ -101,7 +101,7 @@ def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep,
 
 
 def test_a_profiles_table_sorts_and_its_flame_graph_zooms(visit, project):
-    project.write("a.yaml", [fault("needs_sleep", 0.3), fault("spikes", 80), fault("sleeps", 0.1)])
+    project.write("a.yaml", [fault("needs_sleep", 0.6), fault("spikes", 40), fault("sleeps", 0.4)])
     page = visit(project.call("profile a.yaml").exited(0))
     first = ".variables tbody tr td >> nth=0"
     assert page.inner_text(first) == "sleeps"

@@ -25,7 +25,6 @@ def listed(tmp_path_factory):
     return project, project.call("untested t --out found").exited(0)
 
 
-@pytest.mark.smoke
 def test_each_rule_names_exactly_what_no_case_exercises(listed):
     project, result = listed
     assert result.outcomes == ["passed", "passed"]

@@ -68,7 +68,6 @@ def after(text):
 
 
 @pytest.mark.engine
-@pytest.mark.smoke
 def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
     project = marsh(tmp_path)
     text = "\ufeff" + EVERY_KIND.replace("\n", "\r\n")
