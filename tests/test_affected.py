@@ -13,6 +13,7 @@ from differential.selecting import try_edits
 from lowtide.selection.record import Record
 from support import (
     COUNTRIES,
+    IS_POLICYENGINE,
     REPOSITORY,
     Project,
     case,
@@ -336,6 +337,23 @@ def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
     apply(project, shire.edit("shire/variables/salary.py", "'salary'", "'wage'"))
     assert "worded" in selected(project.lowtide("run t --affected-since old").exited(1))
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_readers(project):
+    attribute = "variable_module_metadata" if IS_POLICYENGINE else "open_api_config"
+    kept = f"person.simulation.tax_benefit_system.{attribute}"
+    bodies = {
+        "keeps": f"{kept}['tithe'] = parameters(period).tithe\nreturn {shire.ONE}10",
+        "takes": f"return {shire.ONE}{kept}['tithe']",
+    }
+    for name, body in bodies.items():
+        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
+    project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
+    project.lowtide("run u --record --out old").exited(0)
+    apply(project, shire.parameter("tithe"))
+    assert "takes" in selected(project.lowtide("run u --affected-since old").exited(1))
 
 
 @pytest.mark.engine

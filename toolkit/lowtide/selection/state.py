@@ -21,7 +21,7 @@ from weakref import WeakSet
 import numpy as np
 
 from lowtide.engines.adapter import Engine, System
-from lowtide.engines.loaded import WATCHED_ELSEWHERE
+from lowtide.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
 from lowtide.selection.outline import Piece
 from lowtide.selection.values import (
     ATOMS,
@@ -65,6 +65,7 @@ class State:
         self._immutable: dict[int, object] = {}
         self._stored_into: set[tuple[int, str]] = set()
         self._ever_changed: set[tuple[int, str]] = set()
+        self._unnamed_prose = set(SYSTEM_PROSE)
         self._is_comparing = False
 
     def find_functions(self) -> None:
@@ -94,6 +95,8 @@ class State:
                 owner = value if isinstance(value, type) else vars(value)
         for function in self._functions.get(key, ()):
             self._watch(function)
+        for name in self._unnamed_prose & piece.attributes:
+            self._watch_prose(name)
 
     def watch_globals(self, namespace: dict[str, Any], names: Iterable[str], by: Piece) -> None:
         _, before = self._owners.setdefault(id(namespace), (namespace, {}))
@@ -128,6 +131,7 @@ class State:
         finally:
             self._owners, self._whole, self._results = {}, set(), {}
             self._stored_into, self._is_comparing = set(), False
+            self._unnamed_prose = set(SYSTEM_PROSE)
 
     def _compare(self) -> Iterator[tuple[Any, str]]:
         nothing, unproven = self._signature(None), self._stored_into - self._ever_changed
@@ -151,18 +155,27 @@ class State:
             for name, value in self._attributes(owner).items():
                 before[name] = self._signature(value)
 
+    def _watch_prose(self, name: str) -> None:
+        """Only once a function names it. It can describe thousands of modules, and is slow."""
+        self._unnamed_prose.remove(name)
+        for owner, before in list(self._owners.values()):
+            if issubclass(type(owner), self._engine.system_type):
+                before[name] = self._signature(vars(owner).get(name))
+
     def _attributes(self, owner: Any) -> dict[str, Any]:
         if type(owner) is dict:
             return owner
         if type(owner) is FunctionType:
             return held_by(owner, self._name_of(owner.__code__.co_filename))
         is_the_engines = isinstance(owner, type) and not self._is_ours(owner)
+        unnamed = self._unnamed_prose if issubclass(type(owner), self._engine.system_type) else ()
         return {
             name: value
             for name, value in vars(owner).items()
             # The observer swaps the engine's methods, and Python adds its own notes to a class.
             if name[:2] != "__"
             and name not in WATCHED_ELSEWHERE
+            and name not in unnamed
             and not (is_the_engines and type(value) is FunctionType)
         }
 
