@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import random
 import sys
+from collections import Counter
 from pathlib import Path
 
 from runs import OUT, lowtide
@@ -18,6 +19,16 @@ from lowtide.selection.record import Record
 from lowtide.selection.untested import find_untested
 
 MARK = "planted_by_the_benchmark"
+
+
+def with_code_of_their_own(formulas):
+    """An edit to a function that several variables share would make all of them raise."""
+    owners = Counter(each.function for each in formulas)
+    return [
+        each
+        for each in formulas
+        if not each.function or (owners[each.function] == 1 and "<lambda>" not in each.function)
+    ]
 
 
 def raising(source, formula):
@@ -72,14 +83,10 @@ def main():
     (file,) = OUT.glob("untested/before/records/*")
     record = Record.from_bytes(file.read_bytes())
     rules = {(x.name, x.since): x.rule for x in find_untested([record], bool).findings}
+    formulas = with_code_of_their_own(record.head.definitions.formulas)
     never_run, tested = (
         dice.sample(
-            [
-                x
-                for x in record.head.definitions.formulas
-                if rules.get((x.variable, x.start)) == rule
-            ],
-            options.count,
+            [x for x in formulas if rules.get((x.variable, x.start)) == rule], options.count
         )
         for rule in ("never-run", None)
     )
