@@ -357,6 +357,24 @@ def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_reader
 
 
 @pytest.mark.engine
+def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_get_it(project):
+    tree, mark = "person.simulation.tax_benefit_system.parameters", "'_kram'[::-1]"
+    bodies = {
+        "sets": f"setattr({tree}, {mark}, parameters(period).tithe)\nreturn {shire.ONE}10",
+        "gets": f"return {shire.ONE}getattr({tree}, {mark})",
+        "lists": f"return {shire.ONE}vars({tree})[{mark}]",
+        "ignores": f"return {shire.ONE}10",
+    }
+    for name, body in bodies.items():
+        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
+    project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
+    project.lowtide("run u --record --out old").exited(0)
+    apply(project, shire.parameter("tithe"))
+    result = project.lowtide("run u --affected-since old").exited(1)
+    assert selected(result) == {"sets", "gets", "lists"}
+
+
+@pytest.mark.engine
 @slow_on_policyengine
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {

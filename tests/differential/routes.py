@@ -367,7 +367,7 @@ def a_cache(c, expression):
 def a_store(c, expression):
     """One variable's cases fill it, and other code reads it."""
     name = c.name("store")
-    variable = f"{SYSTEM}.variables['salary']"
+    variable, tree = f"{SYSTEM}.variables['salary']", f"{SYSTEM}.parameters"
     definition, write, read = c.dice.choice(
         [
             ("class N:\n    seen = {}", "N.seen['k'] = X", "N.seen.get('k', 0)"),
@@ -383,7 +383,9 @@ def a_store(c, expression):
             ("", f"setattr({SYSTEM}, 'N'[::-1], X)", f"getattr({SYSTEM}, 'N'[::-1], 0)"),
             ("", "type(person).N = X", "getattr(person, 'N', 0) if 'N' in dir(person) else 0"),
             ("", f"{variable}.N = X", f"getattr({variable}, 'N', 0)"),
-            ("", f"{SYSTEM}.parameters.N = X", f"getattr({SYSTEM}.parameters, 'N', 0)"),
+            ("", f"{tree}.N = X", f"getattr({tree}, 'N', 0)"),
+            ("", f"setattr({tree}, 'N'[::-1], X)", f"getattr({tree}, 'N'[::-1], 0)"),
+            ("", f"setattr({tree}, 'N'[::-1], X)", f"vars({tree}).get('N'[::-1], 0)"),
             ("", "parameters('2020').N = X", "getattr(parameters('2020'), 'N', 0)"),
         ]
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 from lowtide.engines.adapter import ABSENT, Engine, System
 from lowtide.engines.observer import Subscriber
-from lowtide.engines.trees import find, leaves_of
+from lowtide.engines.trees import find, joined, leaves_of
 
 _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
 
@@ -87,7 +87,7 @@ class EditWatch(Subscriber):
             is_edit = not (hasattr(type(owner), name) or _is_the_same(old, now))
             if not (is_shared and is_edit):
                 return None
-            path = _joined(owner._name, name)
+            path = joined(owner._name, name)
             if old is ABSENT and find(system.parameters, path) is None:
                 self.aliases.add(path)
             return path
@@ -99,7 +99,7 @@ class EditWatch(Subscriber):
             return None
         if isinstance(owner, self._leaf):
             return owner.name if _differ_at_some_date(old, owner.values_list) else None
-        return _joined(owner.name, name) if name in owner.children else None
+        return joined(owner.name, name) if name in owner.children else None
 
 
 def is_part_of(system: System, owner: Any) -> bool:
@@ -136,7 +136,3 @@ def _instants_of(system: System) -> Iterator[Any]:
         for key in (key for table in held if type(table) is dict for key in list(table)):
             if isinstance(key, tuple) and key[0] is system:
                 yield system.get_parameters_at_instant(*key[1:])
-
-
-def _joined(parent: str, name: str) -> str:
-    return f"{parent}.{name}" if parent else name

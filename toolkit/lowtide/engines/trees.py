@@ -35,3 +35,8 @@ def find(root: Any, name: str) -> Any:
     except (AttributeError, IndexError):
         return None
     return found
+
+
+def joined(parent: str, name: str) -> str:
+    """The root has no name."""
+    return f"{parent}.{name}" if parent else name

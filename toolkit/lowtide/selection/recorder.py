@@ -130,8 +130,10 @@ class Recorder(Subscriber):
         """Now, so that nothing here keeps the system from being evicted."""
         assigned, self._assigned = self._assigned or [], None
         is_shared = self._observer.reads.ignoring(is_part_of)
-        for name in {name for owner, name in assigned if is_shared(system, owner)}:
-            self._left_behind.update(self._keys(None, name))
+        for owner, name in (pair for pair in assigned if is_shared(system, pair[0])):
+            path = self._observer.reads.as_a_child(owner, name)
+            keys = (d.EXISTS + path, d.PARAMETER + path) if path else self._keys(None, name)
+            self._left_behind.update(keys)
         self._compare_state()
 
     def note_fixtures(self, names: Iterable[str]) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.lazy.tree import LazyTrees
 from lowtide.engines.patching import Patches
-from lowtide.engines.trees import find
+from lowtide.engines.trees import find, joined
 
 VALUE, EXISTS, ENTRIES, UNDER, VARIABLES = "value", "exists", "entries", "under", "variables"
 
@@ -73,6 +73,11 @@ class Reads:
         self._prefix = f"{engine.package}."
         self._own_values: set[Read] = set()
         self.table_type = _table_type(self)
+
+    @functools.cached_property
+    def _no_child(self) -> set[str]:
+        """The attributes that every node has."""
+        return {*dir(self._engine.node_type("", data={})), *_PROTOCOLS, *_CONTENT}
 
     def caller(self, frame: FrameType) -> str:
         """The name of the engine's function that this frame runs, or nothing if it is another's."""
@@ -158,8 +163,7 @@ class Reads:
         patches.set(kind, "__getattribute__", attribute).set(kind, "__getitem__", item)
 
     def _watch_nodes(self, patches: Patches) -> None:
-        engine, node_type = self._engine, self._engine.node_type
-        no_child = {*dir(node_type), *vars(node_type("", data={})), *_PROTOCOLS, *_CONTENT}
+        engine, node_type, no_child = self._engine, self._engine.node_type, self._no_child
 
         def of_a_node(node: Any, name: str) -> Any:
             if name in _CONTENT or name not in no_child:
@@ -207,6 +211,12 @@ class Reads:
         read = (VALUE, _own(node, "_name"), name, _own(node, "_instant_str"))
         if read not in self.current and find(baseline.parameters, f"{read[1]}.{name}") is None:
             self._own_values.add(read)
+
+    def as_a_child(self, owner: Any, name: str) -> str | None:
+        """The dotted name under which each use of this attribute is noted, if it is noted."""
+        if name in self._no_child or not issubclass(type(owner), self._engine.node_type):
+            return None
+        return joined(_own(owner, "name"), name)
 
     def take_own_values(self) -> set[Read]:
         taken, self._own_values = self._own_values, set()
