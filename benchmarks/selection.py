@@ -29,12 +29,13 @@ def unpack(package, version):
     return home
 
 
-def sample(home, package, one_in, python_one_in=0):
+def sample(home, package, one_in, python_one_in=0, tests=""):
     """Name a fixed share of the test files as the batch, the same ones in every release."""
+    folder = home / (tests or f"{package}/tests/policy")
     paths = [
         name
-        for pattern, share in (("*.yaml", one_in), ("test_*.py", python_one_in))
-        for file in (home.glob(f"{package}/tests/policy/**/{pattern}") if share else ())
+        for pattern, share in (("*.y*ml", one_in), ("test_*.py", python_one_in))
+        for file in (folder.rglob(pattern) if share else ())
         if zlib.crc32((name := str(file.relative_to(home))).encode()) % share == 0
     ]
     write_batch(home, package, sorted(paths))
@@ -52,15 +53,17 @@ def run(python, name, home, *options, **env):
     return lowtide(python, name, "run", words, home, beside=[home], **env)
 
 
-def share_of_cpu(made, cpu):
-    """New cases count, unlike in the summary.
+def share_of_cpu(made, cpu, options):
+    """New cases count, unlike in the summary. Each stands for as many as the sample left out.
 
     `cpu` has what each case took when it first ran. With later times, a machine that had sped up
     would pass for a better selection.
     """
     ran = [case for case in made["cases"] if case["outcome"] != "unaffected"]
-    selected = sum(cpu.setdefault(case["id"], case.get("cpu_seconds", 0)) for case in ran)
-    return selected / sum(cpu.get(case["id"], 0) for case in made["cases"])
+    for case in ran:
+        weight = options.python_one_in if case["index"] is None else options.one_in
+        cpu.setdefault(case["id"], weight * case.get("cpu_seconds", 0))
+    return sum(cpu[case["id"]] for case in ran) / sum(cpu.get(case["id"], 0) for case in made["cases"])
 
 
 def steps(options):
@@ -74,18 +77,19 @@ def steps(options):
         is_made = options.resume and (OUT / name / "results.json").exists()
         if is_made and (made := read_run(name))["exit_code"] in (0, 1):
             return made
-        return run(python, name, home, *words)
+        return run(python, name, home, *words, *options.words)
 
     for version in versions:
         sample(home := unpack(package, version), package, options.one_in, options.python_one_in)
         if earlier is None:
             made = step(f"steps/{version}", home, "--record")
-            share_of_cpu(made, cpu)
+            share_of_cpu(made, cpu, options)
             lines.append(f"{version}: {len(made['cases']):,} cases, {figures(made)}")
         else:
             made = step(f"steps/{version}", home, f"--affected-since={earlier}")
-            shares.append(share_of_cpu(made, cpu))
+            shares.append(share_of_cpu(made, cpu, options))
             lines.append(f"{version}: {shares[-1]:.1%} {made['selection']['everything'] or ''}")
+        print(lines[-1], flush=True)
         earlier = OUT / "steps" / version
     median, mean = statistics.median(shares), statistics.mean(shares)
     return [*lines, f"of the cases' CPU, the median step selects {median:.1%}, mean {mean:.1%}"], 0
@@ -209,7 +213,10 @@ def commits(options):
     def checkouts():
         for name in reversed(names):
             subprocess.run(["git", "checkout", "--quiet", name], cwd=home, check=True)
-            write_batch(home, options.package, options.tests.split(","))
+            if options.one_in > 1:
+                sample(home, options.package, options.one_in, 1, options.tests)
+            else:
+                write_batch(home, options.package, options.tests.split(","))
             yield name, home
 
     return audit_steps(options.python, options.package, checkouts(), options)
@@ -218,6 +225,7 @@ def commits(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(required=True)
+    whose = ("repository", "package", "python")
     for work, defaults in (
         (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10, "python_one_in": 1}),
         (cost, {"version": "2.145.7", "one_in": 10}),
@@ -225,7 +233,7 @@ def main():
             audit,
             {"first": "2.56.1", "last": "2.68.0", "steps": 10, "one_in": 7, "python_one_in": 1},
         ),
-        (commits, {"repository": "", "package": "", "tests": "tests", "python": "", "steps": 10}),
+        (commits, {**dict.fromkeys(whose, ""), "tests": "tests", "steps": 10, "one_in": 1}),
     ):
         kind = kinds.add_parser(work.__name__, help=work.__doc__)
         kind.set_defaults(work=work)

@@ -60,6 +60,7 @@ class Recorder(Subscriber):
         self._files, self._known, self._observer = files, known, observer
         self._name_of = functools.cache(files.name)
         self._key_of = functools.cache(functools.partial(key_of, name_of=self._name_of))
+        self._not_the_projects: dict[str, object] = {}
         self._outline = functools.cache(lambda path: Outline(path, keeps_code=False))
         self._state = State(observer.engine, self._name_of)
         self.loading = self._scope = Scope()
@@ -71,7 +72,7 @@ class Recorder(Subscriber):
         self._reader: str | None = None
         self._made: set[str] = set()
         self._left_behind: set[str] = set()
-        self._assigned: list[tuple[Any, str]] | None = None
+        self._assigned: dict[int, tuple[Any, set[str]]] | None = None
         """What the project has set on the engine's objects, while a case has its system."""
         observer.subscribe(self)
         Inputs(self, observer.engine.package)
@@ -124,16 +125,17 @@ class Recorder(Subscriber):
         self._scope.others.update([d.SYSTEM + key] if key else ())
         self._observer.reads.check_system(system)
         self._state.watch_system(system)
-        self._assigned = []
+        self._assigned = {}
 
     def system_released(self, system: System) -> None:
         """Now, so that nothing here keeps the system from being evicted."""
-        assigned, self._assigned = self._assigned or [], None
+        assigned, self._assigned = self._assigned or {}, None
         is_shared = self._observer.reads.ignoring(is_part_of)
-        for owner, name in (pair for pair in assigned if is_shared(system, pair[0])):
-            path = self._observer.reads.as_a_child(owner, name)
-            keys = (d.EXISTS + path, d.PARAMETER + path) if path else self._keys(None, name)
-            self._left_behind.update(keys)
+        for owner, names in assigned.values():
+            for name in names if is_shared(system, owner) else ():
+                path = self._observer.reads.as_a_child(owner, name)
+                keys = (d.EXISTS + path, d.PARAMETER + path) if path else self._keys(None, name)
+                self._left_behind.update(keys)
         self._compare_state()
 
     def note_fixtures(self, names: Iterable[str]) -> None:
@@ -146,8 +148,10 @@ class Recorder(Subscriber):
 
     def formula_ran(self, variable: Any, period: Any, result: Any) -> None:
         if formula := formula_in_force(variable, period):
-            kind = d.GAVE_THE_DEFAULT if is_default(variable, result) else d.GAVE_A_VALUE
-            self._scope.others.add(kind + self._key_of(variable.name, formula))
+            key, seen = self._key_of(variable.name, formula), self._scope.others
+            if d.GAVE_A_VALUE + key not in seen:
+                kind = d.GAVE_THE_DEFAULT if is_default(variable, result) else d.GAVE_A_VALUE
+                seen.add(kind + key)
 
     def adding_child(self, node: Any, name: str, child: Any) -> None:
         self._observer.reads.note_new_child(node, name, child)
@@ -164,7 +168,7 @@ class Recorder(Subscriber):
         if is_at_instant:
             self._observer.reads.note_own_value(owner, name, self._observer.baseline)
         elif self._assigned is not None:
-            self._assigned.append((owner, name))
+            self._assigned.setdefault(id(owner), (owner, set()))[1].add(name)
 
     # What `Inputs` tells.
 
@@ -198,7 +202,11 @@ class Recorder(Subscriber):
 
     def imported(self, name: str, attributes: Sequence[str] | None, by: FrameType) -> None:
         module: Any = sys.modules.get(name)
-        if self.is_loading or not is_project_module(module, self._name_of):
+        # policyengine-core runs an import statement for each value that a formula asks for.
+        if self._not_the_projects.get(name) is module or self.is_loading:
+            return
+        if not is_project_module(module, self._name_of):
+            self._not_the_projects[name] = module
             return
         piece = self._piece((by.f_code.co_filename, by.f_code.co_qualname))
         wanted = [each for each in attributes or () if each != "*"]

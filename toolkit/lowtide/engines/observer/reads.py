@@ -81,11 +81,12 @@ class Reads:
 
     def caller(self, frame: FrameType) -> str:
         """The name of the engine's function that this frame runs, or nothing if it is another's."""
-        if frame.f_code.co_qualname == _LAZY_HOOK and frame.f_back:
-            frame = frame.f_back
+        # Once only, because getting a frame's code calls the audit hook.
+        if (name := frame.f_code.co_qualname) == _LAZY_HOOK and frame.f_back:
+            return self.caller(frame.f_back)
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(self._prefix):
-            return frame.f_code.co_qualname.partition(".<locals>")[0]
+            return name.partition(".<locals>")[0]
         return _OURS if module.startswith("lowtide.") or module in ("copy", "copyreg") else ""
 
     def ignoring(self, function: Callable[..., Any]) -> Callable[..., Any]:
