@@ -185,6 +185,34 @@ def test_only_a_new_finding_fails_and_shards_merge(faulty):
     project.call("vectors t --baseline nowhere").refused("cannot read")
 
 
+@slow_on_policyengine
+def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
+    project = at(tmp_path)
+    last_year = "person('pay', period.offset(-1, 'year'))"
+    formulas = {
+        "counted": f"{PAY} + 0 * open('sizes', 'a').write(f'{{person.count}} ')",
+        "late": f"{PAY} + 0 * person('counted', period)",
+        "given": FAULTS["uses_max"][0],
+        "after_given": "person('given', period)",
+        "rare": f"np.where({last_year} == 7, np.max({PAY}), 0)",
+    }
+    write_formulas(project, formulas)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    outputs = ["counted"] * 5 + ["late"]
+    alike = [fen_case(f"{n}", {"pay": n}, **{name: n}) for n, name in enumerate(outputs)]
+    project.write("t/alike.yaml", alike)
+    project.call("vectors t --workers 1").exited(0)
+    sizes = (project.root / "sizes").read_text().split()
+    assert (sizes.count("1"), len(sizes)) == (6, 7)
+
+    hides = [fen_case(f"{n}", {"pay": n, "given": n}, after_given=n) for n in (1, 2)]
+    project.write("u/hidden.yaml", [*hides, fen_case("3", {"pay": 1}, after_given=3)])
+    last = fen_case("last", {"pay": {"2019-01": 7, "2020-01": 1}}, rare=1)
+    project.write("u/rare.yaml", [fen_case(f"{n}", {"pay": n}, rare=0) for n in (8, 9)] + [last])
+    findings = project.call("vectors u --workers 1").exited(1).data["findings"]
+    assert {each["name"] for each in findings} == {"given", "rare"}
+
+
 @policyengine_only
 @pytest.mark.slow
 def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_path):

@@ -35,6 +35,10 @@ class Calculations:
     _stack: list[Key] = field(default_factory=list)
     _copies: dict[int, int] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        populations = self.simulation.populations if self.simulation else {}
+        self.counts = {entity: population.count for entity, population in populations.items()}
+
     def start(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
         period = arguments[0] if arguments else named.get("period")
         others = [*arguments[1:], *(value for word, value in named.items() if word != "period")]
@@ -72,10 +76,8 @@ class Comparison:
     ) -> None:
         """`starts` has the position of their first member in each entity."""
         self._alone, self._together, self._starts = alone, together, starts
-        self._shapes = {
-            key: ((population.count,), (together.simulation.populations[key].count,))
-            for key, population in alone.simulation.populations.items()
-        }
+        self._variables = alone.simulation.tax_benefit_system.variables
+        self._shapes = {key: ((n,), (together.counts[key],)) for key, n in alone.counts.items()}
         self._pairs = {key: self._pair(key) for key in together.values.keys() & alone.values}
         self.differing = [
             key for key in together.values if (pair := self._pairs.get(key)) and not _same(*pair)
@@ -95,7 +97,7 @@ class Comparison:
         differing = set(self.differing)
         for key in self.differing:
             reads = self._together.reads.get((key.name, key.branch), set())
-            variable = self._together.simulation.tax_benefit_system.variables.get(key.name)
+            variable = self._variables.get(key.name)
             # Otherwise its value was put there by another formula, or inherited by a branch.
             has_run = reads or not (key.branch or variable is None or variable.is_input_variable())
             is_known = not strictly or all(self._pairs.get(read) for read in reads)
@@ -116,10 +118,9 @@ class Comparison:
 
     def _pair(self, key: Key) -> tuple[Any, Any] | None:
         alone, together = self._alone.values[key], self._together.values[key]
-        simulation = self._together.simulation
-        variable = simulation.tax_benefit_system.variables.get(key.name)
+        variable = self._variables.get(key.name)
         own = [variable.entity.key] if variable and not key.options else []
-        for entity in own or simulation.populations:
+        for entity in own or self._shapes:
             if (alone.shape, together.shape) == self._shapes[entity]:
                 return alone, together[self._starts[entity] :][: len(alone)]
         return None

@@ -16,6 +16,7 @@ from lowtide.engines.situations import InputKey, Situation
 from lowtide.plan.findings import Finding
 from lowtide.results.events import Findings
 from lowtide.worker.probes.vectors.calculations import Calculations, Comparison, Key
+from lowtide.worker.probes.vectors.neighbours import Group
 
 if TYPE_CHECKING:
     from lowtide.worker.probes.vectors import Vectors
@@ -31,16 +32,21 @@ class Trial:
         self._system = item.tax_benefit_system
         self._keys: dict[InputKey, None] = dict.fromkeys(own.inputs)
 
+    def is_unchanged_in(self, group: Group, member: Situation) -> bool:
+        """One simulation clears nearly all of a group's cases, and only the others need `run`."""
+        layout = self._around(group.members, [replace(each) for each in group.partners])
+        together = group.together
+        if together is None or not (together.error or self._has_the_outputs(together)):
+            together = group.together = self._calculate_for(group, layout)
+        return (
+            not together.error
+            and self._has_the_outputs(together)
+            and not self._has_suspects(member, self._alone, layout, together)
+        )
+
     def run(self, partners: list[Situation]) -> str | None:
         """Returns why the case could not be checked, if it could not."""
-        # An input hides its variable's formula for everyone, so partners add only pure inputs.
-        given = {name for name, _ in self._keys}
-        self._keys |= {
-            key: None
-            for partner in partners
-            for key in partner.inputs
-            if key[0] not in given and self._system.variables[key[0]].is_input_variable()
-        }
+        self._keys = self._with_inputs_of(partners, self._keys)
         if self._is_unchanged_in_the_middle(partners):
             return None
         others = [*partners, *situations.padding(self._system, [self._own, *partners])]
@@ -64,24 +70,47 @@ class Trial:
         return None
 
     def _is_unchanged_in_the_middle(self, partners: list[Situation]) -> bool:
-        """One simulation clears nearly every case. Only the others are put first, and then last.
-
-        It has its partners on both sides, and other households at both ends, so a formula that
-        depends on position differs here too.
-        """
-        first, *rest = situations.padding(self._system, [self._own, *partners, *partners])
-        layout = [first, *reversed(partners), self._own, *partners, *rest]
-        together = self._calculate(layout)
+        """Only a case that differs here is put first, and then last."""
+        together = self._calculate(layout := self._around([self._own], partners))
         if (
             together.error
-            or not rest
+            or not self._system.group_entities
             or self._has_suspects(self._own, self._alone, layout, together)
         ):
             return False
         # With no other case to take a turn, this one may be what changes other households.
         return bool(partners) or not self._has_suspects(
-            rest[-1], self._calculate(rest[-1:]), layout, together
+            layout[-1], self._calculate(layout[-1:]), layout, together
         )
+
+    def _around(self, middle: list[Situation], partners: list[Situation]) -> list[Situation]:
+        """With others on both sides, so that a formula that depends on position differs."""
+        first, *rest = situations.padding(self._system, [*middle, *partners, *partners])
+        return [first, *reversed(partners), *middle, *partners, *rest]
+
+    def _with_inputs_of(
+        self, partners: list[Situation], keys: dict[InputKey, None]
+    ) -> dict[InputKey, None]:
+        """An input hides its variable's formula for everyone, so partners add only pure inputs."""
+        given = {name for name, _ in keys}
+        return keys | {
+            key: None
+            for partner in partners
+            for key in partner.inputs
+            if key[0] not in given and self._system.variables[key[0]].is_input_variable()
+        }
+
+    def _has_the_outputs(self, together: Calculations) -> bool:
+        return all(key in together.values for key in self._alone.outputs)
+
+    def _calculate_for(self, group: Group, layout: Sequence[Situation]) -> Calculations:
+        """This case's outputs and, in the period of its first, those of the group's other cases."""
+        call = self._alone.calls[first := self._alone.outputs[0]]
+        names = sorted(name for name in group.outputs if name in self._system.variables)
+        others = Calculations(None, calls={first._replace(name=name): call for name in names})
+        found = self._calculate(layout, others, self._with_inputs_of(group.partners, group.keys))
+        found.simulation = None
+        return found
 
     def _has_suspects(
         self,
@@ -121,11 +150,14 @@ class Trial:
         return situations.build_like(self._probe.context.engine, self._item, given)
 
     def _calculate(
-        self, layout: Sequence[Situation], also: Calculations | None = None
+        self,
+        layout: Sequence[Situation],
+        also: Calculations | None = None,
+        inputs: Collection[InputKey] | None = None,
     ) -> Calculations:
         """The case's outputs and then, as far as it can, all that `also` calculated."""
         try:
-            simulation = self._build(layout, self._keys)
+            simulation = self._build(layout, self._keys if inputs is None else inputs)
         except Exception as error:
             return Calculations(None, error=repr(error))
         found = Calculations(simulation)
