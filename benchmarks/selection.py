@@ -18,6 +18,9 @@ from lowtide.results.journal import read_events
 from lowtide.steps.compare.bisection import between
 from lowtide.steps.compare.environments import releases, uv
 
+NEEDS_A_DATA_SET = "test_uprating_extensions.py"
+"""Of the US. It downloads one, and so would run at every step."""
+
 
 def unpack(package, version):
     """A release in a folder of its own, as a checkout would be."""
@@ -37,6 +40,7 @@ def sample(home, package, one_in, python_one_in=0, tests=""):
         for pattern, share in (("*.y*ml", one_in), ("test_*.py", python_one_in))
         for file in (folder.rglob(pattern) if share else ())
         if zlib.crc32((name := str(file.relative_to(home))).encode()) % share == 0
+        and file.name != NEEDS_A_DATA_SET
     ]
     write_batch(home, package, sorted(paths))
 
@@ -216,7 +220,7 @@ def commits(options):
         for name in reversed(names):
             subprocess.run(["git", "checkout", "--quiet", name], cwd=home, check=True)
             if options.one_in > 1:
-                sample(home, options.package, options.one_in, 1, options.tests)
+                sample(home, options.package, options.one_in, options.python_one_in, options.tests)
             else:
                 write_batch(home, options.package, options.tests.split(","))
             yield name, home
@@ -227,7 +231,7 @@ def commits(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(required=True)
-    whose = ("repository", "package", "python")
+    whose = {"repository": "", "package": "", "tests": "tests", "python": ""}
     for work, defaults in (
         (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10, "python_one_in": 1}),
         (cost, {"version": "2.145.7", "one_in": 10}),
@@ -235,7 +239,7 @@ def main():
             audit,
             {"first": "2.56.1", "last": "2.68.0", "steps": 10, "one_in": 7, "python_one_in": 1},
         ),
-        (commits, {**dict.fromkeys(whose, ""), "tests": "tests", "steps": 10, "one_in": 1}),
+        (commits, {**whose, "steps": 10, "one_in": 1, "python_one_in": 1}),
     ):
         kind = kinds.add_parser(work.__name__, help=work.__doc__)
         kind.set_defaults(work=work)
