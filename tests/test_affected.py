@@ -10,6 +10,7 @@ import pytest
 
 import shire_files as shire
 from differential.selecting import try_edits
+from lowtide.selection.outline import Outline
 from lowtide.selection.record import Record
 from support import (
     COUNTRIES,
@@ -242,6 +243,35 @@ def test_a_record_of_version_1_opens_and_selects_everything(project):
     assert {"formula tax", "parameter tax.rate"} <= rows[-2]
     result = project.lowtide(f"run t --affected-since {stored}").exited(0)
     assert (set(result.outcomes), "has version 1" in result.text) == ({"passed"}, True)
+
+
+@pytest.mark.parametrize(
+    ("code", "reads"),
+    [
+        ("globals()[name] = 1", False),
+        ("globals()[a] = globals()[b] = 1", False),
+        ("globals()[a] = globals()[b]", True),
+        ("globals()[name] += 1", True),
+        ("globals()[name].rate = 1", True),
+        ("globals()[a][b] = 1", True),
+        ("get = globals; globals()[name] = get()", True),
+        ("globals()[name] = eval(text)", True),
+    ],
+)
+def test_to_set_a_global_by_its_name_is_to_read_no_other(tmp_path, code, reads):
+    (file := tmp_path / "a.py").write_text(code)
+    assert Outline(str(file)).pieces["<module>"].reads_any_global == reads
+
+
+@pytest.mark.slow
+def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_them(project):
+    makes = "OTHER = 1\nfor name in 'ab':\n    globals()[name] = 1\n"
+    for loop, is_everything in ((makes, False), (makes.replace("] =", "] = globals() and"), True)):
+        project.write("shire/variables/made.py", loop)
+        project.lowtide("run t/a.yaml --record --out old").exited(0)
+        apply(project, shire.edit("shire/variables/made.py", "OTHER = 1", "OTHER = 2"))
+        result = project.lowtide("run t/a.yaml --affected-since old").exited(0)
+        assert bool(result.run["selection"]["everything"]) == is_everything
 
 
 @pytest.mark.slow

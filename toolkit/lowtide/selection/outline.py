@@ -56,6 +56,8 @@ class Piece:
     """The names and attributes that it uses as values, and not just to take an attribute of."""
     stores: set[tuple[str, ...]] = field(default_factory=set)
     """The dotted names that it always assigns to or into, as in `a.b = 1` or `a[k] = 1`."""
+    reads_of_globals: int = 0
+    """How often it names `globals`, other than in `globals()[name] = value`."""
 
     @functools.cached_property
     def words(self) -> set[str]:
@@ -65,6 +67,10 @@ class Piece:
     @property
     def reaches_any_global(self) -> bool:
         return not self.names.isdisjoint(("globals", "eval", "exec"))
+
+    @property
+    def reads_any_global(self) -> bool:
+        return self.reads_of_globals > 0 or not self.names.isdisjoint(("eval", "exec"))
 
     def takes_whole(self, name: str) -> bool:
         """Whether it can use attributes of the module with this name that it does not spell out."""
@@ -130,6 +136,7 @@ class Outline:
                 tokens.append(node.id)
                 piece.names.add(node.id)
                 piece.passed_on.add(node.id)
+                piece.reads_of_globals += node.id == "globals"
             elif kind is ast.Constant:
                 tokens.append((node.value,))
                 if type(node.value) is str and node.value.isidentifier():
@@ -152,11 +159,14 @@ class Outline:
             if type(node) is ast.Name:
                 piece.names.add(node.id)
                 piece.tokens.append(node.id)
+                piece.reads_of_globals += node.id == "globals"
             else:
                 self._add([node], owner, piece, prefix)
             return
         if kind is ast.Global:
             piece.attributes.update(node.names)
+        elif kind is ast.Assign:
+            piece.reads_of_globals -= sum(map(_is_an_item_of_globals, node.targets))
         elif kind is ast.alias:
             piece.attributes.update([node.name] if node.name != "*" else ())
             self.renamed += [(node.name, node.asname)] if node.asname else []
@@ -184,6 +194,13 @@ class Outline:
             self._add(
                 [type(node).__name__, node.args, *node.body], name, piece, f"{name}.<locals>."
             )
+
+
+def _is_an_item_of_globals(target: ast.expr) -> bool:
+    match target:
+        case ast.Subscript(value=ast.Call(func=ast.Name(id="globals"))):
+            return True
+    return False
 
 
 def _stores(function: ast.FunctionDef) -> Iterator[tuple[str, ...]]:

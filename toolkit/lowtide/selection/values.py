@@ -101,7 +101,7 @@ class Values:
                     yield name, value.__name__
                     yield from members(vars(value), piece.attributes)
 
-        yield from members(namespace, namespace if piece.reaches_any_global else piece.names)
+        yield from members(namespace, namespace if piece.reads_any_global else piece.names)
         if "modules" in piece.words:
             has_them = any(each is sys or each is sys.modules for each in namespace.values())
             yield from (
