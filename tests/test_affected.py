@@ -274,6 +274,17 @@ def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_the
         assert bool(result.run["selection"]["everything"]) == is_everything
 
 
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project):
+    formula = shire.variable("logs", f"log.debug(NAMES)\nreturn {shire.ONE}10")
+    logger = "import logging\nlog, NAMES = logging.getLogger(__name__), [__name__]\n"
+    project.write("shire/variables/logs.py", shire.HEAD + logger + formula)
+    project.write("u/a.yaml", [case("logs", output={"logs": 10})])
+    project.lowtide("run u --record --out old").exited(0)
+    assert reasons(project.lowtide("run u --affected-since old").exited(0)) == {}
+
+
 @pytest.mark.slow
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     project.write(

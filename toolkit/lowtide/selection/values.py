@@ -52,7 +52,8 @@ class Values:
         self._everything = everything
         homes = [files.folder, *(home.rpartition("/")[0] for home in files.packages)]
         self._homes = sorted(filter(None, homes), key=len, reverse=True)
-        # The engines name a variable's module after its system's address. A conftest may keep that.
+        # The engines name a variable's module after its system's address and its file's path. That
+        # gets into `logging.getLogger(__name__)`, and a conftest may keep the address itself.
         self._addresses = {m[1] for m in map(_VARIABLE_MODULE.match, list(sys.modules)) if m}
         self._nodes: dict[int, _Node] = {}
         self._pending: list[_Node] = []
@@ -134,6 +135,8 @@ class Values:
     def _placeless(self, text: str) -> str:
         for home in self._homes if "/" in text else ():
             text = text.replace(home, "")
+        if any(address in text for address in self._addresses):
+            text = _VARIABLE_MODULE.sub("", text)
         return text
 
     def _describe(self, node: _Node) -> None:
