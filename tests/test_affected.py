@@ -318,17 +318,22 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
     spare = "person.simulation.tax_benefit_system.parameters.spare"
     body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
     bodies = {
-        "aliases": f"parameters(period).rent.part = 1\nreturn {shire.ONE}0",
+        "aliases": f"parameters(period).rent.part = parameters(period).tithe\nreturn {shire.ONE}0",
         "hides": f"parameters(period).grants.a = 5\nreturn {shire.ONE}0",
         "edits": body,
     }
     for name, body in bodies.items():
         project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
-    project.write("t/z.yaml", [case(name, output={name: 0}) for name in bodies])
+    lists = f"len(person.simulation.tax_benefit_system.variables)\nreturn {shire.ONE}0"
+    project.write("shire/variables/lists.py", shire.HEAD + shire.variable("lists", lists))
+    project.write("t/z.yaml", [case(name, output={name: 0}) for name in (*bodies, "lists")])
     cases = project.lowtide("run t --record --out old").exited(0).run["cases"]
     assert {each["name"] for each in cases if "changed_shared" in each} == set(bodies)
     result = project.lowtide("run t --affected-since old").exited(0)
     assert reasons(result) == dict.fromkeys(["hides", "edits"], "changed a shared system")
+    apply(project, shire.parameter("tithe"))
+    chosen = selected(project.lowtide("run t --affected-since old"))
+    assert chosen & {"aliases", "lists"} == {"aliases"}
 
 
 @pytest.mark.engine
