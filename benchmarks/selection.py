@@ -67,9 +67,8 @@ def share_of_cpu(made, cpu, options):
     for case in ran:
         weight = options.python_one_in if case["index"] is None else options.one_in
         cpu.setdefault(case["id"], weight * case.get("cpu_seconds", 0))
-    return sum(cpu[case["id"]] for case in ran) / sum(
-        cpu.get(case["id"], 0) for case in made["cases"]
-    )
+    selected = sum(cpu[case["id"]] for case in ran)
+    return selected / sum(cpu.get(case["id"], 0) for case in made["cases"])
 
 
 def steps(options):

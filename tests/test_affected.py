@@ -385,6 +385,16 @@ def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     assert "worded" in selected(project.lowtide("run t --affected-since old").exited(1))
 
 
+def selected_by_a_new_tithe(project, bodies):
+    """Of a case for each of these formulas, which all give 10 until then."""
+    for name, body in bodies.items():
+        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
+    project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
+    project.lowtide("run u --record --out old").exited(0)
+    apply(project, shire.parameter("tithe"))
+    return selected(project.lowtide("run u --affected-since old").exited(1))
+
+
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_readers(project):
@@ -394,15 +404,11 @@ def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_reader
         "keeps": f"{kept}['tithe'] = parameters(period).tithe\nreturn {shire.ONE}10",
         "takes": f"return {shire.ONE}{kept}['tithe']",
     }
-    for name, body in bodies.items():
-        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
-    project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
-    project.lowtide("run u --record --out old").exited(0)
-    apply(project, shire.parameter("tithe"))
-    assert "takes" in selected(project.lowtide("run u --affected-since old").exited(1))
+    assert "takes" in selected_by_a_new_tithe(project, bodies)
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_get_it(project):
     tree, mark = "person.simulation.tax_benefit_system.parameters", "'_kram'[::-1]"
     bodies = {
@@ -411,13 +417,7 @@ def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_ge
         "lists": f"return {shire.ONE}vars({tree})[{mark}]",
         "ignores": f"return {shire.ONE}10",
     }
-    for name, body in bodies.items():
-        project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
-    project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
-    project.lowtide("run u --record --out old").exited(0)
-    apply(project, shire.parameter("tithe"))
-    result = project.lowtide("run u --affected-since old").exited(1)
-    assert selected(result) == {"sets", "gets", "lists"}
+    assert selected_by_a_new_tithe(project, bodies) == {"sets", "gets", "lists"}
 
 
 @pytest.mark.engine

@@ -133,9 +133,11 @@ class Recorder(Subscriber):
         is_shared = self._observer.reads.ignoring(is_part_of)
         for owner, names in assigned.values():
             for name in names if is_shared(system, owner) else ():
-                path = self._observer.reads.as_a_child(owner, name)
-                keys = (d.EXISTS + path, d.PARAMETER + path) if path else self._keys(None, name)
-                self._left_behind.update(keys)
+                if path := self._observer.reads.as_a_child(owner, name):
+                    # By its name too, because nothing is noted while a system is being cloned.
+                    self._left_behind |= {d.EXISTS + path, d.PARAMETER + path, d.NAME + name}
+                else:
+                    self._left_behind.update(self._keys(None, name))
         self._compare_state()
 
     def note_fixtures(self, names: Iterable[str]) -> None:

@@ -247,7 +247,7 @@ class Selector:
             if is_python and run.header.rerun is not None:
                 continue
             if first.changed_shared:
-                builder.link(_keys_of_edits(first), name)
+                builder.link(_keys_of_edits(first.changed_shared, first.only_aliases), name)
             recorded[name] = RecordedCase(
                 first.path,
                 first.index,
@@ -307,11 +307,11 @@ class Selector:
             return False
 
 
-def _keys_of_edits(case: Case) -> list[str]:
-    if len(case.changed_shared) >= messages.MOST_CHANGED_SHARED:
+def _keys_of_edits(names: list[str], only_aliases: bool) -> list[str]:
+    if len(names) >= messages.MOST_CHANGED_SHARED:
         return [d.EVERY_LATER_CASE]
-    prefixes = [d.PARAMETER] if case.only_aliases else [d.PARAMETER, d.VARIABLE]
-    return [prefix + name for name in case.changed_shared for prefix in prefixes]
+    prefixes = [d.PARAMETER] if only_aliases else [d.PARAMETER, d.VARIABLE]
+    return [prefix + name for name in names for prefix in prefixes]
 
 
 def _grouped(
