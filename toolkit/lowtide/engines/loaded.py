@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from lowtide.engines.adapter import Engine, System
-from lowtide.engines.trees import is_leaf, leaves_of
+from lowtide.engines.trees import is_leaf, joined, leaves_of
 from lowtide.plan.batch import YAML_SUFFIXES
 
 PROSE = frozenset({"documentation", "label", "reference"})
@@ -127,7 +127,7 @@ class LoadedCountry:
                 if not str(state.get("file_path") or ".yaml").endswith(YAML_SUFFIXES):
                     content.sort(key=str)
                 for key, child in node.children.items():
-                    below = {f"{name}.{key}" if name else str(key) for name in names}
+                    below = {joined(name, str(key)) for name in names}
                     pending.append((child, below, "node"))
             elif "brackets" in state:
                 kind, content = "scale", [state.get("metadata", {}).get("type")]

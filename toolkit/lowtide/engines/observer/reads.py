@@ -210,7 +210,7 @@ class Reads:
     def note_own_value(self, node: Any, name: str, baseline: System) -> None:
         """A formula gives a value a new name, as `p.part = p.share` does, before it reads it."""
         read = (VALUE, _own(node, "_name"), name, _own(node, "_instant_str"))
-        if read not in self.current and find(baseline.parameters, f"{read[1]}.{name}") is None:
+        if read not in self.current and find(baseline.parameters, joined(read[1], name)) is None:
             self._own_values.add(read)
 
     def as_a_child(self, owner: Any, name: str) -> str | None:

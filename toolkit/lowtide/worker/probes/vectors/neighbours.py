@@ -4,8 +4,8 @@ import contextlib
 import functools
 import itertools
 import random
-from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from lowtide.engines import situations
@@ -49,9 +49,9 @@ class Neighbours:
     def partners(self, item: Item, seed: str, wanted_by: Item | None = None) -> list[Situation]:
         """Cases that expect other values. `item` is the case that is running."""
         by_output: dict[str, list[int]] = {}
-        for position in random.Random(seed).sample(range(len(self._cases)), len(self._cases)):
-            if self._has_the_setting_of(item, position):
-                by_output.setdefault(repr(_output_of(self._cases[position])), []).append(position)
+        shuffled = random.Random(seed).sample(range(len(self._cases)), len(self._cases))
+        for position in self._with_the_setting_of(item, shuffled):
+            by_output.setdefault(repr(_output_of(self._cases[position])), []).append(position)
         by_output.pop(repr(_output_of(wanted_by or item)), None)
         # One for each output first. Two cases can still reach the same one by different routes.
         in_turn = itertools.chain(*itertools.zip_longest(*by_output.values()))
@@ -69,13 +69,15 @@ class Neighbours:
         group, member = self._groups.get(position), self._built.get(position)
         if not (group and member and group.partners and len(group.members) > 1):
             return None
-        return (group, member) if astuple(member)[1:] == astuple(own)[1:] else None
+        if (member.people, member.groups, member.inputs) != (own.people, own.groups, own.inputs):
+            return None
+        return group, member
 
     def _form_groups(self, item: Item, start: int) -> None:
         stretch = range(start, min(start + _MOST_IN_A_GROUP, len(self._cases)))
         self._groups = {n: group for n, group in self._groups.items() if n in stretch}
         groups: list[Group] = []
-        for position in (n for n in stretch if self._has_the_setting_of(item, n)):
+        for position in self._with_the_setting_of(item, stretch):
             if (new := self._situation(item, position)) is None:
                 continue
             case = self._cases[position]
@@ -86,11 +88,13 @@ class Neighbours:
             group.outputs |= _names_in(_output_of(case))
             self._groups[position] = group
 
-    def _has_the_setting_of(self, item: Item, position: int) -> bool:
-        try:
-            return situations.setting_of(self._cases[position]) == situations.setting_of(item)
-        except AttributeError:  # It is too malformed to have inputs.
-            return False
+    def _with_the_setting_of(self, item: Item, positions: Iterable[int]) -> list[int]:
+        setting, found = situations.setting_of(item), []
+        for position in positions:
+            with contextlib.suppress(AttributeError):  # It may be too malformed to have inputs.
+                if situations.setting_of(self._cases[position]) == setting:
+                    found.append(position)
+        return found
 
     def _situation(self, item: Item, position: int) -> Situation | None:
         if position not in self._built:
