@@ -1,5 +1,7 @@
 """What one simulation calculated, and which variable was first to differ from another's."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,6 +10,8 @@ import numpy as np
 
 # In steps of the float type. Numpy may round an array's items otherwise than a single one.
 _NOISE = 8
+# The engines are slow to write a period out, and a case asks for the same few over and over.
+_period_text = functools.lru_cache(1024, typed=True)(str)
 
 
 class Key(NamedTuple):
@@ -28,7 +32,7 @@ class Calculations:
     calls: dict[Key, tuple[Any, Any]] = field(default_factory=dict)
     """The arguments of each call on the simulation itself, to make it again."""
     outputs: list[Key] = field(default_factory=list)
-    reads: dict[tuple[str, str], set[Key]] = field(default_factory=dict)
+    reads: dict[tuple[str, str], set[Key]] = field(default_factory=lambda: defaultdict(set))
     """By the name and the branch of the variable that read them."""
     error: str | None = None
     raised_in: Key | None = None
@@ -40,15 +44,17 @@ class Calculations:
         self.counts = {entity: population.count for entity, population in populations.items()}
 
     def start(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
-        period = arguments[0] if arguments else named.get("period")
-        others = [*arguments[1:], *(value for word, value in named.items() if word != "period")]
-        key = Key(name, str(period), repr(others) if any(others) else "", self._branch(simulation))
-        if not key.branch:
-            self.calls.setdefault(key, (arguments, named))
+        period, *others = arguments or [named.get("period")]
+        if named:
+            others += [value for word, value in named.items() if word != "period"]
+        branch = "" if simulation is self.simulation else self._branch(simulation)
+        key = Key(name, _period_text(period), repr(others) if any(others) else "", branch)
+        if not branch and key not in self.calls:
+            self.calls[key] = (arguments, named)
         if not self._stack:
             self.outputs.append(key)
         elif (reader := self._stack[-1]).name != name:
-            self.reads.setdefault((reader.name, reader.branch), set()).add(key)
+            self.reads[reader.name, reader.branch].add(key)
         self._stack.append(key)
         self.raised_in = None
 
@@ -61,8 +67,6 @@ class Calculations:
             self.values[key] = value.copy()
 
     def _branch(self, simulation: Any) -> str:
-        if simulation is self.simulation:
-            return ""
         name = getattr(simulation, "branch_name", "default")
         number = self._copies.setdefault(id(simulation), len(self._copies))
         return f"copy {number}" if name == "default" else name
@@ -122,7 +126,8 @@ class Comparison:
         own = [variable.entity.key] if variable and not key.options else []
         for entity in own or self._shapes:
             if (alone.shape, together.shape) == self._shapes[entity]:
-                return alone, together[self._starts[entity] :][: len(alone)]
+                start = self._starts[entity]
+                return alone, together[start : start + len(alone)]
         return None
 
 

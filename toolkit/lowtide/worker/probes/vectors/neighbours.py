@@ -27,6 +27,8 @@ class Group:
     members: list[Situation] = field(default_factory=list)
     outputs: set[str] = field(default_factory=set)
     """The names that their outputs have."""
+    layout: list[Situation] = field(default_factory=list)
+    """All the households of `together`, in order."""
     together: Calculations | None = None
     """Kept from one of its cases for the next, without the simulation."""
 

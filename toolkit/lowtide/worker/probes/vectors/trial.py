@@ -34,20 +34,25 @@ class Trial:
 
     def is_unchanged_in(self, group: Group, member: Situation) -> bool:
         """One simulation clears nearly all of a group's cases, and only the others need `run`."""
-        layout = self._around(group.members, [replace(each) for each in group.partners])
+        self._keys = self._with_inputs_of(group.partners, group.keys)
         together = group.together
         if together is None or not (together.error or self._has_the_outputs(together)):
-            together = group.together = self._calculate_for(group, layout)
-        return (
-            not together.error
-            and self._has_the_outputs(together)
-            and not self._has_suspects(member, self._alone, layout, together)
+            together = self._calculate_in_the_middle(group)
+        if together.error or not self._has_the_outputs(together):
+            return False
+        if self._has_suspects(member, self._alone, group.layout, together):
+            return False
+        # With no other case to take a turn, this one may be what changes other households.
+        last = group.layout[-1]
+        return bool(group.partners) or not self._has_suspects(
+            last, self._calculate([last]), group.layout, together
         )
 
     def run(self, partners: list[Situation]) -> str | None:
         """Returns why the case could not be checked, if it could not."""
-        self._keys = self._with_inputs_of(partners, self._keys)
-        if self._is_unchanged_in_the_middle(partners):
+        # Only a case that differs in the middle is put first, and then last.
+        by_itself = Group(partners, [self._own])
+        if self.is_unchanged_in(by_itself, self._own) and self._system.group_entities:
             return None
         others = [*partners, *situations.padding(self._system, [self._own, *partners])]
         others = list(map(self._completed, others))
@@ -69,24 +74,26 @@ class Trial:
                 self._compare(others[-1], self._calculate(others[-1:]), layout, together)
         return None
 
-    def _is_unchanged_in_the_middle(self, partners: list[Situation]) -> bool:
-        """Only a case that differs here is put first, and then last."""
-        together = self._calculate(layout := self._around([self._own], partners))
-        if (
-            together.error
-            or not self._system.group_entities
-            or self._has_suspects(self._own, self._alone, layout, together)
-        ):
-            return False
-        # With no other case to take a turn, this one may be what changes other households.
-        return bool(partners) or not self._has_suspects(
-            layout[-1], self._calculate(layout[-1:]), layout, together
-        )
+    def _calculate_in_the_middle(self, group: Group) -> Calculations:
+        """This case's outputs and, in the period of its first, those of the group's other cases.
 
-    def _around(self, middle: list[Situation], partners: list[Situation]) -> list[Situation]:
-        """With others on both sides, so that a formula that depends on position differs."""
-        first, *rest = situations.padding(self._system, [*middle, *partners, *partners])
-        return [first, *reversed(partners), *middle, *partners, *rest]
+        There are others on both sides, so that a formula that depends on position differs.
+        """
+        call = self._alone.calls[first := self._alone.outputs[0]]
+        names = sorted(name for name in group.outputs if name in self._system.variables)
+        also = Calculations(None, calls={first._replace(name=name): call for name in names})
+        padding = situations.padding(self._system, [*group.members, *group.partners * 2])
+        # Completing takes a simulation for each household, and few formulas need it.
+        for prepare in (replace, self._completed):
+            partners, (outermost, *rest) = (
+                [prepare(each) for each in others] for others in (group.partners, padding)
+            )
+            group.layout = [outermost, *reversed(partners), *group.members, *partners, *rest]
+            together = group.together = self._calculate(group.layout, also)
+            if not together.error:
+                break
+        together.simulation = None
+        return together
 
     def _with_inputs_of(
         self, partners: list[Situation], keys: dict[InputKey, None]
@@ -102,15 +109,6 @@ class Trial:
 
     def _has_the_outputs(self, together: Calculations) -> bool:
         return all(key in together.values for key in self._alone.outputs)
-
-    def _calculate_for(self, group: Group, layout: Sequence[Situation]) -> Calculations:
-        """This case's outputs and, in the period of its first, those of the group's other cases."""
-        call = self._alone.calls[first := self._alone.outputs[0]]
-        names = sorted(name for name in group.outputs if name in self._system.variables)
-        others = Calculations(None, calls={first._replace(name=name): call for name in names})
-        found = self._calculate(layout, others, self._with_inputs_of(group.partners, group.keys))
-        found.simulation = None
-        return found
 
     def _has_suspects(
         self,
@@ -131,7 +129,7 @@ class Trial:
         """With the value that it would have alone for each variable whose formula the case hides.
 
         The engine would give it the default, such as a household size of 0, which no formula
-        need expect. The first simulation does without this, because it only clears cases.
+        need expect.
         """
         variables, inputs = self._system.variables, dict(other.inputs)
         lacking = [
@@ -150,14 +148,11 @@ class Trial:
         return situations.build_like(self._probe.context.engine, self._item, given)
 
     def _calculate(
-        self,
-        layout: Sequence[Situation],
-        also: Calculations | None = None,
-        inputs: Collection[InputKey] | None = None,
+        self, layout: Sequence[Situation], also: Calculations | None = None
     ) -> Calculations:
         """The case's outputs and then, as far as it can, all that `also` calculated."""
         try:
-            simulation = self._build(layout, self._keys if inputs is None else inputs)
+            simulation = self._build(layout, self._keys)
         except Exception as error:
             return Calculations(None, error=repr(error))
         found = Calculations(simulation)
