@@ -192,7 +192,7 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
     formulas = {
         "counted": f"{PAY} + 0 * open('sizes', 'a').write(f'{{person.count}} ')",
         "late": f"{PAY} + 0 * person('counted', period)",
-        "size": SOUND["size"],
+        "size": f"{SOUND['size']} + 0 * person('counted', period)",
         "by_size": f"0 * person('counted', period) + {SOUND['by_size']}",
         "given": FAULTS["uses_max"][0],
         "after_given": "person('given', period)",
@@ -207,13 +207,13 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
     sizes = (project.root / "sizes").read_text().split()
     assert (sizes.count("1"), len(sizes)) == (6, 7)
 
-    # The first try raises, because the other households have a size of 0.
+    # The first try raises, as the other households have a size of 0. One more gives them theirs.
     sized = [fen_case(f"{n}", {"pay": n, "size": 2}, by_size=n) for n in range(1, 7)]
     project.write("v/sized.yaml", sized)
     (project.root / "sizes").unlink()
     project.call("vectors v --workers 1").exited(0)
     sizes = (project.root / "sizes").read_text().split()
-    assert (sizes.count("1"), len(sizes)) == (6, 8)
+    assert (sizes.count("1"), len(sizes)) == (6, 9)
 
     hides = [fen_case(f"{n}", {"pay": n, "given": n}, after_given=n) for n in (1, 2)]
     project.write("u/hidden.yaml", [*hides, fen_case("3", {"pay": 1}, after_given=3)])

@@ -1,6 +1,7 @@
 """Compare one case with itself beside other households, and report what differs."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -55,7 +56,7 @@ class Trial:
         if self.is_unchanged_in(by_itself, self._own) and self._system.group_entities:
             return None
         others = [*partners, *situations.padding(self._system, [self._own, *partners])]
-        others = list(map(self._completed, others))
+        others = [self._completed([each])[0] for each in others]
         together = self._calculate([self._own, *others])
         if together.error:
             if self._calculate([self._own]).error:
@@ -83,16 +84,19 @@ class Trial:
         names = sorted(name for name in group.outputs if name in self._system.variables)
         also = Calculations(None, calls={first._replace(name=name): call for name in names})
         padding = situations.padding(self._system, [*group.members, *group.partners * 2])
-        # Completing takes a simulation for each household, and few formulas need it.
-        for prepare in (replace, self._completed):
-            partners, (outermost, *rest) = (
-                [prepare(each) for each in others] for others in (group.partners, padding)
-            )
+
+        def calculate(others: list[Situation]) -> Calculations:
+            outermost, *rest = others[: len(padding)]
+            partners = others[len(padding) :]
             group.layout = [outermost, *reversed(partners), *group.members, *partners, *rest]
-            together = group.together = self._calculate(group.layout, also)
-            if not together.error:
-                break
-        together.simulation = None
+            return self._calculate(group.layout, also)
+
+        # Copies, because a partner may be a member too.
+        others = [replace(each) for each in (*padding, *group.partners)]
+        if (together := calculate(others)).error:
+            # Only now, because it takes one more simulation and few formulas need it.
+            together = calculate(self._completed(others))
+        together.simulation, group.together = None, together
         return together
 
     def _with_inputs_of(
@@ -123,25 +127,32 @@ class Trial:
         return any(key.name not in self._probe.known for key in suspects)
 
     def _one_person(self) -> Situation:
-        return self._completed(situations.default_people(self._system, 1))
+        return self._completed([situations.default_people(self._system, 1)])[0]
 
-    def _completed(self, other: Situation) -> Situation:
-        """With the value that it would have alone for each variable whose formula the case hides.
+    def _completed(self, others: list[Situation]) -> list[Situation]:
+        """With a calculated value for each variable whose formula the case's inputs hide.
 
-        The engine would give it the default, such as a household size of 0, which no formula
-        need expect.
+        The engine would give them the default, such as a household size of 0, which no formula
+        need expect. They are calculated together, so give one to get the values that it has alone.
         """
-        variables, inputs = self._system.variables, dict(other.inputs)
+        variables = self._system.variables
+        others = [replace(each, inputs=dict(each.inputs)) for each in others]
         lacking = [
-            k for k in self._keys if k not in inputs and not variables[k[0]].is_input_variable()
+            key
+            for key in self._keys
+            if not variables[key[0]].is_input_variable()
+            and any(key not in each.inputs for each in others)
         ]
         if lacking:
             # What cannot be calculated keeps its default, and may then be left out as unsound.
             with contextlib.suppress(Exception):
-                simulation = self._build([other], [key for key in self._keys if key not in lacking])
+                simulation = self._build(others, [key for key in self._keys if key not in lacking])
                 for key in lacking:
-                    inputs[key] = situations.plain_values(simulation.calculate(*key))
-        return replace(other, inputs=inputs)
+                    values = iter(situations.plain_values(simulation.calculate(*key)))
+                    for each in others:
+                        count = each.count(variables[key[0]].entity.key)
+                        each.inputs.setdefault(key, list(itertools.islice(values, count)))
+        return others
 
     def _build(self, layout: Sequence[Situation], keys: Collection[InputKey]) -> Any:
         given = situations.joined_input(self._system, layout, keys)
