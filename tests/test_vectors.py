@@ -117,7 +117,8 @@ def faulty(tmp_path_factory):
         expected = {"uses_any": (0, 1), "downstream": (200, 2000)}.get(name, (100, 1000))
         pairs = zip((100, 1000), expected, strict=True)
         project.write(
-            f"t/{name}.yaml", [fen_case(f"pay {p}", {"pay": p}, **{name: e}) for p, e in pairs]
+            f"t/{name}.yaml",
+            [fen_case(f"pay {p}", {"pay": p, "town": "Ely"}, **{name: e}) for p, e in pairs],
         )
     # With no other case in its file, and so only default households for partners.
     project.write("t/uses_any.yaml", [fen_case("pay 1000", {"pay": 1000}, uses_any=1)])
@@ -143,6 +144,8 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
     lines = (project.root / "fen/__init__.py").read_text().splitlines()
     for name, each in found.items():
         assert (each["path"], FAULTS[name][0] in lines[each["line"]]) == ("fen/__init__.py", True)
+        example = (result.out / f"examples/{name}.yaml").read_text()
+        assert ("pay:" in example, "town:" in example) == (True, False)
     assert set(result.outcomes) == {"passed"}
     assert "7 findings. 21 of 21 cases could be checked." in result.text
 
@@ -196,6 +199,7 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
         "by_size": f"0 * person('counted', period) + {SOUND['by_size']}",
         "given": FAULTS["uses_max"][0],
         "after_given": "person('given', period)",
+        "unseen": f"np.max({PAY}) + {PAY} * len(person.get_holder('town').get_known_periods())",
         "rare": f"np.where({last_year} == 7, np.max({PAY}), 0)",
     }
     write_formulas(project, formulas)
@@ -219,8 +223,10 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
     project.write("u/hidden.yaml", [*hides, fen_case("3", {"pay": 1}, after_given=3)])
     last = fen_case("last", {"pay": {"2019-01": 7, "2020-01": 1}}, rare=1)
     project.write("u/rare.yaml", [fen_case(f"{n}", {"pay": n}, rare=0) for n in (8, 9)] + [last])
-    findings = project.call("vectors u --workers 1").exited(1).data["findings"]
-    assert {each["name"] for each in findings} == {"given", "rare"}
+    project.write("u/unseen.yaml", [fen_case("1", {"pay": 1, "town": "Ely"}, unseen=2)])
+    result = project.call("vectors u --workers 1").exited(1)
+    assert {each["name"] for each in result.data["findings"]} == {"given", "rare", "unseen"}
+    assert "town:" in (result.out / "examples/unseen.yaml").read_text()
 
 
 @policyengine_only

@@ -1,7 +1,7 @@
 """Calculate each case alone and with other households, and name each formula that differs."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
@@ -10,6 +10,7 @@ from lowtide.config.text import one_line
 from lowtide.engines import situations
 from lowtide.engines.observer import Subscriber
 from lowtide.engines.patching import Patches
+from lowtide.engines.situations import InputKey, Situation
 from lowtide.protocol.messages import Job
 from lowtide.worker.probes import Probe, ProbeContext
 from lowtide.worker.probes.vectors.calculations import Calculations
@@ -59,6 +60,16 @@ class Vectors(Probe, Subscriber):
     def calculation_ended(self, value: Any) -> None:
         if self._listening:
             self._listening.end(value)
+
+    def build(
+        self, item: Any, layout: Sequence[Situation], inputs: Collection[InputKey]
+    ) -> Calculations:
+        """A simulation of these households, in which nothing has been calculated yet."""
+        try:
+            given = situations.joined_input(item.tax_benefit_system, layout, inputs)
+            return Calculations(situations.build_like(self.context.engine, item, given))
+        except Exception as error:
+            return Calculations(None, error=repr(error))
 
     def listen(self, found: Calculations, work: Callable[[], object]) -> None:
         self._listening = found

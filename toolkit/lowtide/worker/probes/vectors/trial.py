@@ -2,14 +2,11 @@
 
 import contextlib
 import itertools
-import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import yaml
 
 from lowtide.config.text import some_of
 from lowtide.engines import calculations, situations
@@ -17,6 +14,7 @@ from lowtide.engines.situations import InputKey, Situation
 from lowtide.plan.findings import Finding
 from lowtide.results.events import Findings
 from lowtide.worker.probes.vectors.calculations import Calculations, Comparison, Key
+from lowtide.worker.probes.vectors.example import Example
 from lowtide.worker.probes.vectors.neighbours import Group
 
 if TYPE_CHECKING:
@@ -143,10 +141,10 @@ class Trial:
             if not variables[key[0]].is_input_variable()
             and any(key not in each.inputs for each in others)
         ]
-        if lacking:
+        given = [key for key in self._keys if key not in lacking]
+        if lacking and (simulation := self._probe.build(self._item, others, given).simulation):
             # What cannot be calculated keeps its default, and may then be left out as unsound.
             with contextlib.suppress(Exception):
-                simulation = self._build(others, [key for key in self._keys if key not in lacking])
                 for key in lacking:
                     values = iter(situations.plain_values(simulation.calculate(*key)))
                     for each in others:
@@ -154,24 +152,18 @@ class Trial:
                         each.inputs.setdefault(key, list(itertools.islice(values, count)))
         return others
 
-    def _build(self, layout: Sequence[Situation], keys: Collection[InputKey]) -> Any:
-        given = situations.joined_input(self._system, layout, keys)
-        return situations.build_like(self._probe.context.engine, self._item, given)
-
     def _calculate(
         self, layout: Sequence[Situation], also: Calculations | None = None
     ) -> Calculations:
         """The case's outputs and then, as far as it can, all that `also` calculated."""
-        try:
-            simulation = self._build(layout, self._keys)
-        except Exception as error:
-            return Calculations(None, error=repr(error))
-        found = Calculations(simulation)
+        found = self._probe.build(self._item, layout, self._keys)
+        if found.error:
+            return found
 
         def call(source: Calculations, keys: Collection[Key]) -> None:
             for key in keys:
                 arguments, named = source.calls[key]
-                simulation.calculate(key.name, *arguments, **named)
+                found.simulation.calculate(key.name, *arguments, **named)
 
         self._probe.listen(found, partial(call, self._alone, self._alone.outputs))
         if also and not found.error:
@@ -237,10 +229,11 @@ class Trial:
         )
         # A case cannot ask for a value in a branch, so it asks for one that follows from it.
         asked = [each for each in (key, *comparison.differing) if not (each.branch or each.options)]
-        example = (
-            self._example(asked[0], subject, layout, *comparison.values(asked[0])) if asked else ""
-        )
-        self._report("depends-on-others", key, message, example)
+        text = ""
+        if asked:
+            example = Example(self._probe, self._item, asked[0], subject, layout)
+            text = example.as_yaml(self._keys, *comparison.values(asked[0]))
+        self._report("depends-on-others", key, message, text)
 
     def _report_error(self, layout: Sequence[Situation], together: Calculations) -> str | None:
         if (key := together.raised_in) is None:
@@ -257,35 +250,12 @@ class Trial:
             f"{key.name} raises when {self._own.label} is calculated with "
             f"{_labels(layout, self._own)}: {together.error}"
         )
-        output = together.outputs[-1]
-        example = self._example(output, self._own, layout, *[self._alone.values[output]] * 2)
-        self._report("fails-on-many", key, message, example)
+        can_be_asked = key in self._alone.values and not (key.branch or key.options)
+        asked = key if can_be_asked else together.outputs[-1]
+        example = Example(self._probe, self._item, asked, self._own, layout)
+        value = self._alone.values[asked]
+        self._report("fails-on-many", key, message, example.as_yaml(self._keys, value, value))
         return None
-
-    def _example(
-        self, key: Key, subject: Situation, layout: Sequence[Situation], alone: Any, together: Any
-    ) -> str:
-        """A case that expects the subject's values to be what they are alone."""
-        entity = self._system.variables[key.name].entity
-        start = sum(each.count(entity.key) for each in layout[: layout.index(subject)])
-        expected = {
-            situations.member_id(entity, position): {
-                key.name: value if key.period == "None" else {key.period: value}
-            }
-            for position, value in enumerate(situations.plain_values(alone), start)
-        }
-        case: dict[str, Any] = {"name": f"{key.name} does not depend on other households"}
-        case |= situations.setting_of(self._item)
-        if alone.dtype.kind == "f":
-            half = float(abs(alone - together).max()) / 2
-            case["absolute_error_margin"] = half if 0 < half < 0.01 else 0.01
-        case["input"] = case.pop("input") | situations.joined_input(
-            self._system, layout, self._keys
-        )
-        case["output"] = {entity.plural: expected}
-        # The engines' periods are subclasses of str, which YAML would refuse.
-        plain = json.loads(json.dumps([case], default=str))
-        return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)
 
     def _report(self, rule: str, key: Key, message: str, example: str) -> None:
         self._probe.known.add(key.name)
