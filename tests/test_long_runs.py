@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import signal
 import sys
@@ -199,7 +200,9 @@ def test_the_time_left_forgets_a_slow_beginning(capsys):
     display(events.Start("a.yaml::0", 1, "verdict", at=0.0))
     for now in itertools.accumulate([6.0] * 100 + [0.1] * 3900):
         display(events.End("a.yaml::0", "passed", 1, at=now))
-    assert "about 10 min left" in capsys.readouterr().out.splitlines()[-1]
+    # The pace of the first 100 cases would have given 990 minutes.
+    minutes = list(map(int, re.findall(r"about (\d+) min left", capsys.readouterr().out)))
+    assert (max(minutes), minutes[-1]) == (16, 10)
 
 
 def test_an_interrupted_large_run_writes_its_summary_and_leaves_the_rest_to_report(project):

@@ -25,6 +25,8 @@ _REDRAW_SECONDS = 0.2
 # A batch that starts sooner than this after the last line of output gets no line of its own.
 _QUIET_SECONDS = 10.0
 _FEWEST_CASES_TO_PREDICT = 3
+# With no earlier times. The first cases are the slowest, by ten times and more in a large suite.
+_SMALLEST_SHARE_TO_PREDICT = 0.05
 
 
 class Display:
@@ -172,6 +174,8 @@ class Display:
         marks.append((now, self._weight_done))
         while len(marks) > 1 and marks[1][1] <= self._weight_done / 2:
             marks.popleft()
+        if not self._costs and self._done < self._total * _SMALLEST_SHARE_TO_PREDICT:
+            return ""
         (since, done_then), done = marks[0], self._weight_done
         seconds = max(self._weight_left, 0) * (now - since) / (done - done_then or 1)
         return (
