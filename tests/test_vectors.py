@@ -229,6 +229,26 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
     assert "town:" in (result.out / "examples/unseen.yaml").read_text()
 
 
+@slow_on_policyengine
+def test_a_formula_that_raises_hides_no_other_fault_and_is_not_counted_as_a_check(tmp_path):
+    project = at(tmp_path)
+    both = "person('uses_if', period) + person('uses_max', period)"
+    formulas = {name: FAULTS[name][0] for name in ("uses_if", "uses_max")} | {"both": both}
+    # Nothing is stored for it, so there is no value to give as an input.
+    formulas["scalar"] = f"person.filled_array(float({PAY}.item()))"
+    formulas["forgets"] = (
+        "[person('scalar', period), person.simulation.delete_arrays('scalar', period)][0]"
+    )
+    write_formulas(project, formulas)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    project.write("t/both.yaml", [fen_case(f"{n}", {"pay": n}, both=2 * n) for n in (1, 2)])
+    project.write("t/forgets.yaml", [fen_case("1", {"pay": 1}, forgets=1)])
+    result = project.call("vectors t").exited(1)
+    assert {each["name"] for each in result.data["findings"]} == {"uses_if", "uses_max", "scalar"}
+    assert "2 of 3 cases could be checked" in result.text
+    assert "because scalar raises an error for many households" in result.text
+
+
 @policyengine_only
 @pytest.mark.slow
 def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_path):

@@ -67,11 +67,23 @@ class Trial:
         for layout in layouts:
             together = together if layout is layouts[0] else self._calculate(layout)
             if together.error:
-                return self._report_error(layout, together)
+                if (key := together.raised_in) is None:
+                    return "the engine cannot build it together with other households"
+                self._report_error(key, layout, together)
+                return self._run_with_input_for(key.name, partners)
             self._compare(self._own, self._alone, layout, together)
             if not partners and layout is layouts[0]:
                 self._compare(others[-1], self._calculate(others[-1:]), layout, together)
         return None
+
+    def _run_with_input_for(self, name: str, partners: list[Situation]) -> str | None:
+        """A formula that raises would hide every fault in those that run after it."""
+        calculated = situations.situation_of(self._alone.simulation, "").inputs
+        given = {key: values for key, values in calculated.items() if key[0] == name}
+        if given.keys() <= self._own.inputs.keys():
+            return f"{name} raises an error for many households, and no input can stand in for it"
+        own = replace(self._own, inputs=self._own.inputs | given)
+        return Trial(self._probe, self._item, own, self._alone).run(partners)
 
     def _calculate_in_the_middle(self, group: Group) -> Calculations:
         """This case's outputs and, in the period of its first, those of the group's other cases.
@@ -235,11 +247,9 @@ class Trial:
             text = example.as_yaml(self._keys, *comparison.values(asked[0]))
         self._report("depends-on-others", key, message, text)
 
-    def _report_error(self, layout: Sequence[Situation], together: Calculations) -> str | None:
-        if (key := together.raised_in) is None:
-            return "the engine cannot build it together with other households"
+    def _report_error(self, key: Key, layout: Sequence[Situation], together: Calculations) -> None:
         if key.name in self._probe.known:
-            return None
+            return
         for pair in self._pairs(self._own, layout):
             (other,) = (each for each in pair if each is not self._own)
             smaller = self._calculate(pair)
@@ -255,7 +265,6 @@ class Trial:
         example = Example(self._probe, self._item, asked, self._own, layout)
         value = self._alone.values[asked]
         self._report("fails-on-many", key, message, example.as_yaml(self._keys, value, value))
-        return None
 
     def _report(self, rule: str, key: Key, message: str, example: str) -> None:
         self._probe.known.add(key.name)
