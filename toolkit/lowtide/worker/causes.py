@@ -35,9 +35,7 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
         mark := error.problem_mark or error.context_mark
     ):
         return _at(error.problem or "not valid YAML", mark.name, mark.line + 1, job)
-    text = "".join(traceback.format_exception_only(error)).strip()
-    # The module of an error's class tells an analyst nothing.
-    text = shortened(text.removeprefix(f"{type(error).__module__}."), _LIMIT)
+    text = _text_of(error)
     steps = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     # A conftest's hook wrapper is on the way out of every failure, and the cause of few.
     steps = [step for step in steps if not step[0].endswith("conftest.py") or step is steps[-1]]
@@ -45,6 +43,17 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
         if is_the_projects(Path(file), job):
             return _at(text, file, line, job)
     return Cause(text.removeprefix("AssertionError: "))
+
+
+def with_traceback(error: BaseException) -> str:
+    """The error comes first, because a summary has room for the start of a message only."""
+    return f"{_text_of(error)}\n{''.join(traceback.format_exception(error, limit=-8))}"
+
+
+def _text_of(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip()
+    # The module of an error's class tells an analyst nothing.
+    return shortened(text.removeprefix(f"{type(error).__module__}."), _LIMIT)
 
 
 def _at(text: str, file: str, line: int, job: Job) -> Cause:

@@ -4,7 +4,6 @@ import contextlib
 import faulthandler
 import os
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 
 import pytest
@@ -16,6 +15,7 @@ from lowtide.protocol import messages
 from lowtide.protocol.messages import CacheCounts, FileCollected, Result, RunCase
 from lowtide.results.events import Problem
 from lowtide.worker import internals
+from lowtide.worker.causes import with_traceback
 from lowtide.worker.collection import Collection, DiffersError
 from lowtide.worker.probes import Probe, ProbeContext
 
@@ -56,8 +56,8 @@ class Server:
                 answer = (
                     self._run(message) if isinstance(message, RunCase) else self._open(message.path)
                 )
-            except BaseException:
-                self._abandon()
+            except BaseException as error:
+                self._abandon(error)
             if request := internals.take_stop_request(self._session):
                 text = f"a plugin or conftest stopped pytest: {request}"
                 self._context.log(Problem(Exit.FAILED, text))
@@ -92,11 +92,11 @@ class Server:
             probe.seen()
         return replace(result, counts=self._counts())
 
-    def _abandon(self) -> None:
+    def _abandon(self, error: BaseException) -> None:
         """After pytest.exit, an interrupt or a broken hook."""
         runner = self._context.runner
         result = runner.verdict() if runner.has_failed else None
-        self._channel.send(messages.Abandoned(traceback.format_exc(limit=-8), result))
+        self._channel.send(messages.Abandoned(with_traceback(error), result))
         for probe in self._probes:
             probe.close()
         os._exit(1)
@@ -105,6 +105,6 @@ class Server:
         """Finish the fixtures that were kept for a case that this worker will not run after all."""
         try:
             internals.tear_down(self._session, but_for)
-        except BaseException:
-            text = "Error in teardown:\n" + traceback.format_exc()
+        except BaseException as error:
+            text = f"Error in teardown:\n{with_traceback(error)}"
             self._channel.send(messages.TeardownFailed(text))
