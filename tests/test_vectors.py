@@ -262,6 +262,48 @@ def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_pa
     assert project.call("vectors t").exited(0).outcomes == ["passed"]
 
 
+BRANCHES = """
+def in_branch(simulation, name, period, pay):
+    branch = simulation.get_branch(name)
+    branch.set_input('pay', period, pay)
+    return branch
+def nested(person, period):
+    pay, top = person('pay', period), person.simulation
+    first = top.get_branch('inner')
+    first.calculate('pay', period)
+    if person.count > 1:
+        first.calculate('net', period)
+    return in_branch(top, 'outer', period, pay * 0).get_branch('inner').calculate('net', period)
+def made_again(person, period):
+    pay, top = person('pay', period), person.simulation
+    first = top.get_branch('twice')
+    first.calculate('pay', period)
+    if person.count > 1:
+        first.calculate('net', period)
+    del top.branches['twice']
+    return in_branch(top, 'twice', period, pay * 0).calculate('net', period)
+"""
+
+
+@policyengine_only
+@pytest.mark.slow
+def test_two_branches_with_one_name_are_kept_apart(tmp_path):
+    project = at(tmp_path)
+    sound = {name: f"{name}(person, period)" for name in ("nested", "made_again")}
+    formulas = {f"uses_{name}": text for name, text in sound.items()}
+    branch = f"in_branch(person.simulation, 'b', period, {PAY})"
+    formulas["spoilt"] = f"{branch}.get_branch('inner').calculate('uses_max', period)"
+    write_formulas(project, formulas | {"net": PAY, "uses_max": FAULTS["uses_max"][0]})
+    file = project.root / "fen/__init__.py"
+    file.write_text(file.read_text() + BRANCHES)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
+    for name in formulas:
+        project.write(f"t/{name}.yaml", [fen_case(name, {"pay": 5}, **{name: 0})])
+    result = project.call("vectors t").exited(1)
+    assert [each["name"] for each in result.data["findings"]] == ["uses_max"]
+    assert "3 of 3 cases could be checked" in result.text
+
+
 def correct_formula(dice, names, depth=3):
     """An expression for each person, which reaches others only through their own household."""
     if not depth:

@@ -1,10 +1,11 @@
 """What one simulation calculated, and which variable was first to differ from another's."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -37,7 +38,9 @@ class Calculations:
     error: str | None = None
     raised_in: Key | None = None
     _stack: list[Key] = field(default_factory=list)
-    _copies: dict[int, int] = field(default_factory=dict)
+    # Weak, because a country may drop a branch to free its memory.
+    _branches: WeakKeyDictionary[Any, str] = field(default_factory=WeakKeyDictionary)
+    _branches_at: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         populations = self.simulation.populations if self.simulation else {}
@@ -47,7 +50,7 @@ class Calculations:
         period, *others = arguments or [named.get("period")]
         if named:
             others += [value for word, value in named.items() if word != "period"]
-        branch = "" if simulation is self.simulation else self._branch(simulation)
+        branch = self._branch(simulation)
         key = Key(name, _period_text(period), repr(others) if any(others) else "", branch)
         if not branch and key not in self.calls:
             self.calls[key] = (arguments, named)
@@ -67,9 +70,15 @@ class Calculations:
             self.values[key] = value.copy()
 
     def _branch(self, simulation: Any) -> str:
-        name = getattr(simulation, "branch_name", "default")
-        number = self._copies.setdefault(id(simulation), len(self._copies))
-        return f"copy {number}" if name == "default" else name
+        """A label for this branch alone. Two with the same name may have different inputs."""
+        if simulation is None or simulation is self.simulation:
+            return ""
+        if (label := self._branches.get(simulation)) is None:
+            parent = self._branch(getattr(simulation, "parent_branch", None))
+            path = f"{parent}/{getattr(simulation, 'branch_name', 'copy')}"
+            self._branches_at[path] += 1
+            label = self._branches[simulation] = f"{path} {self._branches_at[path]}"
+        return label
 
 
 class Comparison:
