@@ -267,19 +267,18 @@ def in_branch(simulation, name, period, pay):
     branch = simulation.get_branch(name)
     branch.set_input('pay', period, pay)
     return branch
-def nested(person, period):
+def use_branch(person, period, name):
     pay, top = person('pay', period), person.simulation
-    first = top.get_branch('inner')
+    first = top.get_branch(name)
     first.calculate('pay', period)
     if person.count > 1:
         first.calculate('net', period)
+    return pay, top
+def nested(person, period):
+    pay, top = use_branch(person, period, 'inner')
     return in_branch(top, 'outer', period, pay * 0).get_branch('inner').calculate('net', period)
 def made_again(person, period):
-    pay, top = person('pay', period), person.simulation
-    first = top.get_branch('twice')
-    first.calculate('pay', period)
-    if person.count > 1:
-        first.calculate('net', period)
+    pay, top = use_branch(person, period, 'twice')
     del top.branches['twice']
     return in_branch(top, 'twice', period, pay * 0).calculate('net', period)
 """
