@@ -1,11 +1,12 @@
 """`lowtide vectors` names each formula that is right for one household and wrong for many."""
 
 import random
+import signal
 
 import pytest
 
 from shire_files import ENGINE, ENUMS, variable
-from support import ENGINE_COMMAND, Project, policyengine_only, slow_on_policyengine
+from support import ENGINE_COMMAND, Project, policyengine_only, slow_on_policyengine, wait_until
 
 pytestmark = pytest.mark.engine
 
@@ -95,6 +96,7 @@ def write_formulas(project, formulas):
         "(v for v in Variable.__subclasses__() if v.__module__ == __name__)",
     )
     project.write("fen/__init__.py", HEAD + "".join(classes) + system)
+    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
 
 
 def fen_case(name, given, **output):
@@ -112,7 +114,6 @@ def at(root):
 def faulty(tmp_path_factory):
     project = at(tmp_path_factory.mktemp("fen"))
     write_country(project, corrected=False)
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     for name in (*FAULTS, "downstream"):
         expected = {"uses_any": (0, 1), "downstream": (200, 2000)}.get(name, (100, 1000))
         pairs = zip((100, 1000), expected, strict=True)
@@ -158,7 +159,6 @@ def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, t
 
     corrected = at(tmp_path)
     write_country(corrected, corrected=True)
-    corrected.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     corrected.call(f"run {result.out}/examples --out examples").exited(0)
     corrected.write(
         "t/odd.yaml", [fen_case("typo", {"pai": 1}, pay=1), fen_case("wrong", {}, pay=1)]
@@ -203,7 +203,6 @@ def test_cases_share_a_simulation_only_where_no_input_hides_a_fault(tmp_path):
         "rare": f"np.where({last_year} == 7, np.max({PAY}), 0)",
     }
     write_formulas(project, formulas)
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     outputs = ["counted"] * 5 + ["late"]
     alike = [fen_case(f"{n}", {"pay": n}, **{name: n}) for n, name in enumerate(outputs)]
     project.write("t/alike.yaml", alike)
@@ -240,13 +239,27 @@ def test_a_formula_that_raises_hides_no_other_fault_and_is_not_counted_as_a_chec
         "[person('scalar', period), person.simulation.delete_arrays('scalar', period)][0]"
     )
     write_formulas(project, formulas)
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     project.write("t/both.yaml", [fen_case(f"{n}", {"pay": n}, both=2 * n) for n in (1, 2)])
     project.write("t/forgets.yaml", [fen_case("1", {"pay": 1}, forgets=1)])
     result = project.call("vectors t").exited(1)
     assert {each["name"] for each in result.data["findings"]} == {"uses_if", "uses_max", "scalar"}
     assert "2 of 3 cases could be checked" in result.text
     assert "because scalar raises an error for many households" in result.text
+
+
+@slow_on_policyengine
+@pytest.mark.parametrize(("command", "resumes"), [("run", True), ("vectors", False)])
+def test_an_interrupted_command_offers_resume_only_if_it_would_work(tmp_path, command, resumes):
+    project = at(tmp_path)
+    write_formulas(project, {"waits": "[open('waiting', 'w'), __import__('time').sleep(100)]"})
+    project.write("t/a.yaml", [fen_case(f"{n}", {"pay": n}, waits=0) for n in (1, 2)])
+    process = project.start(f"lowtide {command} t --workers 1")
+    wait_until((project.root / "waiting").exists)
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=30)
+    summary = (project.root / "lowtide-results/summary.md").read_text()
+    assert "did not run" in summary
+    assert ("--resume" in summary) == resumes
 
 
 @policyengine_only
@@ -257,7 +270,6 @@ def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_pa
     file = project.root / "fen/__init__.py"
     stores = "lambda holder, period, array: holder._set(period, array, 'aside')"
     file.write_text(file.read_text().replace("set_input_divide_by_period", stores))
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     project.write("t/a.yaml", [fen_case("aside", {"pay": {"2020": 12}}, net=0)])
     assert project.call("vectors t").exited(0).outcomes == ["passed"]
 
@@ -295,7 +307,6 @@ def test_two_branches_with_one_name_are_kept_apart(tmp_path):
     write_formulas(project, formulas | {"net": PAY, "uses_max": FAULTS["uses_max"][0]})
     file = project.root / "fen/__init__.py"
     file.write_text(file.read_text() + BRANCHES)
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
     for name in formulas:
         project.write(f"t/{name}.yaml", [fen_case(name, {"pay": 5}, **{name: 0})])
     result = project.call("vectors t").exited(1)
@@ -337,7 +348,6 @@ def test_a_generated_country_has_no_finding_until_one_formula_is_spoilt(tmp_path
             home = {"parents": ids[:2], "children": ids[2:], "rent": dice.randrange(900)}
             cases.append(fen_case(name, {"persons": people, "household": home}, **{name: 0}))
         project.write(f"t/{name}.yaml", cases)
-    project.write("fen/parameters/unused.yaml", {"values": {"2000-01-01": {"value": 1}}})
 
     def findings():
         write_formulas(project, formulas)

@@ -199,7 +199,7 @@ def notes_to_act_on(run: Run) -> Iterator[str]:
         yield f"started fresh workers rather than forks: {manifest.why_fresh}."
     if waiting := run.outcomes["not_run"]:
         goes_on = " `lowtide run --resume` goes on with them." * (
-            run.setup.run.elastic and not run.shards
+            run.can_be_resumed and not run.shards
         )
         yield f"{counted(waiting, 'case')} did not run.{goes_on}"
 

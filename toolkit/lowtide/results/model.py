@@ -173,6 +173,12 @@ class Run:
         return events.SourceDigests in self.others
 
     @property
+    def can_be_resumed(self) -> bool:
+        """`run --resume` gives a verdict, so it cannot finish what ran for another purpose."""
+        is_check = self.setup.mode in ("vectors", "explain", "update", "untested")
+        return self.setup.run.elastic and self.has_sources and not is_check
+
+    @property
     def only_read_files(self) -> bool:
         """As `lint` does, and `untested` with a stored record. Then it has no cases and no peak."""
         return bool(self.last(events.Lint) or (self.last(events.Untested) and self.header.command))

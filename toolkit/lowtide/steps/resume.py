@@ -23,9 +23,6 @@ from lowtide.run import provenance
 from lowtide.run.spec import RunSpec
 from lowtide.steps.request import Request
 
-# These run the cases for another purpose than a verdict.
-_CHECKS = ("vectors", "explain", "update", "untested")
-
 
 def recorded_argv(folder: Path, *, resumes: bool) -> list[str]:
     """The arguments that chose the cases of the run in this folder."""
@@ -55,9 +52,7 @@ def resumed(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
         runs = [read_run(journal) for journal in _journals_to_resume(folder)]
     except DamagedError as error:
         raise InputError(f"cannot resume: {error}") from None
-    if len(merge.by_command(runs)) > 1 or not all(
-        r.setup.run.elastic and r.has_sources and r.setup.mode not in _CHECKS for r in runs
-    ):
+    if len(merge.by_command(runs)) > 1 or not all(run.can_be_resumed for run in runs):
         raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
     changes = [
         change for run, spec in zip(runs, specs, strict=False) for change in _changes(run, spec)
