@@ -1,6 +1,7 @@
 """`lowtide vectors` names each formula that is right for one household and wrong for many."""
 
 import random
+import re
 import signal
 
 import pytest
@@ -123,6 +124,8 @@ def faulty(tmp_path_factory):
         )
     # With no other case in its file, and so only default households for partners.
     project.write("t/uses_any.yaml", [fen_case("pay 1000", {"pay": 1000}, uses_any=1)])
+    nameless = [fen_case("", {"pay": p}, uses_sum=p) for p in (0, 9)]
+    project.write("t/uses_sum.yaml", nameless)
     sound = [
         fen_case("family", FAMILY, mixed=[110, 1201, 100]),
         fen_case("short", {"town": "Ely"}, mixed=10, after_rank=1),
@@ -147,6 +150,7 @@ def test_each_fault_is_named_at_its_formula_in_a_suite_that_passes(faulty):
         assert (each["path"], FAULTS[name][0] in lines[each["line"]]) == ("fen/__init__.py", True)
         example = (result.out / f"examples/{name}.yaml").read_text()
         assert ("pay:" in example, "town:" in example) == (True, False)
+    assert re.search("in case 1 of t/uses_sum.yaml, .* case 2 of", found["uses_sum"]["message"])
     assert set(result.outcomes) == {"passed"}
     assert "7 findings. 21 of 21 cases could be checked." in result.text
 

@@ -4,7 +4,7 @@ The engine has parsed the case by then, so short forms, axes and yearly inputs n
 """
 
 import copy
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -159,7 +159,8 @@ def build_like(engine: Engine, item: Item, given: dict[str, Any]) -> Any:
     return simulation
 
 
-def cases_beside(engine: Engine, item: Item) -> Iterator[Item]:
-    """Fresh items for the cases of its file."""
-    with engine.noting_indexes(item.parent):
-        yield from item.parent.collect()
+def cases_beside(engine: Engine, item: Item) -> dict[int, Item]:
+    """Fresh items for the cases of its file, by their index in it."""
+    with engine.noting_indexes(item.parent) as kept:
+        items = list(item.parent.collect())
+    return dict(zip((index for index, keep in enumerate(kept) if keep), items, strict=False))

@@ -11,6 +11,7 @@ from lowtide.engines import situations
 from lowtide.engines.observer import Subscriber
 from lowtide.engines.patching import Patches
 from lowtide.engines.situations import InputKey, Situation
+from lowtide.plan.case_id import CaseId
 from lowtide.protocol.messages import Job
 from lowtide.worker.probes import Probe, ProbeContext
 from lowtide.worker.probes.vectors.calculations import Calculations
@@ -84,7 +85,9 @@ class Vectors(Probe, Subscriber):
         self._has_begun = True
         if item.simulation.persons.count > MOST_PEOPLE:
             pytest.skip(f"it has more than {MOST_PEOPLE} people")
-        own = situations.situation_of(item.simulation, self._label(item))
+        index = CaseId.parse(case).within
+        assert isinstance(index, int)
+        own = situations.situation_of(item.simulation, self._label(item, index))
         self.listen(alone := Calculations(item.simulation), own_check)
         if alone.error or not alone.outputs:
             pytest.skip("it raises an error alone" if alone.error else "it calculates nothing")
@@ -96,9 +99,9 @@ class Vectors(Probe, Subscriber):
         if reason := trial.run(self._neighbours.partners(item, case)):
             pytest.skip(reason)
 
-    def _label(self, item: Any) -> str:
-        name = one_line(self.context.engine.case_name(item), 80)
-        return self.layout.name(item.path) + f' "{name}"' * bool(name)
+    def _label(self, item: Any, index: int) -> str:
+        path, name = self.layout.name(item.path), one_line(self.context.engine.case_name(item), 80)
+        return f'{path} "{name}"' if name else f"case {index + 1} of {path}"
 
 
 create = Vectors

@@ -40,10 +40,11 @@ class Group:
 class Neighbours:
     """All choices depend on the file alone, so that shards make no difference."""
 
-    def __init__(self, engine: Engine, item: Item, label: Callable[[Item], str]) -> None:
+    def __init__(self, engine: Engine, item: Item, label: Callable[[Item, int], str]) -> None:
         self.path = item.path
         self._engine, self._label = engine, label
-        self._cases = list(situations.cases_beside(engine, item))
+        cases = situations.cases_beside(engine, item)
+        self._indexes, self._cases = list(cases), list(cases.values())
         self._built: dict[int, Situation | None] = {}
         self._groups: dict[int, Group] = {}
         """By the position of each member."""
@@ -104,7 +105,8 @@ class Neighbours:
             with contextlib.suppress(Exception):  # Its own turn will tell of that.
                 simulation = situations.build_like(self._engine, item, situations.input_of(other))
                 if simulation.persons.count <= MOST_PEOPLE:
-                    self._built[position] = situations.situation_of(simulation, self._label(other))
+                    label = self._label(other, self._indexes[position])
+                    self._built[position] = situations.situation_of(simulation, label)
         return self._built[position]
 
 
