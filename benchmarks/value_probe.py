@@ -47,6 +47,6 @@ def pytest_runtest_call(item):
 def _arrays(simulation):
     for population in simulation.populations.values():
         for name, holder in population._holders.items():
-            for period in holder.get_known_periods():
-                array = holder.get_array(period)
-                yield name, str(period), repr(None if array is None else array.tolist())
+            # The public way parses each period again, which is slow, and skips other branches.
+            for period, array in holder._memory_storage._arrays.items():
+                yield name, str(period), repr(array.tolist())
