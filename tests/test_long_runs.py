@@ -185,9 +185,9 @@ def test_progress_names_the_phase_the_time_left_and_each_failure(project):
         "import lowtide.report.progress as p, lowtide.cli as c;"
         "p._HEARTBEAT_SECONDS = 0.1; c.main(['run', 'a.yaml', '--workers=1', '--details'])"
     )
-    during, _, summary = project.shell([sys.executable, "-c", impatient]).text.partition(
-        "ended after"
-    )
+    # A quick machine would otherwise load the country between two lines of progress.
+    result = project.shell([sys.executable, "-c", impatient], TIDELAND_LOAD_SECONDS="1")
+    during, _, summary = result.text.partition("ended after")
     assert "loading the country" in during
     assert "1 not passing (last: a.yaml:1), about" in during
     assert all(words in summary for words in ("Loading", "Slowest cases", "Heaviest cases"))

@@ -1,6 +1,7 @@
 """A small country for either engine, with faults that a test can plant."""
 
 import os
+import time
 from pathlib import Path
 
 from tideland import faults
@@ -27,6 +28,7 @@ class CountryTaxBenefitSystem(TaxBenefitSystem):
 
 
 _weight = faults.ballast(int(os.environ.get("TIDELAND_WEIGHT_MIB", "0")))
+time.sleep(float(os.environ.get("TIDELAND_LOAD_SECONDS", "0")))
 
 if ENGINE == "policyengine_core":
     system = CountryTaxBenefitSystem()
