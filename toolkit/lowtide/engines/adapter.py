@@ -122,17 +122,19 @@ class Engine(ABC):
                 raise self._lacks(f"YamlItem.{name}")
 
     @contextmanager
-    def noting_indexes(self, collector: Any) -> Iterator[list[bool]]:
-        """While a file is collected, note for each of its cases whether the engine keeps it."""
-        kept: list[bool] = []
+    def noting_indexes(self, collector: Any) -> Iterator[tuple[list[int], list[int]]]:
+        """While a file is collected, gather the indexes that the engine keeps and ignores."""
+        kept: list[int] = []
+        ignored: list[int] = []
         should_ignore = collector.should_ignore
 
         def note(test: object) -> bool:
-            kept.append(not should_ignore(test))
-            return not kept[-1]
+            is_ignored = bool(should_ignore(test))
+            (ignored if is_ignored else kept).append(len(kept) + len(ignored))
+            return is_ignored
 
         with Patches().set(collector, "should_ignore", note):
-            yield kept
+            yield kept, ignored
 
     @abstractmethod
     def names_no_reform(self, item: Item) -> bool:

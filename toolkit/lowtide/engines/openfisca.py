@@ -33,13 +33,13 @@ class OpenFisca(Engine):
         return super().pytest_plugin(baseline, {"max_depth": sys.maxsize, **options})
 
     @contextmanager
-    def noting_indexes(self, collector: Any) -> Iterator[list[bool]]:
+    def noting_indexes(self, collector: Any) -> Iterator[tuple[list[int], list[int]]]:
         # The engine edits each case's mapping as it reads it. A case that is a YAML alias of an
         # earlier one would be edited twice, and then never end.
         build = self.runner.build_test
         unshared = Patches().set(self.runner, "build_test", lambda case: build(copy.copy(case)))
-        with unshared, super().noting_indexes(collector) as kept:
-            yield kept
+        with unshared, super().noting_indexes(collector) as indexes:
+            yield indexes
 
     def names_no_reform(self, item: Item) -> bool:
         # Before release 44 a case cannot have parameters of its own.

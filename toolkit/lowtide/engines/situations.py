@@ -161,6 +161,6 @@ def build_like(engine: Engine, item: Item, given: dict[str, Any]) -> Any:
 
 def cases_beside(engine: Engine, item: Item) -> dict[int, Item]:
     """Fresh items for the cases of its file, by their index in it."""
-    with engine.noting_indexes(item.parent) as kept:
+    with engine.noting_indexes(item.parent) as (kept, _):
         items = list(item.parent.collect())
-    return dict(zip((index for index, keep in enumerate(kept) if keep), items, strict=False))
+    return dict(zip(kept, items, strict=False))

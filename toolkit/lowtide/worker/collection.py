@@ -213,13 +213,10 @@ class Collection:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         before = content_digest(collector.path)
         if self._engine.is_case_file(collector):
-            with self._engine.noting_indexes(collector) as kept:
+            with self._engine.noting_indexes(collector) as (kept, ignored):
                 report = yield
-            self._filtered[name] = [
-                CollectedCase.at(name, n) for n, keep in enumerate(kept) if not keep
-            ]
-            indexes = [index for index, keep in enumerate(kept) if keep]
-            for item, index in zip(report.result, indexes, strict=False):
+            self._filtered[name] = [CollectedCase.at(name, index) for index in ignored]
+            for item, index in zip(report.result, kept, strict=False):
                 item.stash[_INDEX] = index
         else:
             report = yield
