@@ -20,6 +20,7 @@ from lowtide.steps.compare.environments import releases, uv
 
 NEEDS_A_DATA_SET = "test_uprating_extensions.py"
 """Of the US. It downloads one, and so would run at every step."""
+PROBES = "value_probe,python_value_probe"
 
 
 def unpack(package, version):
@@ -57,6 +58,14 @@ def run(python, name, home, *options, **env):
     return lowtide(python, name, "run", words, home, beside=[home], **env)
 
 
+def finished(name, options):
+    """The run that `--resume` keeps, if there is one."""
+    if options.resume and (OUT / name / "results.json").exists():
+        made = read_run(name)
+        return made if made["exit_code"] in (0, 1) else None
+    return None
+
+
 def share_of_cpu(made, cpu, options):
     """New cases count, unlike in the summary. Each stands for as many as the sample left out.
 
@@ -79,10 +88,7 @@ def steps(options):
     shares, lines, earlier, cpu = [], [], None, {}
 
     def step(name, home, *words):
-        is_made = options.resume and (OUT / name / "results.json").exists()
-        if is_made and (made := read_run(name))["exit_code"] in (0, 1):
-            return made
-        return run(python, name, home, *words, *options.words)
+        return finished(name, options) or run(python, name, home, *words, *options.words)
 
     for version in versions:
         sample(home := unpack(package, version), package, options.one_in, options.python_one_in)
@@ -145,16 +151,12 @@ def audit_steps(python, title, checkouts, options):
     """Run every case of each checkout, and check what the one before's record would have run."""
     lines, failures, earlier, before = [], 0, None, {}
     for label, home in checkouts:
-        name = f"audit/{title}/{label}"
-        if options.resume and (OUT / name / "results.json").exists():
-            made = read_run(name)
-        else:
+        name = f"audit/{title}-{options.one_in}-{options.python_one_in}/{label}"
+        if not (made := finished(name, options)):
             (probe := OUT / f"{name}.values").parent.mkdir(parents=True, exist_ok=True)
             probe.write_text("")
             words = ["--record", *([f"--durations={earlier}"] if earlier else []), *options.words]
-            made = run(
-                python, name, home, *words, PYTEST_PLUGINS="value_probe", VALUE_PROBE=str(probe)
-            )
+            made = run(python, name, home, *words, PYTEST_PLUGINS=PROBES, VALUE_PROBE=str(probe))
         after = values_in(name, home, made)
         if earlier:
             (journal,) = (OUT / name).glob("journals/*")
