@@ -12,6 +12,7 @@ import pytest
 from lowtide.config.setup import Setup
 from lowtide.report.progress import Display
 from lowtide.results import events
+from lowtide.results.previous import Cost
 from support import COUNTRIES, MIB, Result, case, failing, fault, linux_only, wait_until
 
 HEAVY_MODULE = (
@@ -203,6 +204,26 @@ def test_the_time_left_forgets_a_slow_beginning(capsys):
     # The pace of the first 100 cases would have given 990 minutes.
     minutes = list(map(int, re.findall(r"about (\d+) min left", capsys.readouterr().out)))
     assert (max(minutes), minutes[-1]) == (16, 10)
+
+
+@pytest.mark.parametrize(("is_timed", "first"), [(False, "at least 7 min"), (True, "about 16 min")])
+def test_the_time_left_counts_a_python_file_that_is_not_collected_yet(capsys, is_timed, first):
+    tests = [events.CollectedCase(f"test_a.py::{n}", "test_a.py", None, 1, "") for n in range(10)]
+    costs = {each.id: Cost(60.0, 0) for each in tests} | {"test_b.py": Cost(600.0, 0)}
+    display = Display(costs if is_timed else None)
+    display(events.Resumed(Setup("run"), "all", 0, at=0.0))
+    facts = (True, 1, "", None, None, True, 0, "", None)
+    display(events.Manifest([], [], *facts, pending=["test_a.py", "test_b.py"], at=0.0))
+    display(events.Collected("test_a.py", tests, at=0.0))
+    display(events.Start(tests[0].id, 1, "verdict", at=0.0))
+    for done, test in enumerate(tests[:4], 1):
+        display(events.End(test.id, "passed", 1, at=240.0 if done == 4 else 0.0))
+    display(events.Collected("test_b.py", [], at=240.0))
+    display(events.End(tests[4].id, "passed", 1, at=300.0))
+    assert re.findall(r"([a-z][a-z ]+\d+ min) left", capsys.readouterr().out) == [
+        first,
+        "about 5 min",
+    ]
 
 
 def test_an_interrupted_large_run_writes_its_summary_and_leaves_the_rest_to_report(project):

@@ -65,8 +65,10 @@ class Display:
             case events.Manifest():
                 self._phase = ""
                 self._expect(event.added)
+                self._uncollected = {path: self._weight(path) for path in event.pending or ()}
             case events.Collected():
                 self._expect(event.added)
+                self._uncollected.pop(event.path, None)
                 self._total -= len(event.unmatched)
                 self._weight_left -= sum(map(self._weight, event.unmatched))
             case events.Breach():
@@ -119,6 +121,8 @@ class Display:
         self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
         self._phase, self._case, self._verbose = "loading the country", "", False
         self._lines: dict[str, dict[int, int]] = {}
+        self._uncollected: dict[str, float] = {}
+        """The weight of each file whose tests are unknown until pytest collects it."""
         self._done = self._bad = self._memory = 0
         self._last_bad = ""
         self._marks.clear()
@@ -177,10 +181,11 @@ class Display:
         if not self._costs and self._done < self._total * _SMALLEST_SHARE_TO_PREDICT:
             return ""
         (since, done_then), done = marks[0], self._weight_done
-        seconds = max(self._weight_left, 0) * (now - since) / (done - done_then or 1)
-        return (
-            f"about {seconds:.0f} s left" if seconds < 100 else f"about {seconds / 60:.0f} min left"
-        )
+        left = max(self._weight_left, 0) + sum(self._uncollected.values())
+        seconds = left * (now - since) / (done - done_then or 1)
+        amount = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+        is_known = all(path in self._costs for path in self._uncollected)
+        return f"{'about' if is_known else 'at least'} {amount} left"
 
     def _beat(self, now: float) -> None:
         latest = "" if self._bar else f" (last: {self._name(self._last_bad)})"
