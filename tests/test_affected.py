@@ -285,6 +285,19 @@ def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project
     assert reasons(project.lowtide("run u --affected-since old").exited(0)) == {}
 
 
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cases(project):
+    table = "STEPS = tuple(sum(n for n in range(m)) for m in sorted([5, 1], key=lambda m: m))\n"
+    formula = shire.variable("steps", f"return {shire.ONE}STEPS[1]")
+    project.write("shire/variables/steps.py", shire.HEAD + table + formula)
+    project.write("u/a.yaml", [case("steps", output={"steps": 10})])
+    project.write("u/test_b.py", "import shire\ndef test_b(): shire.CountryTaxBenefitSystem()\n")
+    project.lowtide("run u --record --out old").exited(0)
+    apply(project, shire.parameter("duty"))
+    assert selected(project.lowtide("run u --affected-since old").exited(0)) == {"test_b"}
+
+
 @pytest.mark.slow
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     project.write(

@@ -46,6 +46,16 @@ class Scope:
     others: set[str] = field(default_factory=set)
 
 
+def _is_part_of_an_import(frame: FrameType, code: CodeType) -> bool:
+    """Whether it is a lambda or a comprehension that the top level of its own module is running."""
+    caller, file = frame.f_back, code.co_filename
+    while code.co_qualname[0] == "<" and caller and caller.f_globals is frame.f_globals:
+        if (code := caller.f_code).co_name == d.MODULE:
+            return code.co_filename == file
+        caller = caller.f_back
+    return False
+
+
 class Recorder(Subscriber):
     """Starts before the country is imported. Until `finish_loading`, it notes what loading does.
 
@@ -255,8 +265,12 @@ class Recorder(Subscriber):
             return True
         if not self._name_of(code.co_filename):
             return False
+        frame = sys._getframe(2)
+        if not self.is_loading and _is_part_of_an_import(frame, code):
+            # It would seem to change every global that its module goes on to define.
+            return True
         self._scope.functions.add(function)
-        namespace = sys._getframe(2).f_globals
+        namespace = frame.f_globals
         if self.is_loading:
             self.namespaces[code.co_filename] = namespace
         elif self._reader and code.co_flags & inspect.CO_OPTIMIZED:
