@@ -218,6 +218,31 @@ def test_python_tests_are_selected_by_file(project, way):
     assert result.outcomes == ["failed"] * 4 + ["passed"]
 
 
+LEFT_BY_PYTHON_TESTS = {
+    "u/test_1.py": "import shire\nfrom shire.helpers import memo\n"
+    "def test_fills(): memo('duty', lambda: shire.CountryTaxBenefitSystem().parameters.duty(2020))",
+    "u/test_2.py": "from shire.helpers import ROOT, memo\n"
+    "def test_writes(): (ROOT / 'left.txt').write_text(str(memo('duty', lambda: 4)))\n",
+    "u/z.yaml": [case(name, output={name: 4}) for name in ("in_memory", "in_a_file")],
+    "left.txt": "4",
+    "shire/variables/left.py": f"{shire.HEAD}from shire.helpers import ROOT, memo\n"
+    + shire.variable("in_memory", f"return {shire.ONE}memo('other', lambda: 4)")
+    + shire.variable("in_a_file", f"return {shire.ONE}int((ROOT / 'left.txt').read_text())"),
+}
+
+
+@pytest.mark.parametrize(("order", "also"), [("reform", set()), ("file", {"in_memory"})])
+def test_what_a_python_test_leaves_reaches_a_yaml_case_only_if_it_can(project, order, also):
+    for name, content in LEFT_BY_PYTHON_TESTS.items():
+        project.write(name, content)
+    project.lowtide(f"run u --order {order} --record --out old").exited(0)
+    apply(project, shire.parameter("duty"))
+    result = project.lowtide(f"run u --order {order} --affected-since old")
+    assert selected(result) == {"test_fills", "test_writes", "in_a_file", *also}
+    # The case that reads the file would run anyway, because the last run wrote to it.
+    assert dict(result.events("selection")[0]["changes"])["parameter duty"] == 3 + len(also)
+
+
 @pytest.mark.slow
 def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
     waits = "while __import__('os').path.exists('hold'): open('held', 'w').close()\n        "

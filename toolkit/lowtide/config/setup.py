@@ -29,6 +29,10 @@ class RunOptions:
     only_selects: bool = False
     """Whether it stops once it knows which cases are affected."""
 
+    def keeps_python_apart(self, *, is_one_session: bool) -> bool:
+        """Whether a process that has run a Python test is given no more YAML cases."""
+        return self.order == "reform" and not is_one_session
+
 
 @dataclass(frozen=True)
 class LeakOptions:

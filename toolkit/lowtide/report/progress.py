@@ -40,6 +40,8 @@ class Display:
         self._bar: Progress | None = None
         self._marks: deque[tuple[float, float]] = deque()
         """Times since the first case began, with the weight that had been done by each."""
+        self._uncollected: dict[str, float] = {}
+        """The weight of each file whose tests are unknown until pytest collects it."""
         self._weight_left = self._due = 0.0
         self._last_said: float | None = None
 
@@ -121,8 +123,7 @@ class Display:
         self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
         self._phase, self._case, self._verbose = "loading the country", "", False
         self._lines: dict[str, dict[int, int]] = {}
-        self._uncollected: dict[str, float] = {}
-        """The weight of each file whose tests are unknown until pytest collects it."""
+        self._uncollected = {}
         self._done = self._bad = self._memory = 0
         self._last_bad = ""
         self._marks.clear()

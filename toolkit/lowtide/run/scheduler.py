@@ -114,7 +114,7 @@ class Scheduler:
             case s.CasesFound():
                 self._file_collected(self._workers[update.worker], update)
             case s.Work():
-                apart = self._setup.run.order == "reform" and not update.one_session
+                apart = self._setup.run.keeps_python_apart(is_one_session=update.one_session)
                 self._pending = PendingWork(
                     () if self._is_halted else update.queues, python_apart=apart
                 )

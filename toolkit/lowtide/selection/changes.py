@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lowtide.plan.sources import changed
 from lowtide.protocol.messages import Snapshot
@@ -22,9 +23,14 @@ _DIRECT = (d.VARIABLE, d.EVERY_VARIABLE, d.FUNCTION, d.CONSTANT, d.FOLDER)
 # For one column. More would only slow down the counts of a change that touches thousands of files.
 _MOST_CAUSES = 50
 
+Causes = dict[int, list[str]]
+
 
 class Changes:
-    """`causes` has the changes that reach each column, in the words that people are shown."""
+    """`causes` has the changes that reach each column, in the words that people are shown.
+
+    `causes_for_yaml` leaves out what only Python tests can get from each other.
+    """
 
     def __init__(
         self,
@@ -38,7 +44,7 @@ class Changes:
         self._ignore = ignore
         self._numbers = {name: number for number, name in enumerate(old.head.columns)}
         self._written = set(old.head.links)
-        self.causes: dict[int, list[str]] = {}
+        self.causes: Causes = {}
         self.everywhere: list[str] = []
         """The changes that select every case."""
         self.reviewed: dict[str, str] = {}
@@ -69,7 +75,7 @@ class Changes:
         for attribute, names in self._descriptions.items():
             self._reach_users_of(f".{attribute}", names)
         self._claim_parameters()
-        self._follow_links(old)
+        self.causes_for_yaml = self._follow_links(old)
 
     def _claim(self, name: str) -> bool:
         if name.startswith(_DIRECT):
@@ -113,28 +119,36 @@ class Changes:
                 leaves = [name for name in scales if not parameters.is_node(name)]
                 self._reach(column, *(d.PARAMETER + name for name in leaves or scales))
 
-    def _follow_links(self, old: Record) -> None:
+    def _follow_links(self, old: Record) -> Causes:
         links = {
             key: np.flatnonzero(flags)
             for key, flags in zip(old.head.links, old.rows(), strict=False)
         }
         # Hooks that run between cases use nothing that a case left, or they would judge them all.
         if (between := links.pop(d.EVERY_CASE, None)) is not None:
-            self.everywhere += self.among(between.tolist())
-        is_reached = np.zeros(len(old.head.columns), bool)
+            self.everywhere += among(self.causes, between.tolist())
+        apart = dict(self.causes)
+        written = [each for each in self._follow(links) if each[0].startswith(d.FILE)]
+        together, self.causes = self.causes, apart
+        for key, causes in written:
+            self._reach_link(key, causes)
+        self._follow({k: row for k, row in links.items() if not k.startswith(d.BY_A_PYTHON_TEST)})
+        self.causes = together
+        return apart
+
+    def _follow(self, links: dict[str, NDArray[np.intp]]) -> list[tuple[str, list[str]]]:
+        """Returns each link that some change reached, with those changes."""
+        links, followed = dict(links), list[tuple[str, list[str]]]()
+        is_reached = np.zeros(len(self._numbers), bool)
         while True:
             is_reached[list(self.causes)] = True
             due = {key: row[is_reached[row]] for key, row in links.items() if is_reached[row].any()}
             if not due:
-                return
+                return followed
             for key, row in due.items():
                 del links[key]
-                self._reach_link(key, self.among(row.tolist()))
-
-    def among(self, columns: Iterable[int]) -> list[str]:
-        """The changes that reach any of these columns."""
-        found = (self.causes.get(number, ()) for number in columns)
-        return list(dict.fromkeys(itertools.chain.from_iterable(found)))
+                followed.append((key, causes := among(self.causes, row.tolist())))
+                self._reach_link(key.removeprefix(d.BY_A_PYTHON_TEST), causes)
 
     def _reach_link(self, key: str, causes: list[str]) -> None:
         if key == d.EVERY_LATER_CASE:
@@ -172,6 +186,12 @@ class Changes:
     def _label(self, name: str) -> str:
         variable = self._new.formulas.get(name)
         return d.FORMULA + variable if variable else name
+
+
+def among(causes: Causes, columns: Iterable[int]) -> list[str]:
+    """The changes that reach any of these columns."""
+    found = (causes.get(number, ()) for number in columns)
+    return list(dict.fromkeys(itertools.chain.from_iterable(found)))
 
 
 def is_ignored(file: str, patterns: Sequence[str]) -> bool:

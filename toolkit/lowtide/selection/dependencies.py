@@ -27,6 +27,8 @@ EVERY_CASE = "every case"
 """Links what hooks use between cases."""
 EVERY_LATER_CASE = "every later case"
 """Links what a case left where there is no telling who can use it."""
+BY_A_PYTHON_TEST = "left by a Python test: "
+"""Followed by the key of a link that is in memory, and that no YAML case can reach."""
 GAVE_A_VALUE = "a value from "
 GAVE_THE_DEFAULT = "the default from "
 """Followed by a formula's key. These two select nothing: they tell what is tested."""
@@ -53,6 +55,11 @@ def digest(text: str) -> str:
 
 def function(file: str, name: str) -> str:
     return f"{FUNCTION}{file}:{name}"
+
+
+def left_by_a_python_test(key: str) -> str:
+    """A file outlasts the process that wrote it, so its link keeps its key."""
+    return key if key.startswith(FILE) else BY_A_PYTHON_TEST + key
 
 
 def module_word(path: str) -> str:

@@ -118,7 +118,7 @@ class Builder:
         self._cases: dict[str, bytes] = {}
         self._links: dict[str, bytes] = {}
 
-    def add_events(self, events: Iterable[Dependencies]) -> None:
+    def add_events(self, events: Iterable[Dependencies], *, python_apart: bool) -> None:
         """As workers sent them. Each numbers the dependencies in the order that it meets them."""
         numbers: dict[int, Row] = {}
         for event in events:
@@ -127,7 +127,8 @@ class Builder:
                 numbers[event.worker] = np.append(known, self._numbers(event.names))
             row = numbers[event.worker][unpack(base64.b64decode(event.numbers))]
             self._add(self._cases, [event.case] if event.case else [], row)
-            self._add(self._links, event.links, row)
+            for_all = [key.removeprefix(d.BY_A_PYTHON_TEST) for key in event.links]
+            self._add(self._links, event.links if python_apart else for_all, row)
 
     def add_record(self, record: Record, names: Mapping[int, str]) -> None:
         """All of its links, and some of its cases under these names."""

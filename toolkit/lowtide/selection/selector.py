@@ -22,7 +22,7 @@ from lowtide.results.journal import read_events
 from lowtide.results.model import Case
 from lowtide.results.reader import read_run
 from lowtide.selection import dependencies as d
-from lowtide.selection.changes import Changes, is_ignored
+from lowtide.selection.changes import Changes, among, is_ignored
 from lowtide.selection.files import ProjectFiles, files_under
 from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
@@ -151,13 +151,15 @@ class Selector:
         changes = Changes(old, snapshot, self._accounted_for(snapshot), self._ignore)
         rows, reasons = self._match(old)
         counts = Counter(reasons.values())
-        reached = np.array(sorted(changes.causes), np.intp)
-        by_columns: dict[bytes, list[str]] = {}
+        views = {False: changes.causes, True: changes.causes_for_yaml}
+        reached = {key: np.array(sorted(causes), np.intp) for key, causes in views.items()}
+        by_columns: dict[tuple[bool, bytes], list[str]] = {}
         entries = {row: case for case, row in rows.items()}
         for row, flags in enumerate(itertools.islice(old.rows(), len(old.head.links), None)):
-            if row in entries and (columns := reached[flags[reached]]).size:
-                if (key := columns.tobytes()) not in by_columns:
-                    by_columns[key] = changes.among(columns.tolist())
+            is_yaml = old.head.cases[row].position is not None
+            if row in entries and (columns := reached[is_yaml][flags[reached[is_yaml]]]).size:
+                if (key := (is_yaml, columns.tobytes())) not in by_columns:
+                    by_columns[key] = among(views[is_yaml], columns.tolist())
                 counts.update(by_columns[key])
                 reasons.setdefault(entries[row], by_columns[key][0])
         everywhere = list(dict.fromkeys(changes.everywhere))
@@ -230,7 +232,11 @@ class Selector:
 
     def _build_record(self, journal: Path, snapshot: Snapshot) -> Record:
         run, builder = read_run(journal), Builder()
-        builder.add_events(e for e in read_events(journal) if isinstance(e, events.Dependencies))
+        is_one_session = not run.manifest or run.manifest.judged
+        builder.add_events(
+            (e for e in read_events(journal) if isinstance(e, events.Dependencies)),
+            python_apart=run.header.setup.run.keeps_python_apart(is_one_session=is_one_session),
+        )
         groups: dict[str, list[Case]] = {}
         for case in run.cases.values():
             if case.path in self._plan.files:

@@ -74,8 +74,19 @@ class Recording(Probe):
         self.seen()
 
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[None]:
-        is_yaml = item.path.suffix in YAML_SUFFIXES
-        return self._watching(case if is_yaml else self._layout.name(item.path))
+        if item.path.suffix in YAML_SUFFIXES:
+            return self._watching(case)
+        return self._watching_a_python_test(self._layout.name(item.path))
+
+    @contextmanager
+    def _watching_a_python_test(self, file: str) -> Iterator[None]:
+        first = len(links := self._recorder.links)
+        with self._watching(file):
+            yield
+        links[first:] = [
+            (list(map(dependencies.left_by_a_python_test, keys)), names)
+            for keys, names in links[first:]
+        ]
 
     @contextmanager
     def _watching(self, reader: str) -> Iterator[None]:
