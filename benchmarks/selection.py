@@ -33,7 +33,7 @@ def unpack(package, version):
     return home
 
 
-def sample(home, package, one_in, python_one_in=0, tests=""):
+def sample(home, package, one_in, python_one_in=0, tests="", leave_out=()):
     """Name a fixed share of the test files as the batch, the same ones in every release."""
     folder = home / (tests or f"{package}/tests/policy")
     paths = [
@@ -41,7 +41,7 @@ def sample(home, package, one_in, python_one_in=0, tests=""):
         for pattern, share in (("*.y*ml", one_in), ("test_*.py", python_one_in))
         for file in (folder.rglob(pattern) if share else ())
         if zlib.crc32((name := str(file.relative_to(home))).encode()) % share == 0
-        and file.name != NEEDS_A_DATA_SET
+        and file.name not in (NEEDS_A_DATA_SET, *leave_out)
     ]
     write_batch(home, package, sorted(paths))
 
@@ -195,7 +195,8 @@ def audit(options):
 
     def checkouts():
         for version in versions:
-            sample(home := unpack(package, version), package, options.one_in, options.python_one_in)
+            home, leave_out = unpack(package, version), options.leave_out.split(",")
+            sample(home, package, options.one_in, options.python_one_in, leave_out=leave_out)
             yield version, home
 
     return audit_steps(python, package, checkouts(), options)
@@ -232,14 +233,12 @@ def commits(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(required=True)
+    forty = {"first": "2.56.1", "last": "2.68.0", "python_one_in": 1}
     whose = {"repository": "", "package": "", "tests": "tests", "python": ""}
     for work, defaults in (
-        (steps, {"first": "2.56.1", "last": "2.68.0", "one_in": 10, "python_one_in": 1}),
+        (steps, {**forty, "one_in": 10}),
         (cost, {"version": "2.145.7", "one_in": 10}),
-        (
-            audit,
-            {"first": "2.56.1", "last": "2.68.0", "steps": 10, "one_in": 7, "python_one_in": 1},
-        ),
+        (audit, {**forty, "steps": 10, "one_in": 7, "leave_out": ""}),
         (commits, {**whose, "steps": 10, "one_in": 1, "python_one_in": 1}),
     ):
         kind = kinds.add_parser(work.__name__, help=work.__doc__)
