@@ -323,6 +323,16 @@ def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cas
     assert selected(project.lowtide("run u --affected-since old").exited(0)) == {"test_b"}
 
 
+def test_the_first_case_inside_a_package_depends_only_on_what_pytest_looks_for_there(project):
+    project.write("shire/tests/a.yaml", [case("first", output={"salary": 1000})])
+    project.lowtide("run shire/tests --record --out old").exited(0)
+    apply(project, shire.edit("shire/helpers.py", "FLOOR = 3", "FLOOR = 4"))
+    assert reasons(project.lowtide("run shire/tests --affected-since old").exited(0)) == {}
+    apply(project, {"shire/__init__.py": lambda text: f"{text}\ndef setup_module(): 1 / 0\n"})
+    result = project.lowtide("run shire/tests --affected-since old").exited(1)
+    assert reasons(result) == {"first": "constant shire.setup_module"}
+
+
 @pytest.mark.slow
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     project.write(

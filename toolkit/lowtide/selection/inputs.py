@@ -12,6 +12,11 @@ from typing import Any, Protocol
 
 from lowtide.engines.patching import Patches
 
+# All that pytest takes from a package when it sets it up.
+_PACKAGE_SETUP = (
+    *("setup_module", "teardown_module", "setUpModule", "tearDownModule"),
+    "pytest_plugins",
+)
 # What these read is no input of a test: its own file, a traceback's source, a tool's database.
 _TEST_TOOLS = ("_pytest", "pluggy", "lowtide", "coverage", "hypothesis", "_hypothesis")
 _IMPORT_SYSTEM = ("importlib._bootstrap", "_frozen_importlib", "zipimport", "importlib.metadata")
@@ -111,7 +116,8 @@ class Inputs:
         def importing_by_name(name: str, package: str | None = None, level: int = 0) -> Any:
             module = by_name(name, package, level)
             whole = importlib.util.resolve_name("." * level + name, package)
-            listener.imported(whole, None, sys._getframe(2))
+            by = sys._getframe(2)
+            listener.imported(whole, _PACKAGE_SETUP if _sets_up_a_package(by) else None, by)
             return module
 
         def getting_lines(filename: str, *more: Any, **named: Any) -> list[str]:
@@ -128,6 +134,15 @@ class Inputs:
             bootstrap, "_gcd_import", importing_by_name
         )
         patches.set(linecache, "getlines", getting_lines)
+
+
+def _sets_up_a_package(frame: FrameType | None) -> bool:
+    """Whether pytest is importing a folder's `__init__.py`, as it does before its first test."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_pytest.")):
+        if frame.f_code.co_qualname == "Package.setup":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _callers(frame: FrameType | None) -> list[str]:
