@@ -40,8 +40,8 @@ class Display:
         self._bar: Progress | None = None
         self._marks: deque[tuple[float, float]] = deque()
         """Times since the first case began, with the weight that had been done by each."""
-        self._uncollected: dict[str, float] = {}
-        """The weight of each file whose tests are unknown until pytest collects it."""
+        self._uncollected: set[str] = set()
+        """The files whose tests are unknown until pytest collects them."""
         self._weight_left = self._due = 0.0
         self._last_said: float | None = None
 
@@ -67,10 +67,10 @@ class Display:
             case events.Manifest():
                 self._phase = ""
                 self._expect(event.added)
-                self._uncollected = {path: self._weight(path) for path in event.pending or ()}
+                self._uncollected = set(event.pending or ())
             case events.Collected():
                 self._expect(event.added)
-                self._uncollected.pop(event.path, None)
+                self._uncollected.discard(event.path)
                 self._total -= len(event.unmatched)
                 self._weight_left -= sum(map(self._weight, event.unmatched))
             case events.Breach():
@@ -123,7 +123,7 @@ class Display:
         self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
         self._phase, self._case, self._verbose = "loading the country", "", False
         self._lines: dict[str, dict[int, int]] = {}
-        self._uncollected = {}
+        self._uncollected.clear()
         self._done = self._bad = self._memory = 0
         self._last_bad = ""
         self._marks.clear()
@@ -182,7 +182,7 @@ class Display:
         if not self._costs and self._done < self._total * _SMALLEST_SHARE_TO_PREDICT:
             return ""
         (since, done_then), done = marks[0], self._weight_done
-        left = max(self._weight_left, 0) + sum(self._uncollected.values())
+        left = max(self._weight_left, 0) + sum(map(self._weight, self._uncollected))
         seconds = left * (now - since) / (done - done_then or 1)
         amount = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
         is_known = all(path in self._costs for path in self._uncollected)

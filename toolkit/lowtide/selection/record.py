@@ -127,8 +127,10 @@ class Builder:
                 numbers[event.worker] = np.append(known, self._numbers(event.names))
             row = numbers[event.worker][unpack(base64.b64decode(event.numbers))]
             self._add(self._cases, [event.case] if event.case else [], row)
-            for_all = [key.removeprefix(d.BY_A_PYTHON_TEST) for key in event.links]
-            self._add(self._links, event.links if python_apart else for_all, row)
+            keys = event.links
+            if not python_apart:
+                keys = [key.removeprefix(d.BY_A_PYTHON_TEST) for key in keys]
+            self._add(self._links, keys, row)
 
     def add_record(self, record: Record, names: Mapping[int, str]) -> None:
         """All of its links, and some of its cases under these names."""
