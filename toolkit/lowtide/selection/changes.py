@@ -73,7 +73,7 @@ class Changes:
             if not self._claim(name):
                 self.everywhere.append(name)
         for attribute, names in self._descriptions.items():
-            self._reach_users_of(f".{attribute}", names)
+            self._add(self.causes, self._users_of(f".{attribute}"), names)
         self._claim_parameters()
         self.causes_for_yaml = self._follow_links(old)
 
@@ -127,47 +127,50 @@ class Changes:
         # Hooks that run between cases use nothing that a case left, or they would judge them all.
         if (between := links.pop(d.EVERY_CASE, None)) is not None:
             self.everywhere += among(self.causes, between.tolist())
-        apart = dict(self.causes)
-        written = [each for each in self._follow(links) if each[0].startswith(d.FILE)]
-        together, self.causes = self.causes, apart
-        for key, causes in written:
-            self._reach_link(key, causes)
-        self._follow({k: row for k, row in links.items() if not k.startswith(d.BY_A_PYTHON_TEST)})
-        self.causes = together
-        return apart
+        for_yaml = dict(self.causes)
+        followed = self._follow(self.causes, links)
+        shared = {key: row for key, row in links.items() if not key.startswith(d.BY_A_PYTHON_TEST)}
+        if len(shared) == len(links):
+            return self.causes
+        # A file outlives the process, so what Python tests pass to each other can end up in one.
+        for key, causes in followed.items():
+            if key.startswith(d.FILE):
+                self._reach_link(for_yaml, key, causes)
+        self._follow(for_yaml, shared)
+        return for_yaml
 
-    def _follow(self, links: dict[str, NDArray[np.intp]]) -> list[tuple[str, list[str]]]:
+    def _follow(self, table: Causes, links: dict[str, NDArray[np.intp]]) -> dict[str, list[str]]:
         """Returns each link that some change reached, with those changes."""
-        links, followed = dict(links), list[tuple[str, list[str]]]()
+        links, followed = dict(links), dict[str, list[str]]()
         is_reached = np.zeros(len(self._numbers), bool)
         while True:
-            is_reached[list(self.causes)] = True
+            is_reached[list(table)] = True
             due = {key: row[is_reached[row]] for key, row in links.items() if is_reached[row].any()}
             if not due:
                 return followed
             for key, row in due.items():
                 del links[key]
-                followed.append((key, causes := among(self.causes, row.tolist())))
-                self._reach_link(key.removeprefix(d.BY_A_PYTHON_TEST), causes)
+                followed[key] = among(table, row.tolist())
+                self._reach_link(table, key.removeprefix(d.BY_A_PYTHON_TEST), followed[key])
 
-    def _reach_link(self, key: str, causes: list[str]) -> None:
+    def _reach_link(self, table: Causes, key: str, causes: list[str]) -> None:
         if key == d.EVERY_LATER_CASE:
             self.everywhere += causes
-        elif key.startswith(d.NAME):
-            self._reach_users_of(key.removeprefix(d.NAME), causes)
-        elif key.startswith(d.PARAMETER):
-            for name in covering(key.removeprefix(d.PARAMETER)):
-                for column in self._dated.get(name, ()):
-                    self._reach(column, *causes)
         else:
-            for column in (key, *([d.EVERY_VARIABLE] if key.startswith(d.VARIABLE) else ())):
-                self._reach(column, *causes)
+            self._add(table, self._columns_behind(key), causes)
 
-    def _reach_users_of(self, word: str, causes: list[str]) -> None:
+    def _columns_behind(self, link: str) -> list[str]:
+        if link.startswith(d.NAME):
+            return self._users_of(link.removeprefix(d.NAME))
+        if link.startswith(d.PARAMETER):
+            names = covering(link.removeprefix(d.PARAMETER))
+            return [column for name in names for column in self._dated.get(name, ())]
+        return [link, d.EVERY_VARIABLE] if link.startswith(d.VARIABLE) else [link]
+
+    def _users_of(self, word: str) -> list[str]:
         words = {word}.union(*(group for group in self._new.aliases if word in group))
         users = {function for each in words for function in self._users.get(each, ())}
-        for column in (*users, *self._unknown_code):
-            self._reach(column, *causes)
+        return [*users, *self._unknown_code]
 
     @functools.cached_property
     def _dated(self) -> dict[str, list[str]]:
@@ -178,10 +181,14 @@ class Changes:
         return found
 
     def _reach(self, column: str, *causes: str) -> None:
-        if (number := self._numbers.get(column)) is not None:
-            self.read.update(causes)
-            known = [*self.causes.get(number, ()), *causes[:_MOST_CAUSES]]
-            self.causes[number] = list(dict.fromkeys(known))[:_MOST_CAUSES]
+        self._add(self.causes, [column], causes)
+
+    def _add(self, table: Causes, columns: Iterable[str], causes: Sequence[str]) -> None:
+        for column in columns:
+            if (number := self._numbers.get(column)) is not None:
+                self.read.update(causes)
+                known = [*table.get(number, ()), *causes[:_MOST_CAUSES]]
+                table[number] = list(dict.fromkeys(known))[:_MOST_CAUSES]
 
     def _label(self, name: str) -> str:
         variable = self._new.formulas.get(name)
