@@ -8,21 +8,19 @@ named an attribute that some test changes.
 import functools
 import hashlib
 import inspect
-import json
-import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from value_probe import write_digest
 
 _ENGINE = "policyengine_core" if find_spec("policyengine_core") else "openfisca_core"
 _CALCULATE = inspect.unwrap(import_module(f"{_ENGINE}.simulations").Simulation.calculate)
 _RANDOM = "hypothesis"
 """The mark of tests that draw other inputs in each run, so that only outcomes can be compared."""
 _DIGESTS = pytest.StashKey()
-_OUT = os.open(os.environ["VALUE_PROBE"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 _TOOL, _RETURN = sys.monitoring.DEBUGGER_ID, sys.monitoring.events.PY_RETURN
 sys.monitoring.use_tool_id(_TOOL, __name__)
 
@@ -48,6 +46,4 @@ def pytest_runtest_call(item):
         return (yield)
     finally:
         if digests := item.stash[_DIGESTS]:
-            digest = hashlib.sha256(repr(sorted(digests)).encode()).hexdigest()
-            name = f"{item.path}::{item.nodeid.partition('::')[2]}"
-            os.write(_OUT, f"{json.dumps([name, len(digests), digest])}\n".encode())
+            write_digest(f"{item.path}::{item.nodeid.partition('::')[2]}", digests)

@@ -147,7 +147,7 @@ def values_in(name, home, made):
     return found
 
 
-def audit_steps(python, title, checkouts, options):
+def audit_steps(python, title, checkouts, options, plugins=PROBES):
     """Run every case of each checkout, and check what the one before's record would have run."""
     lines, failures, earlier, before = [], 0, None, {}
     for label, home in checkouts:
@@ -156,7 +156,7 @@ def audit_steps(python, title, checkouts, options):
             (probe := OUT / f"{name}.values").parent.mkdir(parents=True, exist_ok=True)
             probe.write_text("")
             words = ["--record", *([f"--durations={earlier}"] if earlier else []), *options.words]
-            made = run(python, name, home, *words, PYTEST_PLUGINS=PROBES, VALUE_PROBE=str(probe))
+            made = run(python, name, home, *words, PYTEST_PLUGINS=plugins, VALUE_PROBE=str(probe))
         after = values_in(name, home, made)
         if earlier:
             (journal,) = (OUT / name).glob("journals/*")
@@ -227,14 +227,15 @@ def commits(options):
                 write_batch(home, options.package, options.tests.split(","))
             yield name, home
 
-    return audit_steps(options.python, options.package, checkouts(), options)
+    plugins = ",".join(filter(None, [PROBES, options.plugin]))
+    return audit_steps(options.python, options.package, checkouts(), options, plugins)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = parser.add_subparsers(required=True)
     forty = {"first": "2.56.1", "last": "2.68.0", "python_one_in": 1}
-    whose = {"repository": "", "package": "", "tests": "tests", "python": ""}
+    whose = {"repository": "", "package": "", "tests": "tests", "python": "", "plugin": ""}
     for work, defaults in (
         (steps, {**forty, "one_in": 10}),
         (cost, {"version": "2.145.7", "one_in": 10}),

@@ -38,15 +38,21 @@ def pytest_runtest_call(item):
         return (yield)
     finally:
         if simulation := getattr(item, "simulation", None):
-            arrays = sorted(_arrays(simulation))
-            digest = hashlib.sha256(repr(arrays).encode()).hexdigest()
-            line = json.dumps([f"{item.path}::{item.stash[_INDEX]}", len(arrays), digest])
-            os.write(_OUT, f"{line}\n".encode())
+            write_digest(f"{item.path}::{item.stash[_INDEX]}", _arrays(simulation))
+
+
+def write_digest(case, values):
+    values = sorted(values)
+    digest = hashlib.sha256(repr(values).encode()).hexdigest()
+    os.write(_OUT, f"{json.dumps([case, len(values), digest])}\n".encode())
 
 
 def _arrays(simulation):
+    # OpenFisca is slow to write a period, and a case has the same few for thousands of arrays.
+    texts = {}
     for population in simulation.populations.values():
         for name, holder in population._holders.items():
             # The public way parses each period again, which is slow, and skips other branches.
             for period, array in holder._memory_storage._arrays.items():
-                yield name, str(period), repr(array.tolist())
+                text = texts.get(period) or texts.setdefault(period, str(period))
+                yield name, text, repr(array.tolist())
