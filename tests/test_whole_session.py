@@ -1,5 +1,7 @@
 """Whatever fails the engine's session fails lowtide's, however the run is divided."""
 
+import subprocess
+
 import pytest
 
 from differential.suites import AS_AN_OBJECT, PLUGINS
@@ -139,8 +141,72 @@ def only_looks(session):
     print(len(session.items), session.config.rootpath)
 
 
-@pytest.mark.parametrize(
-    "hook", [handed_on, by_an_attribute, asserts, only_looks, eval("lambda: 1")]
-)
+class Tally:
+    def check(self):
+        assert self.seen
+
+    def clear(self):
+        SEEN.clear()
+
+
+SEEN, TALLY = [], Tally()
+
+
+def through_the_config(session):
+    session.config.tally.check()
+
+
+def through_a_global():
+    TALLY.check()
+
+
+def through_a_local():
+    tally = TALLY
+    tally.clear()
+
+
+def through_the_standard_library():
+    subprocess.run(["false"], check=True)
+
+
+def by_an_index():
+    print(SEEN[3])
+
+
+def tidies_up(terminalreporter):
+    terminalreporter.write_line(f"{len(SEEN)} seen")
+    TALLY.clear()
+
+
+HARMLESS = [only_looks, tidies_up]
+DOUBTFUL = [
+    *(handed_on, by_an_attribute, asserts, through_the_config, through_a_global),
+    *(through_a_local, through_the_standard_library, by_an_index, eval("lambda: 1")),
+]
+
+
+@pytest.mark.parametrize("hook", HARMLESS + DOUBTFUL)
 def test_which_hooks_could_fail_the_session(hook):
-    assert can_fail(hook, set()) == (hook is not only_looks)
+    assert can_fail(hook, set()) == (hook in DOUBTFUL)
+
+
+def test_a_check_that_a_hook_reaches_through_the_config_fails_the_merged_shards(suite):
+    suite.write(
+        "t/conftest.py",
+        "class Tally(list):\n    def check(self): assert len(self) < 4\n"
+        "def pytest_configure(config): config.tally = Tally()\n"
+        "def pytest_runtest_call(item): item.config.tally.append(1)\n"
+        "def pytest_sessionfinish(session): session.config.tally.check()\n",
+    )
+    assert merged(suite).code in (1, 3)
+
+
+def test_a_session_fixture_that_checks_in_its_teardown_sees_every_test(project):
+    project.write(
+        "t/conftest.py",
+        "import pytest\n@pytest.fixture(scope='session')\n"
+        "def seen():\n    yield (names := [])\n    assert len(names) < 2\n",
+    )
+    for name in "ab":
+        project.write(f"t/test_{name}.py", "def test_it(seen): seen.append(1)\n")
+    assert merged(project).exited(1).outcomes == ["passed", "error"]

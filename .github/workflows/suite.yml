@@ -106,7 +106,49 @@ jobs:
         env:
           SECRETS: ${{ secrets.env }}
         run: |
-          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
+          # The later steps of this job use the same script. It holds no secret itself.
+          cat > "$RUNNER_TEMP/export-secrets.sh" <<'SCRIPT'
+          export_secrets() {
+            local line secret_name="" end_marker="" separator=""
+            local assignment='^([A-Za-z_][A-Za-z0-9_]*)=(.*)$' block='^([A-Za-z_][A-Za-z0-9_]*)<<(.+)$'
+            # The last line of base64 text looks like an assignment, but continues the value above.
+            local padding='^[A-Za-z0-9]*([a-z][A-Za-z0-9]*|=)=$'
+            while IFS= read -r line; do
+              line=${line%$'\r'}
+              if [ -n "$end_marker" ] && [ "$line" = "$end_marker" ]; then
+                secret_name="" end_marker=""
+                continue
+              elif [ -z "$end_marker" ] && [[ "$line" =~ $block ]]; then
+                secret_name=${BASH_REMATCH[1]} end_marker=${BASH_REMATCH[2]} separator=""
+                export "$secret_name="
+                continue
+              elif [[ -z "$end_marker" && ! ( -n "$secret_name" && "$line" =~ $padding ) && "$line" =~ $assignment ]]; then
+                secret_name=${BASH_REMATCH[1]} line=${BASH_REMATCH[2]} separator=""
+                export "$secret_name="
+              elif [ -z "$line" ] && [ -z "$end_marker" ]; then
+                # An empty line belongs to a value only if more of that value follows.
+                separator+=$'\n'
+                continue
+              elif [ -z "$secret_name" ]; then
+                echo "::error title=lowtide::Each variable in the secret env must start with NAME= or NAME<<END."
+                return 1
+              fi
+              # GitHub masks only the secret's whole lines, and so not a value that follows NAME=.
+              if [ -n "${line// /}" ]; then echo "::add-mask::${line//%/%25}"; fi
+              export "$secret_name=${!secret_name}$separator$line"
+              separator=$'\n'
+            done <<< "$1"
+            if [ -n "$end_marker" ]; then
+              echo "::error title=lowtide::A NAME<<END block in the secret env has no closing line."
+              return 1
+            fi
+          }
+          secret_lines=$SECRETS
+          unset SECRETS
+          export_secrets "$secret_lines"
+          SCRIPT
+          # shellcheck source=/dev/null
+          source "$RUNNER_TEMP/export-secrets.sh"
           bash -eo pipefail -c "$PREPARE"
       # Restored once and handed on, because shards that saw different durations would not merge.
       - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -158,7 +200,8 @@ jobs:
           EVENT: ${{ github.event_name }}
           SECRETS: ${{ secrets.env }}
         run: |
-          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
+          # shellcheck source=/dev/null
+          source "$RUNNER_TEMP/export-secrets.sh"
           words=$(xargs printf '%s\n' <<< "$ARGUMENTS")
           IFS=$'\n' read -rd '' -a more <<< "$words" || true
           if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
@@ -195,7 +238,8 @@ jobs:
           SHARD: ${{ matrix.shard }}
           SECRETS: ${{ secrets.env }}
         run: |
-          while IFS= read -r line; do [ -z "$line" ] || export "${line?}"; done <<< "$SECRETS"
+          # shellcheck source=/dev/null
+          source "$RUNNER_TEMP/export-secrets.sh"
           more=()
           if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
           if [ -f lowtide-durations/vectors.json ]; then more+=(--baseline lowtide-durations/vectors.json); fi

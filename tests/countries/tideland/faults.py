@@ -9,6 +9,7 @@ import time
 import warnings
 
 CACHE = []
+HOARD = {}
 SYSTEMS = []
 ALL = []
 
@@ -41,7 +42,7 @@ def carries(simulation, amount):
 
 @fault
 def hoards(simulation, amount):
-    CACHE.append(ballast(amount))
+    HOARD[len(HOARD)] = ballast(amount)
 
 
 @fault

@@ -58,7 +58,7 @@ def _compare(request: Request, batches: list[Batch], package: str, requirements:
             if not command_runs.interrupts.received:
                 trials.run(engine, batch, setup, Compared(engine.label, repeat))
 
-    return execute(request, request.open_out_folder(), len(cells), work)
+    return execute(request, request.open_out_folder_for_check("compare"), len(cells), work)
 
 
 def _bisect(request: Request, batches: list[Batch], package: str, requirements: list[str]) -> Exit:
@@ -93,4 +93,4 @@ def _bisect(request: Request, batches: list[Batch], package: str, requirements: 
         if not command_runs.interrupts.received:
             command_runs.append(conclusion)
 
-    return execute(request, request.open_out_folder(), 1, work)
+    return execute(request, request.open_out_folder_for_check("compare"), 1, work)

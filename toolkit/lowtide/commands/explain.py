@@ -1,11 +1,11 @@
 """`lowtide explain`."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 from lowtide.config.errors import Exit
+from lowtide.config.scratch import scratch_folder
 from lowtide.config.setup import Setup
+from lowtide.config.text import some_of
 from lowtide.plan import casefile
 from lowtide.plan.planner import Plan
 from lowtide.plan.shards import split
@@ -31,9 +31,9 @@ def main(request: Request) -> Exit:
     )
     spec, revision = _spec(find_case(request), setup), None
     if request.against is not None:
-        scratch = request.resources.enter_context(tempfile.TemporaryDirectory(prefix="lowtide-"))
-        revision = Revision(request.against, spec.plan, Path(scratch))
-        earlier = _spec(revision.check_out(), setup)
+        scratch = request.resources.enter_context(scratch_folder())
+        revision = Revision(request.against, spec.plan, scratch)
+        earlier = replace(_spec(revision.check_out(), setup), checkout=revision.checkout)
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run(spec)
@@ -61,8 +61,14 @@ def _compared(
     """The revision is asked for the outputs that the case has today."""
     (entry,), (twin,) = plan.entries, earlier.plan.entries
     with casefile.composed(plan.files[entry.path]) as (text, *_):
-        run = run_aside(command_runs, earlier, {twin.id: (text, entry.index or 0)})
+        outputs = {twin.id: (text, entry.index or 0)}
+    # A file that git ignores may have been generated from today's code, and would then hide the
+    # change. So the revision gets such files only if it cannot do without them.
+    run, borrowed = run_aside(command_runs, earlier, outputs), []
     before = run.last(events.Calculated)
+    if (before is None or before.raised) and (borrowed := revision.copy_ignored_files()):
+        run = run_aside(command_runs, earlier, outputs)
+        before = run.last(events.Calculated)
     if before is None or not before.outputs:
         causes = [case.cause.text for case in run.cases.values() if case.cause]
         why = next(iter([*causes, *(problem.text for problem in run.problems)]), run.tally)
@@ -70,4 +76,8 @@ def _compared(
     if revision.is_todays(before.country_file):
         text = f"the country was loaded from {before.country_file}, and not from {revision.name}"
         return events.Problem(Exit.INCOMPLETE, text)
-    return events.Explained(revision=revision.name, before=before, note=revision.note)
+    note = revision.note
+    if revision.ignored_files and not borrowed:
+        ignored = some_of(revision.ignored_files)
+        note = f"{note} {revision.name} ran without the files that git ignores: {ignored}.".strip()
+    return events.Explained(revision=revision.name, before=before, note=note, borrowed=borrowed)

@@ -22,6 +22,8 @@ from lowtide.steps.request import Request
 
 _WORKFLOWS = Path(".github/workflows")
 _ON_GITHUB = re.compile(r"git\+https://github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?@([\w./-]+)$")
+# A runner has neither this machine's files nor its SSH keys, and lowtide is on no index.
+_PUBLIC_SOURCE = re.compile(r"https?://")
 _FILES_PER_SHARD = 500
 _GIVEN = "as you asked"
 _CALLER = """\
@@ -146,13 +148,20 @@ def _write_workflows(project: Project, inputs: Mapping[str, Any]) -> Iterator[st
         yield _create(project.root, _WORKFLOWS / "lowtide-suite.yml", text)
     caller = _CALLER.format(branch=json.dumps(project.default_branch()), workflow=workflow)
     caller += "".join(f"      {name}: {json.dumps(value)}\n" for name, value in inputs.items())
-    if secrets := project.secrets():
-        caller += "    secrets:\n      env: |\n"
-        caller += "".join(f"        {name}={value}\n" for name, value in secrets.items())
-        yield f"chose    secrets: {', '.join(secrets)} (the project's test step takes them)"
     yield _create(project.root, _WORKFLOWS / "lowtide.yml", caller)
-    if "file://" in source:
+    if not _PUBLIC_SOURCE.search(source):
         yield f"note     a hosted runner cannot reach {source}: edit `lowtide:` in lowtide.yml"
+    yield from _advice_on_secrets(project.secrets())
+
+
+def _advice_on_secrets(secrets: Mapping[str, str]) -> Iterator[str]:
+    """Show how to pass secrets on. Only a person can judge whether pull requests may have them."""
+    if secrets:
+        yield f"note     the project's test steps seem to take the secrets {', '.join(secrets)}."
+        yield "         None was passed on, because this workflow runs the code of pull requests."
+        yield "         If the tests need them, add these lines to the end of lowtide.yml:"
+        yield "    secrets:\n      env: |"
+        yield from (f"        {name}={value}" for name, value in secrets.items())
 
 
 def _create(root: Path, name: Path, text: str) -> str:

@@ -30,7 +30,7 @@ def main(request: Request) -> Exit:
         return _meter(request, request.command, setup)
     if request.replay:
         return _replay(request, request.replay, setup)
-    out = request.open_out_folder()
+    out = request.open_out_folder_for_check("reproduce")
     return execute_specs(request, out, _with_verification(request, make_specs(request, setup)))
 
 
@@ -39,7 +39,7 @@ def _meter(request: Request, command: list[str], setup: Setup) -> Exit:
         raise InputError("`--` needs a command")
     unused = (*_CHOOSING_CASES, "batch", "verify", "replay", "case_timeout")
     request.refuse("on a command after `--`", *unused)
-    out = request.open_out_folder()
+    out = request.open_out_folder_for_check("reproduce")
     return execute(
         request,
         out,

@@ -1,11 +1,10 @@
 """`lowtide run`."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from lowtide.config.errors import Exit, InputError
+from lowtide.config.scratch import scratch_folder
 from lowtide.config.setup import Setup
 from lowtide.report.progress import Display
 from lowtide.run.command_runs import CommandRuns
@@ -69,12 +68,12 @@ def _run(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
 
 def _run_with_coverage(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
     command_runs.out.require(coverage.FILES)
-    with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
-        command_runs.run_all(specs, scratch)
+    with scratch_folder() as scratch:
+        command_runs.run_all(specs, str(scratch))
         if not command_runs.interrupts.received:
             is_whole = not any(
                 spec.part or spec.shard.count > 1 or (spec.previous and not spec.previous.is_audit)
                 for spec in specs
             )
-            pieces = coverage.pieces_in(Path(scratch))
+            pieces = coverage.pieces_in(scratch)
             command_runs.append(coverage.combine(pieces, command_runs.out, is_whole=is_whole))

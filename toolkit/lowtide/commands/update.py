@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lowtide.config.errors import Exit
+from lowtide.plan.batch import Layout
 from lowtide.results import events
 from lowtide.results.reader import read_run
 from lowtide.run.command_runs import CommandRuns
@@ -17,13 +18,14 @@ def main(request: Request) -> Exit:
     setup = request.budgeted()
     setup = replace(setup, mode="update", probes=[*setup.probes, "update"])
     specs = make_specs(request, setup, only_yaml=True)
+    protected = Layout([str(request.settings.folder)], request.chosen("update-protect", ()))
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run_all(specs)
         if command_runs.interrupts.received:
             return
         runs = list(zip(specs, map(read_run, command_runs.journals), strict=True))
-        proposal = Proposal(runs)
+        proposal = Proposal(runs, protected)
         proposal.confirm(command_runs)
         if command_runs.interrupts.received:
             return

@@ -94,6 +94,7 @@ _KEYS: _Parsers = {
     "reform-cache-size": lambda value: (quantities.parse_cache_size(value),),
     "reform-cache-sizes": quantities.parse_cache_sizes,
     "runner": parse_runner,
+    "update-protect": _texts,
     "vectors-ignore": _texts,
     "workers": quantities.parse_count,
 }

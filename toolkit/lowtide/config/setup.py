@@ -24,7 +24,8 @@ class RunOptions:
     fork: bool = False
     keyword: str | None = None
     coverage: Sequence[str] | None = None
-    fail_on_changed_shared: bool = False
+    fail_on_changed_shared: bool | None = False
+    """None, the setting's default, fails for a changed value. True also fails for a new name."""
     vectors_ignore: Sequence[str] = ()
     only_selects: bool = False
     """Whether it stops once it knows which cases are affected."""

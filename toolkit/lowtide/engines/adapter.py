@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from lowtide.config.errors import InputError
@@ -38,7 +39,7 @@ _RELIED_ON = {
     "parameters": ("ParameterNode.get_at_instant",),
 }
 _ITEM_ATTRIBUTES = ("baseline_tax_benefit_system", "simulation", "tax_benefit_system", "test")
-_VARIABLE_MODULE = re.compile(r"[0-9]+_-?[0-9]+_")
+VARIABLE_MODULE = re.compile(r"[0-9]+_-?[0-9]+_")
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Engine(ABC):
         self.node_type = self.find("parameters", "ParameterNode")
         self.leaf_type = self.find("parameters", "Parameter")
         self.scale_type = self.find("parameters", "ParameterScale")
+        self.tax_scale_type = self.find("taxscales", "TaxScaleLike")
         self.entry_type = self.find("parameters", "ParameterAtInstant")
         self.at_instant_type = self.find("parameters", "ParameterNodeAtInstant")
         self.variable_type = self.find("variables", "Variable")
@@ -87,6 +89,10 @@ class Engine(ABC):
             return importlib.metadata.version(self.package)
         except importlib.metadata.PackageNotFoundError:
             return "of unknown version"
+
+    @property
+    def folder(self) -> Path:
+        return Path(sys.modules[self.package].__path__[0])
 
     def find(self, module: str, name: str = "") -> Any:
         try:
@@ -256,7 +262,7 @@ class Engine(ABC):
         """Unregister the modules that dead systems loaded their extensions' variables from."""
         prefixes = tuple(f"{system_id}_" for system_id in system_ids)
         for name in [name for name in sys.modules if name.startswith(prefixes)]:
-            if _VARIABLE_MODULE.match(name):
+            if VARIABLE_MODULE.match(name):
                 del sys.modules[name]
 
 

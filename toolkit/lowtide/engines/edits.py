@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lowtide.engines.adapter import ABSENT, Engine, System
-from lowtide.engines.observer import Subscriber
+from lowtide.engines.observer import SCALE_LISTS, Subscriber
 from lowtide.engines.trees import find, joined, leaves_of
 
 _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
@@ -38,6 +38,9 @@ class EditWatch(Subscriber):
         self._list_names = [name for name, _ in lists.values()]
         self._lists = [held for _, held in lists.values()]
         self._lists_before = copy.deepcopy(self._lists)
+        self._scale_names: dict[int, str] = {}
+        """By the id of a scale at one date. An entry may outlast its scale, which does no harm."""
+        self._scales: dict[int, tuple[Any, list[list[Any]]]] = {}
         self._leaf, self._entry = engine.leaf_type, engine.entry_type
         self._at_instant, self._variable = engine.at_instant_type, engine.variable_type
 
@@ -55,6 +58,15 @@ class EditWatch(Subscriber):
             if old is not ABSENT and not _is_the_same(old, value):
                 self._note(owner, name, old)
 
+    def scale_built(self, scale: Any, name: str) -> None:
+        self._scale_names[id(scale)] = name
+        self._scales.pop(id(scale), None)
+
+    def using_scale(self, scale: Any) -> None:
+        key = id(scale)
+        if key not in self._scales and key in self._scale_names and self._touched is not None:
+            self._scales[key] = scale, _lists_of(scale)
+
     def begin(self, system: System) -> None:
         self._touched, self._variables, self.aliases = {}, system.variables.copy(), set()
 
@@ -69,6 +81,11 @@ class EditWatch(Subscriber):
             pairs = zip(self._list_names, self._lists, self._lists_before, strict=True)
             found += [name for name, now, then in pairs if now != then]
             self._lists_before = copy.deepcopy(self._lists)
+        scales, self._scales = self._scales, {}
+        for key, (scale, lists) in scales.items():
+            name = self._scale_names[key]
+            if _lists_of(scale) != lists and _is_cached(system, name, scale):
+                found.append(name)
         return list(dict.fromkeys(filter(None, found)))
 
     def _note(self, owner: Any, name: str, old: Any) -> None:
@@ -82,7 +99,7 @@ class EditWatch(Subscriber):
             return owner.name if is_shared and not _is_the_same(old, getattr(owner, name)) else None
         if isinstance(owner, self._at_instant):
             now = vars(owner).get(name)
-            is_shared = any(find(root, owner._name) is owner for root in _instants_of(system))
+            is_shared = _is_cached(system, owner._name, owner)
             # The engine itself sets a child that has the name of one of the node's methods.
             is_edit = not (hasattr(type(owner), name) or _is_the_same(old, now))
             if not (is_shared and is_edit):
@@ -106,6 +123,15 @@ def is_part_of(system: System, owner: Any) -> bool:
     """Whether this variable, node or parameter is the system's own, and no copy."""
     name = str(vars(owner).get("name"))
     return system.variables.get(name) is owner or find(system.parameters, name) is owner
+
+
+def _lists_of(scale: Any) -> list[list[Any]]:
+    return [list(vars(scale).get(name, ())) for name in SCALE_LISTS]
+
+
+def _is_cached(system: System, name: str, value: Any) -> bool:
+    """Check whether `parameters(period)` will give later cases this very node or scale."""
+    return any(find(root, name) is value for root in _instants_of(system))
 
 
 def _is_the_same(old: Any, new: Any) -> bool:

@@ -23,6 +23,14 @@ _BOOKKEEPING = {"formulas", "_explicit_attribute_names", "introspection_data", "
 _BOOKKEEPING |= {"index_in_module", *PROSE}
 
 
+def watchable_parts(system: System) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the attributes of a system and of its variables that a formula could edit in place."""
+    unwatched = (*WATCHED_ELSEWHERE, *SYSTEM_PROSE)
+    yield "system", {name: held for name, held in vars(system).items() if name not in unwatched}
+    for name, variable in dict.items(system.variables):
+        yield name, {key: held for key, held in vars(variable).items() if type(held) is list}
+
+
 class TreePart(NamedTuple):
     names: set[str]
     """Its own, and those that its parents give it."""

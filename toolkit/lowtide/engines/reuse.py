@@ -7,15 +7,27 @@ import operator
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
+from lowtide.config.text import some_of
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.lazy.copies import CheapCopies
 from lowtide.engines.patching import Patches
+from lowtide.engines.shared_values import SharedValues
 from lowtide.engines.trees import is_leaf, nodes_of
 
 _value = operator.attrgetter("value")
 _CLASS_NAME = "CountryTaxBenefitSystem"
+
+
+class Modules(Protocol):
+    """What watches the values in the country's modules."""
+
+    values: SharedValues
+
+    def before_building(self) -> None: ...
+
+    def changed_by_building(self) -> list[str]: ...
 
 
 class ImportedSystem:
@@ -26,7 +38,9 @@ class ImportedSystem:
     so the baseline is a copy of it, and whatever reaches it by the country's module gets another.
     """
 
-    def __init__(self, engine: Engine, country: str) -> None:
+    def __init__(self, engine: Engine, country: str, modules: Modules | None) -> None:
+        self._modules = modules
+        self._changed_by_building: list[str] = []
         self.system: System | None = None
         self._engine = engine
         self._fingerprint = 0
@@ -41,14 +55,23 @@ class ImportedSystem:
         if type(self.system) is not getattr(package, _CLASS_NAME, None):
             self.system = None
 
-    def can_be_shared(self) -> bool:
-        """Whether it is unchanged, and no module holds a part of its tree by another way."""
-        if self.system is None or _fingerprint(self.system) != self._fingerprint:
-            return False
+    def why_not_shared(self) -> str | None:
+        """Return why this system might differ from a second one, or None if it cannot."""
+        assert self.system is not None
+        assert self._modules
+        if self._changed_by_building:
+            return f"building it changed {some_of(self._changed_by_building)}"
+        if _fingerprint(self.system) != self._fingerprint:
+            return "the system that it builds on import was changed afterwards"
         root = self.system.parameters
         held = [each for each in self._globals_in_a_tree() if _root_of(getattr(*each)) is root]
         self._aliases = [each for each in held if getattr(*each) is root]
-        return len(self._aliases) == len(held)
+        self._modules.values.start_afresh()
+        parts = (self._engine.node_type, self._engine.leaf_type, self._engine.scale_type)
+        inside = (each for each in self._modules.values.foreign if issubclass(type(each), parts))
+        if len(self._aliases) < len(held) or any(_root_of(each) is root for each in inside):
+            return "one of its modules keeps a part of the parameter tree"
+        return None
 
     def baseline(self, copies: CheapCopies) -> System:
         assert self.system is not None
@@ -102,9 +125,15 @@ class ImportedSystem:
 
         @functools.wraps(construct)
         def watched(system: System, *arguments: Any, **named: Any) -> None:
-            construct(system, *arguments, **named)
-            if self.system is None and type(system) is kind and not arguments and not named:
-                self.system, self._fingerprint = system, _fingerprint(system)
+            if self.system is not None or type(system) is not kind or arguments or named:
+                construct(system, *arguments, **named)
+                return
+            if self._modules:
+                self._modules.before_building()
+            construct(system)
+            if self._modules:
+                self._changed_by_building = self._modules.changed_by_building()
+            self.system, self._fingerprint = system, _fingerprint(system)
 
         patches.set(kind, "__init__", watched)
 

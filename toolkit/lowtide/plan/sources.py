@@ -4,8 +4,6 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
-import shutil
-import subprocess
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -86,13 +84,6 @@ def package_homes(plan: Plan) -> list[Path]:
 
 def changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-
-
-def commit_of(folder: str) -> str | None:
-    if not shutil.which("git"):
-        return None
-    done = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True)
-    return None if done.returncode else done.stdout.strip()
 
 
 def _files_under(home: Path) -> Iterator[str]:

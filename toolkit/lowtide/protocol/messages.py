@@ -51,6 +51,13 @@ def _digest(texts: list[str]) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:12]
 
 
+class Checkout(NamedTuple):
+    """A copy of another git revision, and the working tree that it stands in for."""
+
+    working_tree: str
+    folder: str
+
+
 # From the supervisor.
 
 
@@ -67,6 +74,9 @@ class Job(Message):
     """Files that planning refused, and that pytest must not open."""
     has_plain_cases: bool
     scratch: str
+    packages: Sequence[str] = ()
+    """Where the country, its extensions and its reforms are."""
+    checkout: Checkout | None = None
 
 
 class Serve(Message):
@@ -91,6 +101,8 @@ class RunCase(Message):
     digest: CollectionDigest
     following: tuple[str, str] | None
     """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
+    compares_shared: bool = False
+    """Whether the country's shared values must be compared straight after this case."""
 
 
 class Stop(Message):
@@ -163,6 +175,8 @@ class Ready(Message):
     plugins: list[str] | None
     max_warnings: int | None
     warnings: Warnings
+    load_warnings: Warnings
+    why_built_twice: str | None
 
 
 class Idle(Message):
@@ -220,6 +234,15 @@ class ChangedShared(Message):
 
     names: list[str]
     only_aliases: bool = False
+
+
+class SharedCompared(Message):
+    """The worker has compared the country's shared values with what they were last time."""
+
+    changed: list[str] = []
+    grown: list[str] = []
+    """The lists that started empty, and so may be caches."""
+    covers_running_case: bool = False
 
 
 # Too large for a socket, and wanted by every process of a job. They lie in its scratch folder.

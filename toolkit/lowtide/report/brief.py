@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lowtide.config.quantities import counted, show_change, show_seconds, show_size
-from lowtide.config.text import one_line, some_of
+from lowtide.config.text import one_line
 from lowtide.report import failures, overview, selection
 from lowtide.report.comparison import baseline_blocks
 from lowtide.report.document import Block, Text
@@ -15,6 +15,7 @@ from lowtide.results.summary import Summary
 
 # A peak within this part of the runner's memory may kill the runner on the next change.
 _LITTLE_HEADROOM = 0.1
+_KINDS_OF_LOAD_WARNING = 3
 
 
 def run_blocks(summary: Summary) -> Iterator[Block]:
@@ -55,12 +56,10 @@ def total_blocks(summary: Summary) -> Iterator[Block]:
 
 
 def _warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
-    if changers := failures.cases_that_changed_a_system(runs):
-        first, others = changers[0], len(changers) - 1
-        more = f" So did {counted(others, 'other case')} (see --details)." if others else ""
-        changed = some_of(first.changed_shared or [])
-        text = f"{one_line(first.label, 400)} changed {changed}, which later cases share."
-        yield Text(f"Warning: {text}{more}")
+    if changes := failures.tolerated_changes(runs):
+        more = f" --details has {len(changes) - 1:,} more." if len(changes) > 1 else ""
+        yield Text(f"Warning: {one_line(changes[0], 1000)}{more}")
+    yield from failures.load_warning_blocks(runs, _KINDS_OF_LOAD_WARNING)
     if total := sum(count for *_, count in failures.warnings_by_batch(runs)):
         yield Text(f"The tests gave {counted(total, 'warning')} (see --details).")
 

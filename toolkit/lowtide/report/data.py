@@ -111,6 +111,8 @@ def _run(run: Run) -> dict[str, Any]:
             {"message": text, "count": sum(places.values()), "from": list(places)}
             for text, places in warning_groups(run).items()
         ]
+    if texts := [text for each in run.all(events.LoadWarnings) for text in each.counts]:
+        data["load_warnings"] = list(dict.fromkeys(texts))
     if header.compared:
         data |= {"engine": header.compared.engine, "repeat": header.compared.repeat}
     if header.shard.count > 1:

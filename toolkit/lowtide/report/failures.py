@@ -6,6 +6,7 @@ from lowtide.config.quantities import counted
 from lowtide.config.text import one_line, shortened, some_of
 from lowtide.report.document import Block, Heading, Text, Verbatim
 from lowtide.report.rerun import explain_command, pollution_command, rerun_command
+from lowtide.results.events import LoadWarnings
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -134,20 +135,37 @@ def warnings_by_batch(runs: Sequence[Run]) -> list[tuple[Run, dict[str, dict[str
 
 
 def cases_that_changed_a_system(runs: Sequence[Run]) -> list[Case]:
-    """Without those that only gave a value a second name, which hides nothing from other cases."""
+    """Return the cases that changed a shared value. To give one a second name does not count."""
     cases = (case for run in runs for case in run.cases.values())
     return list({c.id: c for c in cases if c.changed_shared and not c.only_aliases}.values())
 
 
+def tolerated_changes(runs: Sequence[Run]) -> list[str]:
+    """Describe the changes to shared values that fail nothing, because the settings say so."""
+    tolerant = (run for run in runs if run.setup.run.fail_on_changed_shared is False)
+    return list(dict.fromkeys(text for run in tolerant for text in run.shared_changes()))
+
+
+def load_warning_blocks(runs: Sequence[Run], most: int) -> Iterator[Block]:
+    """Show the warnings from loading the country: one of each kind, and how many are like it."""
+    texts = (text for run in runs for each in run.all(LoadWarnings) for text in each.counts)
+    kinds: dict[str, list[str]] = {}
+    for text in dict.fromkeys(texts):
+        # The line that raised a warning tells its kind, since its text may name a parameter.
+        place, _, message = text.partition(": ")
+        kinds.setdefault(place, []).append(message)
+    for first, *others in list(kinds.values())[:most]:
+        more = f" ({len(others):,} more like it)" if others else ""
+        yield Text(f"While the country loaded: {one_line(first, 400)}{more}")
+    if len(kinds) > most:
+        yield Text(f"results.json has {counted(len(kinds) - most, 'more kind')} of such warnings.")
+
+
 def warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
-    changers: dict[str, list[Case]] = {}
-    for case in cases_that_changed_a_system(runs):
-        changers.setdefault(some_of(case.changed_shared or []), []).append(case)
-    if changers:
-        yield Heading("Cases that changed a system which later cases share")
-    for changed, (first, *others) in list(changers.items())[:_CAUSES_IN_FULL]:
-        also = f" So did {some_of([case.place for case in others])}." if others else ""
-        yield Text(f"Warning: {one_line(first.label, 400)} changed {changed}.{also}")
+    if changes := tolerated_changes(runs):
+        yield Heading("Cases that changed a value which later cases share")
+    yield from (Text(f"Warning: {one_line(text, 1000)}") for text in changes[:_CAUSES_IN_FULL])
+    yield from load_warning_blocks(runs, _PREDECESSORS)
     for run, groups, total in warnings_by_batch(runs):
         yield Heading(f"Warnings{f' in {run.batch}' * (len(runs) > 1)}: {total:,}")
         for text, places in list(groups.items())[:_PREDECESSORS]:

@@ -114,6 +114,9 @@ def problem_blocks(summary: Summary) -> Iterator[Block]:
         yield Text(problem.text, "bad")
         if problem.detail.strip():
             yield Verbatim(shortened(problem.detail, _TEXT_LIMIT))
+    failing = (run for run in summary.runs if run.setup.run.fail_on_changed_shared is not False)
+    if any(any(run.shared_changes()) for run in failing):
+        yield Text("Edit a copy of such a value, or set fail-on-changed-shared = false.")
 
 
 def coverage_text(total: events.CoverageTotal) -> Text:
@@ -191,6 +194,8 @@ def notes_to_act_on(run: Run) -> Iterator[str]:
         return
     if manifest and manifest.why_exact and run.header.engine != OPENFISCA:
         yield f"fell back to exact copies: {manifest.why_exact}."
+    if manifest and manifest.why_built_twice:
+        yield f"built the country's system twice, as the engine does: {manifest.why_built_twice}."
     let_off = "A plugin that treats each test alone can be listed in independent-plugins."
     if manifest and manifest.judged and run.setup.run.elastic:
         shards = ", the first shard's" if run.header.shard.count > 1 else ""

@@ -137,6 +137,7 @@ class Manifest(Event):
     pending: list[str] | None = None
     """The files whose tests are unknown until they are collected."""
     why_whole: str | None = None
+    why_built_twice: str | None = None
     max_warnings: int | None = None
     judged: bool = False
     """Whether one process runs the whole batch, because a plugin must see all its tests."""
@@ -200,6 +201,13 @@ class Blame(Event):
     """The limit on the search that was reached, if one was."""
 
 
+class SharedChange(Event, tag="shared_change"):
+    """One of these cases changed values in the country's modules. Usually only one is listed."""
+
+    cases: list[str]
+    names: list[str]
+
+
 class Teardown(Event):
     case: str
     message: str
@@ -208,6 +216,12 @@ class Teardown(Event):
 class Warned(Event):
     where: str
     """A case, a file that was being collected, or a stage of the session."""
+    counts: dict[str, int]
+
+
+class LoadWarnings(Event, tag="load_warnings"):
+    """Raised while the country loaded. They come before pytest starts, so it never counts them."""
+
     counts: dict[str, int]
 
 
@@ -426,6 +440,8 @@ class Explained(Event):
     before: Calculated | None = None
     """The same case on that revision."""
     note: str = ""
+    borrowed: list[str] = []
+    """The files that git ignores and that the revision needed, so both sides had today's."""
 
 
 class Updated(Event):

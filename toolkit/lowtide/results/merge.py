@@ -25,6 +25,8 @@ _JOINED = (
     events.Findings,
     events.KnownFindings,
     events.Selection,
+    events.SharedChange,
+    events.LoadWarnings,
 )
 
 

@@ -9,6 +9,7 @@ from lowtide.config.errors import Exit, gravest
 from lowtide.config.quantities import cache_label, counted
 from lowtide.config.runners import Runner, runner_named
 from lowtide.config.setup import Setup
+from lowtide.config.text import some_of
 from lowtide.results import events
 from lowtide.results.events import Event, Header, Problem
 
@@ -268,11 +269,26 @@ class Run:
         if limit is not None and count > limit:
             text = f"{counted(count, 'warning')}, and pytest's max_warnings allows {limit:,}"
             yield Problem(Exit.FAILED, text)
-        if self.setup.run.fail_on_changed_shared:
-            for case in self.cases.values():
-                if case.changed_shared:
-                    names = ", ".join(case.changed_shared)
-                    yield Problem(Exit.FAILED, f"{case.label} changed the shared {names}")
+        if self.setup.run.fail_on_changed_shared is not False:
+            yield from (Problem(Exit.FAILED, text) for text in self.shared_changes())
+
+    def shared_changes(self) -> Iterator[str]:
+        """Describe each change to a shared value, with the first case that made it."""
+        counts_aliases = self.setup.run.fail_on_changed_shared
+        changers: dict[str, list[Case]] = {}
+        for case in self.cases.values():
+            if case.changed_shared and (counts_aliases or not case.only_aliases):
+                changers.setdefault(", ".join(case.changed_shared), []).append(case)
+        for names, (first, *others) in changers.items():
+            who = first.label if first.index is not None else f"a test in {first.path}"
+            also = f" So did {some_of([case.place for case in others])}." if others else ""
+            yield f"{who} changed the shared {names}, which later cases use.{also}"
+        for change in self.all(events.SharedChange):
+            first_place, last_place = (self.cases[change.cases[n]].place for n in (0, -1))
+            yield (
+                f"one of {len(change.cases):,} cases, from {first_place} to {last_place}, changed "
+                f"the shared {', '.join(change.names)}, which later cases use."
+            )
 
     @property
     def status(self) -> Exit:

@@ -74,6 +74,10 @@ class _Reader:
             case events.Blame():
                 case = run.cases[event.case]
                 case.blame, case.ran_after = event, None if event.flaky else case.ran_after
+            case events.SharedChange(cases=[name]):
+                case = run.cases[name]
+                earlier = [] if case.only_aliases else case.changed_shared or []
+                case.changed_shared, case.only_aliases = [*earlier, *event.names], False
             case events.Fixed():
                 for case in (run.cases[name] for name in event.cases):
                     case.outcome, case.message, case.cause = "passed", "", None

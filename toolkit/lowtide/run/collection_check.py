@@ -102,6 +102,7 @@ class CollectionCheck:
                 plugins=ready.plugins,
                 pending=[name for name in files if self._stands_for_itself(name)],
                 why_whole=ready.why_whole,
+                why_built_twice=ready.why_built_twice,
                 max_warnings=ready.max_warnings,
                 judged=is_one_session,
                 ceded=ceded,
@@ -128,10 +129,12 @@ class CollectionCheck:
         is_yaml = report.path.endswith(YAML_SUFFIXES)
         return self._open_cases(report) if is_yaml else self._open_module(report)
 
-    def message_for(self, task: QueuedCase, following: QueuedCase | None) -> RunCase:
+    def message_for(
+        self, task: QueuedCase, following: QueuedCase | None, *, compares_shared: bool
+    ) -> RunCase:
         case, position = self._python_tests.get(task.id, (task.id, 0))
         after = (following.id, following.path) if following else None
-        return RunCase(case, task.path, position, self._digests[task.path], after)
+        return RunCase(case, task.path, position, self._digests[task.path], after, compares_shared)
 
     def _affected_among(
         self, entries: Sequence[PlannedCase], ready: Ready

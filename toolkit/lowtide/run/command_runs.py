@@ -1,7 +1,6 @@
 """The runs of one command, made in sequence, each with a journal of its own."""
 
 import resource
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,12 +12,13 @@ from typing import Any
 from msgspec.structs import replace as replace_fields
 
 from lowtide.config.errors import Exit
+from lowtide.config.git import ask_git
 from lowtide.config.quantities import cache_label
+from lowtide.config.scratch import scratch_folder
 from lowtide.config.secrets import without_secrets
 from lowtide.config.setup import Setup
 from lowtide.config.text import some_of
 from lowtide.plan.batch import Batch
-from lowtide.plan.sources import commit_of
 from lowtide.process.interrupts import Interrupts
 from lowtide.process.meters import system_meter
 from lowtide.process.watchdog import Watchdog
@@ -89,8 +89,8 @@ class CommandRuns:
             if refusal or reason or (is_empty and not spec.previous):
                 self.finish(journal, None, 0.0)
                 return
-            with tempfile.TemporaryDirectory(prefix="lowtide-") as own_scratch:
-                self._supervise(spec, journal, scratch or own_scratch)
+            with scratch_folder() as own_scratch:
+                self._supervise(spec, journal, scratch or str(own_scratch))
 
     def header(self, batch: Batch, setup: Setup, **more: Any) -> Header:
         """For the next run of this command."""
@@ -174,7 +174,7 @@ class CommandRuns:
             replays=spec.replayed is not None,
             part=spec.part,
             words=None if spec.argv is None else list(spec.argv),
-            commit=commit_of(plan.batch.folder),
+            commit=ask_git(plan.batch.folder, "rev-parse", "HEAD"),
             rerun=None
             if spec.failed_before is None
             else {k: list(v) for k, v in spec.failed_before.items()},
@@ -234,6 +234,8 @@ class CommandRuns:
             )
             supervisor = Supervisor(pool, check, journal, self.interrupts, self._reason_to_halt)
             supervisor.run_the_batch()
+            for change in supervisor.shared_changes.find_cases(supervisor.rerun_and_compare):
+                journal.write(change)
             if not spec.setup.pdb:
                 recheck_failures(supervisor, journal)
             supervisor.close()

@@ -3,6 +3,7 @@
 import os
 
 from lowtide.plan.batch import YAML_SUFFIXES, line_of
+from lowtide.plan.sources import package_homes
 from lowtide.protocol.messages import Job
 from lowtide.run.spec import RunSpec
 
@@ -27,6 +28,8 @@ def job_for(spec: RunSpec, scratch: str) -> Job:
         unreadable=[entry.path for entry in plan.entries if entry.error],
         has_plain_cases=any(not (entry.key or entry.uncached) for entry in cases),
         scratch=scratch,
+        packages=list(map(str, package_homes(plan))),
+        checkout=spec.checkout,
     )
 
 

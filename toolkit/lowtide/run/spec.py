@@ -7,6 +7,7 @@ from lowtide.config.setup import Setup
 from lowtide.plan.planner import Plan
 from lowtide.plan.shards import Shard
 from lowtide.plan.sources import Sources
+from lowtide.protocol.messages import Checkout
 from lowtide.results.model import Run
 from lowtide.results.previous import Cost
 from lowtide.selection.previous import PreviousRecord
@@ -33,6 +34,7 @@ class RunSpec:
     argv: Sequence[str] | None = None
     previous: PreviousRecord | None = None
     affected_ignore: Sequence[str] = ()
+    checkout: Checkout | None = None
 
     @property
     def part(self) -> str | None:

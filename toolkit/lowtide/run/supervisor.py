@@ -13,13 +13,14 @@ from lowtide.process.watchdog import POLL_INTERVAL, Watchdog
 from lowtide.protocol import messages as m
 from lowtide.results import events
 from lowtide.results.journal import Journal
-from lowtide.results.model import RED
+from lowtide.results.model import RED, UNFINISHED
 from lowtide.run import scheduler_messages as s
 from lowtide.run.budget import Budget
 from lowtide.run.collection_check import CollectionCheck
 from lowtide.run.pool import Pool, Process
 from lowtide.run.queues import CaseQueue, QueuedCase
 from lowtide.run.scheduler import Scheduler
+from lowtide.run.shared_changes import SharedChanges
 
 _NOTABLE_JUMP = 4 * MIB
 _DETAIL = 4000
@@ -56,6 +57,9 @@ class Supervisor:
         self._assigned: dict[int, tuple[s.AssignCase, float]] = {}
         self._last_case: dict[int, str] = {}
         self._changed: dict[int, m.ChangedShared] = {}
+        self.shared_changes = SharedChanges()
+        self._compared: dict[int, m.SharedCompared] = {}
+        self._rerun_comparisons: list[m.SharedCompared] | None = None
         self._rerun_outcomes: dict[CaseQueue, list[str]] = {}
         self.has_loaded = self._is_halted = self._is_rerunning = False
         self._known: set[int] = set()
@@ -73,6 +77,13 @@ class Supervisor:
         if self.is_going_well:
             self._loop(s.Work(queues))
         return [self._rerun_outcomes.pop(queue, []) for queue in queues]
+
+    def rerun_and_compare(self, cases: Sequence[QueuedCase]) -> list[m.SharedCompared]:
+        """Run the cases in a fresh worker, which compares the shared values after each one."""
+        comparisons = self._rerun_comparisons = []
+        self.rerun([cases])
+        self._rerun_comparisons = None
+        return comparisons
 
     def close(self) -> None:
         """Let the parent process end its session."""
@@ -142,6 +153,10 @@ class Supervisor:
                 self._tell(s.WorkerReady(worker))
             case m.ChangedShared():
                 self._changed[worker] = message
+            case m.SharedCompared(covers_running_case=True):
+                self._compared[worker] = message
+            case m.SharedCompared():
+                self.shared_changes.compared(worker, message)
             case m.Abandoned():
                 self._abandoned(worker, message)
             case m.TeardownFailed():
@@ -186,6 +201,8 @@ class Supervisor:
             work = self._check.begin(ready, self._budget.workers)
             if ready.warnings:
                 self._journal.write(events.Warned("(start)", ready.warnings))
+            if ready.load_warnings:
+                self._journal.write(events.LoadWarnings(ready.load_warnings))
             self._tell(work)
         self._tell(s.CountryLoaded(worker, ready.can_fork))
 
@@ -203,6 +220,9 @@ class Supervisor:
     def _record(self, worker: int, result: m.Result) -> None:
         assigned, _ = self._assigned.pop(worker)
         task, queue, changed = assigned.task, assigned.queue, self._changed.pop(worker, None)
+        comparison = self._compared.pop(worker, None)
+        if comparison and self._rerun_comparisons is not None:
+            self._rerun_comparisons.append(comparison)
         if queue.purpose == "rerun":
             self._rerun_outcomes.setdefault(queue, []).append(result.outcome)
         if queue.purpose not in ("verdict", "retry"):
@@ -211,6 +231,10 @@ class Supervisor:
         if result.warnings:
             self._journal.write(events.Warned(task.id, result.warnings))
         self._journal.write(_end_of(task.id, worker, result, changed))
+        if "shared" in self._setup.probes and result.outcome not in UNFINISHED:
+            self.shared_changes.case_ended(worker, task)
+            if comparison:
+                self.shared_changes.compared(worker, comparison)
         if queue.purpose == "verdict" and self._setup.run.elastic and not assigned.only_collect:
             sequence = self.sequences.setdefault(worker, [])
             sequence.append(
@@ -307,7 +331,9 @@ class Supervisor:
             return
         if assigned.queue.purpose != "rerun":
             self._journal.write(events.Start(task.id, assigned.worker, assigned.queue.purpose))
-        process.channel.send(self._check.message_for(task, assigned.following))
+        compares = self._rerun_comparisons is not None
+        message = self._check.message_for(task, assigned.following, compares_shared=compares)
+        process.channel.send(message)
 
     def _assign_outcome(self, decision: s.AssignOutcome) -> None:
         process, text = self._process(decision.worker), decision.text

@@ -2,11 +2,11 @@
 
 import importlib.util
 import io
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from lowtide.config.errors import InputError
+from lowtide.config.scratch import scratch_folder
 from lowtide.protocol.messages import COVERAGE_PIECE
 from lowtide.results.events import CoverageTotal
 from lowtide.results.folder import OutFolder
@@ -28,7 +28,7 @@ def combine(pieces: Sequence[Path], out: OutFolder, *, is_whole: bool) -> Covera
     import coverage
     from coverage.results import should_fail_under
 
-    with tempfile.TemporaryDirectory(prefix="lowtide-") as scratch:
+    with scratch_folder() as scratch:
         combined, xml = Path(scratch, DATA), Path(scratch, XML)
         measurement = coverage.Coverage(str(combined))
         least, precision = measurement.config.fail_under, measurement.config.precision

@@ -3,7 +3,6 @@
 import ast
 import configparser
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,14 +14,18 @@ import yaml
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from lowtide.config.errors import InputError
+from lowtide.config.git import ask_git
 from lowtide.config.settings import read_toml
 from lowtide.plan.batch import YAML_SUFFIXES
 
 T = TypeVar("T")
 
 _FOR_TESTS = ("test", "tests", "testing", "dev")
-_OLDEST_PYTHON, _USUAL_PYTHON, _NEWEST_PYTHON = 11, 12, 14
-_RUNS_TESTS = re.compile(r"(openfisca|policyengine-core) test|make (test|\$\{\{)|pytest")
+_OLDEST_PYTHON, _USUAL_PYTHON = 11, 12
+# Only a bound for the search. lowtide sets no upper limit on Python.
+_LAST_PYTHON_TRIED = 50
+_RUNS_TESTS = re.compile(r"(openfisca|policyengine-core) test|make (test|\$\{\{)|pytest\b")
+_INSTALLS_OR_COMMENTS = re.compile(r"(\b(install|add)\b|#)[^\n;&|]*")
 _CALLS_A_SCRIPT = re.compile(r"(?:(?:ba)?sh +)?((?:\./)?[\w./-]+\.sh)")
 _A_SECRET = re.compile(r"\$\{\{ *secrets\.\w+ *\}\}")
 _A_MODEL = re.compile(r"((?:openfisca|policyengine)[-_][\w-]+)", re.IGNORECASE)
@@ -109,7 +112,7 @@ class Project:
             raise InputError(
                 f"pyproject.toml: cannot read requires-python = {admitted!r}"
             ) from None
-        usable = [n for n in range(_OLDEST_PYTHON, _NEWEST_PYTHON + 1) if f"3.{n}.99" in specifiers]
+        usable = [n for n in range(_OLDEST_PYTHON, _LAST_PYTHON_TRIED) if f"3.{n}.99" in specifiers]
         if not usable:
             raise InputError(
                 f"lowtide needs Python 3.11 or later, and this project needs {admitted}"
@@ -145,7 +148,7 @@ class Project:
         found: Counter[tuple[str, ...]] = Counter()
         for job in self._jobs():
             commands = [str(step.get("run", "")).strip() for step in job]
-            first = next((n for n, text in enumerate(commands) if _RUNS_TESTS.search(text)), None)
+            first = next((n for n, text in enumerate(commands) if _runs_tests(text)), None)
             if first is not None:
                 calls = filter(None, map(_CALLS_A_SCRIPT.fullmatch, commands[:first]))
                 found[tuple(call[1] for call in calls if (self.root / call[1]).is_file())] += 1
@@ -156,21 +159,20 @@ class Project:
         return Choice("\n".join(f"bash {script}" for script in scripts), why)
 
     def secrets(self) -> dict[str, str]:
-        """The variables that the project's own test steps take from its secrets."""
+        """Return the variables that the project's own test steps seem to take from its secrets."""
         steps = (step for job in self._jobs() for step in job)
         return {
             name: value
             for step in steps
-            if _RUNS_TESTS.search(str(step.get("run", "")))
+            if _runs_tests(str(step.get("run", "")))
             for name, value in step["env"].items()
             if _A_SECRET.fullmatch(str(value))
         }
 
     def default_branch(self) -> str:
         for name in ("refs/remotes/origin/HEAD", "HEAD"):
-            command = ["git", "symbolic-ref", "--short", name]
-            done = subprocess.run(command, cwd=self.root, capture_output=True, text=True)
-            branch = done.stdout.strip().removeprefix("origin/")
+            found = ask_git(self.root, "symbolic-ref", "--short", name) or ""
+            branch = found.removeprefix("origin/")
             # Without a remote, the branch that is checked out may be the one that adds lowtide.
             if branch and (name != "HEAD" or branch == "master"):
                 return branch
@@ -233,6 +235,11 @@ class Project:
                 items = getattr(node.value, "keys", None) or getattr(node.value, "elts", ())
                 found += [str(item.value) for item in items if isinstance(item, ast.Constant)]
         return found
+
+
+def _runs_tests(script: str) -> bool:
+    """Check whether a step runs tests. One that only installs pytest does not."""
+    return bool(_RUNS_TESTS.search(_INSTALLS_OR_COMMENTS.sub("", script.replace("\\\n", " "))))
 
 
 def _defines_a_country(package: Path) -> bool:

@@ -185,7 +185,7 @@ class Request:
             workers=self.workers or self.num_workers or self.chosen("workers"),
             keyword=self.keyword or None,
             fork=sys.platform == "linux" and not self.no_fork,
-            fail_on_changed_shared=self.chosen("fail-on-changed-shared", False),
+            fail_on_changed_shared=self.chosen("fail-on-changed-shared"),
         )
 
     def gate_of_options(self) -> Gate:

@@ -11,6 +11,7 @@ from lowtide.config.errors import InputError
 from lowtide.engines import load_engine
 from lowtide.protocol.channel import Channel
 from lowtide.protocol.messages import Job, Refused, Started
+from lowtide.worker.checkout import enter_checkout
 from lowtide.worker.probes import load_probes
 from lowtide.worker.serving import dump_stacks_to, flush_output
 from lowtide.worker.session import Session
@@ -27,6 +28,8 @@ def main(descriptor: str) -> None:
     if not job.setup.is_unaided:
         # Loading allocates a great deal that all stays alive, so collecting would only cost time.
         gc.disable()
+    if job.checkout:
+        enter_checkout(job.checkout)
     probes = load_probes(job)
     level = logging.DEBUG if job.batch.options.verbose else logging.WARNING
     logging.basicConfig(level=level, stream=sys.stdout)

@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -18,11 +17,10 @@ from lowtide.protocol.channel import Channel
 from lowtide.protocol.messages import Job, Log, Result, Warnings
 from lowtide.results.events import Build, Cause
 from lowtide.worker import internals
-from lowtide.worker.causes import cause_of
+from lowtide.worker.causes import cause_of, describe_warning
 from lowtide.worker.heap import own_usage
 
 _METER = system_meter()
-_WARNING_LIMIT = 2000
 
 
 class CaseRunner:
@@ -140,8 +138,8 @@ class CaseRunner:
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         given = warning_message
-        place = f"{self._job.layout.name(Path(given.filename))}:{given.lineno}"
-        self._warnings[f"{place}: {given.category.__name__}: {given.message}"[:_WARNING_LIMIT]] += 1
+        parts = given.message, given.category, given.filename, given.lineno
+        self._warnings[describe_warning(*parts, self._job.layout)] += 1
 
     def _output(self, reports: list[pytest.TestReport]) -> str:
         for stream in (sys.stdout, sys.stderr):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from lowtide.config.text import shortened
-from lowtide.plan.batch import installed_package
+from lowtide.plan.batch import Layout, installed_package
 from lowtide.protocol.messages import Job
 from lowtide.results.events import Cause
 
@@ -43,6 +43,12 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
         if is_the_projects(Path(file), job):
             return _at(text, file, line, job)
     return Cause(text.removeprefix("AssertionError: "))
+
+
+def describe_warning(
+    message: object, category: type, filename: str, line: int, layout: Layout
+) -> str:
+    return f"{layout.name(Path(filename))}:{line}: {category.__name__}: {message}"[:_LIMIT]
 
 
 def with_traceback(error: BaseException) -> str:

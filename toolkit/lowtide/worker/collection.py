@@ -137,7 +137,7 @@ class Collection:
         if name not in self._opened:
             config, hooks = session.config, session.config.pluginmanager
             with internals.collecting(session):
-                everything = list(self._generate(session, name))
+                everything = self._generate_as_in_a_whole_run(session, name)
                 session.items = items = list(everything)
                 config.hook.pytest_collection_modifyitems(
                     session=session, config=config, items=items
@@ -232,6 +232,25 @@ class Collection:
         if not any(type(known) is type(collector) for known in file.collectors):
             file.collectors.append(collector)
         return True
+
+    def _generate_as_in_a_whole_run(self, session: pytest.Session, name: str) -> list[pytest.Item]:
+        """Collect a file. If a module fails alone, try again after the modules before it.
+
+        It may rely on what one of those does on import, such as adding to `sys.path`.
+        """
+        items = list(self._generate(session, name))
+        has_failed = any(each.outcome == "error" for each in self._problems.get(name, ()))
+        before = self.files[: self.files.index(name)] if has_failed else []
+        earlier = [each for each in before if each.endswith(".py") and each not in self._opened]
+        if not (earlier and name.endswith(".py")):
+            return items
+        for each in earlier:
+            self.open(session, each)
+        del self._problems[name]
+        self._ids = {each for each in self._ids if CaseId.parse(each).path != name}
+        self._tests.clear()
+        internals.forget_collected(session)
+        return list(self._generate(session, name))
 
     def _generate(self, session: pytest.Session, name: str) -> Iterator[pytest.Item]:
         file = self._files[name]

@@ -2,18 +2,24 @@
 
 import os
 import traceback
+import warnings
+import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from lowtide.config.errors import InputError
 from lowtide.config.text import some_of
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.lazy.copies import CheapCopies, UnrecognisedError
+from lowtide.engines.lazy.real_types import stand_in_for_type
 from lowtide.engines.patching import Patches
 from lowtide.engines.reuse import ImportedSystem
 from lowtide.protocol.messages import Job
-from lowtide.worker.causes import unwrapped
+from lowtide.worker.causes import describe_warning, unwrapped
+from lowtide.worker.modules import CountryModules
 
 
 class Country:
@@ -27,18 +33,28 @@ class Country:
         self._shortcuts: Patches | None = None
         self.copies: CheapCopies | None = None
         self.why_exact: str | None = None
+        self.why_built_twice: str | None = None
+        self.warnings: Counter[str] = Counter()
+        """Those that were raised while loading, which pytest never hears of."""
+        self._layout = job.layout
+        # A measurement of the engine's own way must not include what watching the modules costs.
+        is_watched = job.setup.run.elastic or not self._is_exact
+        self.modules = CountryModules(engine, job) if is_watched else None
         options = job.batch.options
         # Extensions and reforms given to the command are applied to the baseline in place.
         if engine.has_back_link and not (
             options.extensions or options.reforms or job.setup.is_unaided
         ):
             with self._loading():
-                self._imported = ImportedSystem(engine, job.batch.country)
+                self._imported = ImportedSystem(engine, job.batch.country, self.modules)
         self.exposed: System | None = self._imported and self._imported.system
         """The system that the country's own module holds, if it builds one."""
         self.baseline: System = self.exposed
         if self.baseline is None or self._is_exact:
             self._build_own()
+        if self.modules:
+            self.modules.finish_importing()
+            self.modules.on_import = self._hide_lazy_types
 
     @property
     def is_shared(self) -> bool:
@@ -52,12 +68,16 @@ class Country:
 
     def settle(self, *, python_comes_first: bool) -> None:
         """The conftests have loaded: take the shortcuts that are still safe."""
-        if self._imported and (python_comes_first or not self._imported.can_be_shared()):
+        if self._imported and (python_comes_first or self.has_been_reached()):
             self._build_own()
         self._make_lazy()
 
     def has_been_reached(self) -> bool:
-        return self._imported is not None and not self._imported.can_be_shared()
+        """Check whether the system that the country built on import can no longer be shared."""
+        if self._imported is None:
+            return False
+        self.why_built_twice = self._imported.why_not_shared()
+        return self.why_built_twice is not None
 
     def start_again(self) -> None:
         self._build_own()
@@ -70,6 +90,8 @@ class Country:
         """
         if on and self.copies and not self._shortcuts:
             self._shortcuts = self.copies.on()
+            for module in self.modules.loaded() if self.modules else ():
+                self._hide_lazy_types(module)
             if self._imported:
                 self._imported.set_apart(self._shortcuts)
         elif self._shortcuts and not on:
@@ -84,6 +106,13 @@ class Country:
                 raise InputError(f"{flag} took the path {name} for a variable: give paths first")
             if unknown:
                 yield f"{flag} names {some_of(unknown)}, which is no variable of the baseline."
+
+    def _hide_lazy_types(self, module: ModuleType) -> None:
+        if self._shortcuts and "type" not in vars(module):
+            vars(module)["type"] = stand_in_for_type
+            # Weakly, because the module of an extension's variables goes when its system does.
+            reference = weakref.ref(module)
+            self._shortcuts.on_undo(lambda: getattr(reference(), "__dict__", {}).pop("type", None))
 
     def _make_lazy(self) -> None:
         if self._is_exact:
@@ -109,8 +138,19 @@ class Country:
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
+        shown = warnings.showwarning
+        already = self.warnings.copy()
+
+        def show(message: Any, category: Any, filename: str, lineno: int, *more: Any) -> None:
+            text = describe_warning(message, category, filename, lineno, self._layout)
+            # A second build repeats the warnings of the first.
+            self.warnings[text] += text not in already
+            shown(message, category, filename, lineno, *more)
+
         try:
-            yield
+            # `catch_warnings` would also undo the filters that the country sets as it loads.
+            with Patches().set(warnings, "showwarning", show):
+                yield
         except (Exception, SystemExit) as raised:
             traceback.print_exception(raised)
             error = unwrapped(raised)

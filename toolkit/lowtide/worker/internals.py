@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import gc
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pytest
 from _pytest import unraisableexception
+from _pytest.fixtures import getfixturemarker
 from _pytest.mark import KeywordMatcher
 from _pytest.mark.expression import Expression
 from _pytest.warnings import catch_warnings_for_item
@@ -18,6 +20,8 @@ from _pytest.warnings import catch_warnings_for_item
 from lowtide.config.errors import InputError
 from lowtide.engines.patching import Patches
 
+# pytest 8.4 made a fixture an object. Before that it was a function.
+_KINDS_OF_FIXTURE = ("FixtureFunctionDefinition", "function")
 _set_aside: list[object] = []
 
 
@@ -44,6 +48,10 @@ def collecting(session: pytest.Session) -> Iterator[None]:
     config = session.config
     with catch_warnings_for_item(config=config, ihook=config.hook, when="collect", item=None):
         yield
+    forget_collected(session)
+
+
+def forget_collected(session: pytest.Session) -> None:
     session._collection_cache.clear()
 
 
@@ -64,14 +72,15 @@ def tear_down(session: pytest.Session, but_for: pytest.Item | None = None) -> No
     session._setupstate.teardown_exact(but_for)
 
 
-def fixtures_that_outlive_the_file(item: pytest.Item) -> list[str]:
-    """Those that this test has used, apart from pytest's own."""
-    used = getattr(getattr(item, "_request", None), "_fixture_defs", {})
+def fixtures_that_span_files(config: pytest.Config) -> list[Any]:
+    """Return the functions of the plugins' fixtures that last for a session or a package."""
+    modules = (each for each in config.pluginmanager.get_plugins() if type(each) is ModuleType)
+    values = (value for module in modules for value in list(vars(module).values()))
+    fixtures = (each for each in values if type(each).__name__ in _KINDS_OF_FIXTURE)
     return [
-        name
-        for name, fixture in used.items()
-        if fixture.scope in ("package", "session")
-        and not getattr(fixture.func, "__module__", "").startswith("_pytest")
+        inspect.unwrap(each)
+        for each in fixtures
+        if getattr(getfixturemarker(each), "scope", None) in ("package", "session")
     ]
 
 
@@ -96,6 +105,20 @@ def cleanups(config: Any) -> list[Any]:
         found = config._cleanup
     found = [each.func if isinstance(each, functools.partial) else each for each in found]
     return [each for each in found if isinstance(each, FunctionType | MethodType)]
+
+
+def own_descriptors(config: pytest.Config) -> list[int]:
+    """Return the files that pytest and the known plugins keep open, which forks deal with apart."""
+    manager: Any = config.pluginmanager.get_plugin("capturemanager")
+    capturing = manager and manager._global_capturing
+    files = [getattr(getattr(capturing, name, None), "tmpfile", None) for name in ("out", "err")]
+    # pytest-rerunfailures listens for xdist workers, of which there are none.
+    files.append(getattr(getattr(config, "failures_db", None), "sock", None))
+    descriptors = []
+    for file in filter(None, files):
+        with contextlib.suppress(OSError):  # It may capture into memory.
+            descriptors.append(file.fileno())
+    return descriptors
 
 
 def before_forking(config: pytest.Config) -> None:

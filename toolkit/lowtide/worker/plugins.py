@@ -16,7 +16,7 @@ import pytest
 from lowtide.plan.keys import ENGINES
 from lowtide.protocol.messages import Job
 from lowtide.worker import internals
-from lowtide.worker.hook_source import can_fail
+from lowtide.worker.hook_source import can_fail, checks_in_teardown
 
 _KNOWN = {
     *("_pytest", "lowtide", *ENGINES),
@@ -46,6 +46,8 @@ class Plugins:
         found = [name for name, _ in self._foreign(*_AROUND_THE_SESSION)]
         ending = [*self._foreign(*_AFTER_THE_TESTS), *self._named(internals.cleanups(self._config))]
         found += [name for name, function in ending if can_fail(function, set())]
+        fixtures = self._named(internals.fixtures_that_span_files(self._config))
+        found += [name for name, fixture in fixtures if checks_in_teardown(fixture)]
         if getattr(self._config.option, "fail_on_flaky", False):
             found.append("pytest_rerunfailures")
         return sorted(set(found))

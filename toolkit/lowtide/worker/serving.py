@@ -89,6 +89,7 @@ class Server:
                 watched.enter_context(probe.watching(message.case, item))
             result = self._context.runner.run(item, following)
         for probe in self._probes:
+            probe.case_ended(message)
             probe.seen()
         return replace(result, counts=self._counts())
 

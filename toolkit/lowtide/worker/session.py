@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import random
 import sys
 import traceback
 from collections.abc import Generator, Sequence
@@ -25,6 +26,7 @@ from lowtide.worker.collection import Collection, import_roots, why_imports_inte
 from lowtide.worker.country import Country
 from lowtide.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.worker.isolation import Isolation
+from lowtide.worker.open_files import OpenFiles
 from lowtide.worker.plugins import Plugins
 from lowtide.worker.probes import Probe, ProbeContext
 from lowtide.worker.pytest_root import root_arguments
@@ -47,6 +49,7 @@ class Session:
         self._probes = probes
         self._channel = channel
         self._log = log
+        self._open_files = OpenFiles()
         self._collection = Collection(job, engine)
         self._observer = Observer(engine)
         for probe in probes:
@@ -198,6 +201,7 @@ class Session:
         self._channel.send(ready)
         order = self._channel.receive()
         if isinstance(order, messages.Fork):
+            self._random_state = random.getstate()
             forking.serve_forks(config, self._channel, order, self._work_as_a_fork)
         elif isinstance(order, messages.Serve):
             self._work(self._channel, self._log)
@@ -205,6 +209,8 @@ class Session:
     def _prepare(self, session: pytest.Session) -> messages.Ready:
         config, country, collection = session.config, self._country, self._collection
         collected, order = collection.describe_all(session) if collection.is_whole else ([], None)
+        if country.modules:
+            country.modules.finish_loading()
         loaded = own_usage()
         for probe in self._probes:
             probe.loaded(self._context)
@@ -215,7 +221,10 @@ class Session:
         for probe in self._probes:
             probe.prepared()
         self._session_wide = self._plugins.session_wide()
-        why_fresh = self._plugins.why_fresh() if self._setup.run.fork else None
+        why_fresh = None
+        if self._setup.run.fork:
+            self._open_files.look(internals.own_descriptors(config))
+            why_fresh = self._plugins.why_fresh() or self._open_files.why_fresh
         return messages.Ready(
             files=collection.files,
             ignored=collection.ignored,
@@ -235,6 +244,8 @@ class Session:
             plugins=self._isolation.verified(config) if self._isolation else None,
             max_warnings=internals.max_warnings(config),
             warnings=self._runner.take_warnings(),
+            load_warnings=dict(country.warnings),
+            why_built_twice=country.why_built_twice,
         )
 
     def _work(self, channel: Channel, log: int) -> None:
@@ -252,6 +263,9 @@ class Session:
         self._session_wide = self._plugins.session_wide()
 
     def _work_as_a_fork(self, channel: Channel, log: int) -> None:
+        self._open_files.reopen()
+        # Python seeds `random` afresh in a fork, which would undo a seed that was set on import.
+        random.setstate(self._random_state)
         self._work(channel, log)
         try:
             status = internals.finish_forked_session(self._context.session)

@@ -7,7 +7,8 @@ This is the scheme of `tree`, for objects that have no children.
 from types import MethodType
 from typing import Any
 
-from lowtide.engines.lazy.values import SharedValues
+from lowtide.engines.lazy.real_types import REAL_CLASS
+from lowtide.engines.lazy.values import MutableValues
 
 Entry = Any
 
@@ -34,14 +35,16 @@ class LazyEntries:
             "__setattr__": lambda lazy, name, value: setattr(self._filled(lazy), name, value),
             "__delattr__": lambda lazy, name: delattr(self._filled(lazy), name),
         }
-        self._lazy_type = type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})
+        self._lazy_type = type(kind)(
+            kind.__name__, (kind,), {"__slots__": (), REAL_CLASS: kind, **hooks}
+        )
 
-    def copies_of(self, templates: list[Entry], values: SharedValues) -> list[Entry]:
+    def copies_of(self, templates: list[Entry], values: MutableValues) -> list[Entry]:
         # By position: a reference to each entry would write its count, and unshare a fork's page.
         origin = (templates, values)
         return [self._lazy(origin, position) for position in range(len(templates))]
 
-    def _lazy(self, origin: tuple[list[Entry], SharedValues], position: int) -> Entry:
+    def _lazy(self, origin: tuple[list[Entry], MutableValues], position: int) -> Entry:
         lazy: Entry = object.__new__(self._lazy_type)
         _put(lazy, "origin", origin)
         _put(lazy, "position", position)

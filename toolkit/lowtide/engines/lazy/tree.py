@@ -15,7 +15,8 @@ from typing import Any
 
 from lowtide.engines.lazy.entries import LazyEntries
 from lowtide.engines.lazy.histories import Histories
-from lowtide.engines.lazy.values import SharedValues
+from lowtide.engines.lazy.real_types import REAL_CLASS
+from lowtide.engines.lazy.values import MutableValues
 
 Node = Any
 
@@ -36,7 +37,7 @@ class LazyTrees:
         self._node = parameters.ParameterNode
         self._scale = parameters.ParameterScale
         self._entries = LazyEntries(parameters.ParameterAtInstant)
-        self._shared = SharedValues()
+        self._shared = MutableValues()
         self.histories = Histories()
         self.on_read: Callable[[Node, str], None] = lambda template, instant: None
         """For the observer, which cannot otherwise see a value being read from a lazy node."""
@@ -48,10 +49,13 @@ class LazyTrees:
         probe = self._node("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         self._keeps_parent = probe.leaf.clone().parent is probe
 
+    def edited_metadata(self) -> list[str]:
+        return self._shared.edited_metadata()
+
     def is_lazy(self, node: Node) -> bool:
         return type(node) in self._real_types
 
-    def copy_of(self, template: Node, values: SharedValues | None = None) -> Node:
+    def copy_of(self, template: Node, values: MutableValues | None = None) -> Node:
         values = values or self._shared
         lazy_type = self._lazy_type(type(template))
         if lazy_type is None:
@@ -127,7 +131,7 @@ class LazyTrees:
             object.__delattr__(lazy, name)
 
         hooks = {"__getattribute__": get, "__setattr__": put, "__delattr__": remove}
-        return type(kind)(kind.__name__, (kind,), {"__slots__": (), **hooks})  # type: ignore[no-any-return]
+        return type(kind)(kind.__name__, (kind,), {"__slots__": (), REAL_CLASS: kind, **hooks})  # type: ignore[no-any-return]
 
     def _clone(self, lazy: Node) -> Node:
         if not self.is_lazy(lazy):
@@ -161,7 +165,7 @@ class LazyTrees:
         object.__setattr__(lazy, "__class__", kind)
 
     def _copied_state(
-        self, lazy: Node, kind: Any, template: Node, values: SharedValues
+        self, lazy: Node, kind: Any, template: Node, values: MutableValues
     ) -> dict[str, Any]:
         stand_in = object.__new__(kind)
         vars(stand_in).update(vars(template))

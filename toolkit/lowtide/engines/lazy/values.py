@@ -10,7 +10,7 @@ from typing import Any
 ATOMS = frozenset({int, float, bool, str, type(None)})
 
 
-class SharedValues:
+class MutableValues:
     """The mutable values of the trees that share them: one tree, and all of its clones.
 
     Only a value that has been handed out can have been edited. So a deep copy takes those at once,
@@ -25,6 +25,7 @@ class SharedValues:
         self._handed_out: dict[int, tuple[Any, Any]] = {}
         """By the id of the template's value: that value, and what stands for it here."""
         self._unedited: dict[int, Any] = {}
+        self._lent_metadata: dict[int, tuple[Any, int]] = {}
 
     def value(self, original: Any) -> Any:
         if type(original) in ATOMS:
@@ -47,7 +48,13 @@ class SharedValues:
     def fill(self, state: dict[str, Any], template: object, linked: set[int]) -> None:
         """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
         if self._memo is None:
-            # Saving every node's metadata would cost as much as the copies that this avoids.
+            # Saving every node's metadata would cost as much as the copies that this avoids. A hash
+            # is enough to notice an edit, which fails the run.
+            metadata = state.get("metadata") or {}
+            if id(template) not in self._lent_metadata and not ATOMS.issuperset(
+                map(type, metadata.values())
+            ):
+                self._lent_metadata[id(template)] = template, _hash_of_metadata(template)
             return
         shared = vars(template)
         for name, held in state.items():
@@ -58,13 +65,26 @@ class SharedValues:
             elif isinstance(held, dict):
                 held.update({key: self.value(entry) for key, entry in held.items()})
 
-    def deep_copy(self, memo: dict[int, Any]) -> "SharedValues":
+    def edited_metadata(self) -> list[str]:
+        """Return the names of the nodes with a list or a dict in their metadata that was edited."""
+        edited = []
+        for key, (template, before) in self._lent_metadata.items():
+            if (now := _hash_of_metadata(template)) != before:
+                edited.append(template.name)
+                self._lent_metadata[key] = template, now
+        return edited
+
+    def deep_copy(self, memo: dict[int, Any]) -> "MutableValues":
         if id(self) not in memo:
-            twin = memo[id(self)] = SharedValues()
+            twin = memo[id(self)] = MutableValues()
             # To `memo`, a template's value stands for that of its clones and of no deep copy.
             twin._memo, twin._unedited = memo if self._memo is None else {}, self._unedited
             twin._memos = (*self._memos, memo)
             for key, (original, own) in list(self._handed_out.items()):
                 twin._handed_out[key] = (original, copy.deepcopy(own, memo))
-        found: SharedValues = memo[id(self)]
+        found: MutableValues = memo[id(self)]
         return found
+
+
+def _hash_of_metadata(template: Any) -> int:
+    return hash(repr(template.metadata))

@@ -12,6 +12,7 @@ from lowtide.engines.observer.reads import Reads
 from lowtide.engines.observer.values import ParameterValues
 from lowtide.engines.patching import Patches
 
+SCALE_LISTS = ("thresholds", "rates", "amounts")
 COPIES_THE_SYSTEM = "copies the system"
 COPIES_THE_TREE = "copies the parameter tree"
 WALKS_THE_TREE = "walks the whole parameter tree"
@@ -42,6 +43,12 @@ class Subscriber:
 
     def adding_child(self, node: Any, name: str, child: Any) -> None:
         pass
+
+    def scale_built(self, scale: Any, name: str) -> None:
+        """Hear that the engine has worked out a scale of parameters for one date."""
+
+    def using_scale(self, scale: Any) -> None:
+        """Hear that something is about to get one of a scale's lists, and so could edit it."""
 
     def created(self, made: Any) -> None:
         """A simulation or a system is being constructed, or has been cloned."""
@@ -80,6 +87,7 @@ class Observer:
             self._patch_calculations()
             self._patch_formulas()
             self._patch_variables()
+            self._patch_scales()
             self._patch_trees()
         elif had_read_everything:
             self._patch_trees()
@@ -184,6 +192,18 @@ class Observer:
         if self._is_case and (assigning := self._event("assigning")):
             self._patches.set(self.engine.variable_type, "__setattr__", _telling(assigning))
 
+    def _patch_scales(self) -> None:
+        if not (built := self._event("scale_built")):
+            return
+        build = self.engine.scale_type._get_at_instant
+
+        @functools.wraps(build)
+        def building(parameter: Any, instant: str) -> Any:
+            built(scale := build(parameter, instant), parameter.name)
+            return scale
+
+        self._patches.set(self.engine.scale_type, "_get_at_instant", building)
+
     def _patch_trees(self) -> None:
         engine, patches, reads = self.engine, self._tree_patches, self.reads
         patches.undo()
@@ -193,6 +213,9 @@ class Observer:
             parts += [engine.node_type] if self._is_case and self._needs_reads else []
             for kind in (engine.at_instant_type, *parts):
                 patches.set(kind, "__setattr__", _telling(assigning))
+        if using := self._event("using_scale"):
+            for name in SCALE_LISTS:
+                patches.set(engine.tax_scale_type, name, _noticing_use(name, using))
         if self._needs_reads:
             reads.watch_parameters(patches, self.trees)
             for name in ("clone", "__deepcopy__"):
@@ -233,6 +256,20 @@ def _then(method: Callable[..., Any], notice: Callable[[Any], None]) -> Callable
         return result
 
     return noticed
+
+
+def _noticing_use(name: str, using: Callable[[Any], None]) -> property:
+    def get(scale: Any) -> Any:
+        using(scale)
+        if name not in vars(scale):
+            raise AttributeError(f"{type(scale).__name__!r} object has no attribute {name!r}")
+        return vars(scale)[name]
+
+    def put(scale: Any, value: Any) -> None:
+        using(scale)
+        vars(scale)[name] = value
+
+    return property(get, put)
 
 
 def _telling(assigning: Callable[..., None]) -> Callable[[Any, str, Any], None]:

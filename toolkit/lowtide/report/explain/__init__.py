@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lowtide.config.text import one_line
+from lowtide.config.text import one_line, some_of
 from lowtide.report.document import Block, Heading, Text, Tree
 from lowtide.report.explain.changes import Changes
 from lowtide.report.explain.tree import rows_on_a_screen, whole_tree
@@ -29,8 +29,12 @@ def explain_blocks(summary: Summary, asked: events.Explained) -> Iterator[Block]
     if rows := Changes(asked.before, now).rows_on_a_screen():
         yield Text(f"Each value is given as on {one_line(asked.revision or '')} -> now.")
         yield Tree(rows)
-    else:
+    elif not asked.borrowed:
         yield Text(f"Every output has the same value on {one_line(asked.revision or '')}.")
+    if asked.borrowed:
+        lead = "There may be other causes" if rows else "lowtide cannot tell whether a value moved"
+        names = one_line(some_of(asked.borrowed))
+        yield Text(f"{lead}: both sides ran with today's {names}, which git ignores.")
 
 
 def tree_blocks(summary: Summary, asked: events.Explained) -> Iterator[Block]:

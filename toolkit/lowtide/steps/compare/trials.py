@@ -4,7 +4,6 @@ import json
 import os
 import select
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from lowtide.config.errors import Exit
 from lowtide.config.origin import PACKAGE
+from lowtide.config.scratch import scratch_folder
 from lowtide.config.setup import Setup
 from lowtide.plan.batch import Batch
 from lowtide.process.tree import Tree, describe_death
@@ -41,8 +41,7 @@ class Trials:
         if isinstance(python, str):
             return self._failed(batch, setup, compared, python)
         say(f"lowtide: engine {engine.label}")
-        with tempfile.TemporaryDirectory(prefix="lowtide-") as name:
-            scratch = Path(name)
+        with scratch_folder() as scratch:
             code = self._run_there(python, scratch, batch, setup)
             journal = next(scratch.glob("out/journals/*.jsonl"), None)
             if journal and journal.stat().st_size:

@@ -2,15 +2,17 @@
 
 import os
 import shutil
-import subprocess
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from lowtide.config.errors import InputError
+from lowtide.config.git import GitError, ask_git, git
 from lowtide.plan.batch import installed_package
 from lowtide.plan.casefile import UnreadableError, read_cases
 from lowtide.plan.planner import Plan, make_plan
 from lowtide.plan.sources import package_homes
+from lowtide.protocol.messages import Checkout
 
 
 class Revision:
@@ -21,25 +23,20 @@ class Revision:
         self._index, self.folder = scratch / "index", scratch.resolve() / "checkout"
         (self._entry,) = plan.entries
         self._file = plan.files[self._entry.path].resolve()
-        if not shutil.which("git"):
-            raise InputError("--against needs git, which is not installed")
         homes = [home.resolve() for home in package_homes(plan) if not installed_package(home)]
-        places = [self._file.parent, *(home.parent for home in homes)]
-        tops = filter(None, (_git(place, "rev-parse", "--show-toplevel") for place in places))
-        if not (top := next(tops, None)):
-            raise InputError(f"--against needs a git repository, and {self._file} is in none")
-        self._top = Path(top).resolve()
+        self._top = _repository_of([self._file.parent, *(home.parent for home in homes)])
         self._homes = [home for home in homes if home.is_relative_to(self._top)]
         if not self._homes:
             raise InputError(
                 f"{plan.batch.country} is not loaded from {self._top}, so no revision there would "
                 "change it. Install it with `pip install -e`"
             )
-        wanted = ("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-        if not (commit := _git(self._top, "rev-parse", *wanted)):
-            raise InputError(f"--against {name}: {self._top} has no such revision")
-        self._commit = commit
+        self._commit = _commit_named(self._top, name)
         self.note = ""
+
+    @property
+    def checkout(self) -> Checkout:
+        return Checkout(str(self._top), str(self.folder))
 
     def check_out(self) -> Plan:
         """The plan of the case as that revision has it or, if it has none, as it is today."""
@@ -48,12 +45,13 @@ class Revision:
             ["read-tree", self._commit],
             ["checkout-index", "-a", f"--prefix={self.folder}/"],
         ):
-            if _git(self._top, *words, GIT_INDEX_FILE=str(self._index)) is None:
-                raise InputError(f"git could not check out {self.name} into {self.folder}")
+            try:
+                git(self._top, *words, GIT_INDEX_FILE=str(self._index))
+            except GitError as error:
+                raise InputError(f"git could not check out {self.name}: {error}") from None
         for home in self._homes:
             if not self._there(home).exists():
                 raise InputError(f"{self.name} has no {home.relative_to(self._top)}")
-        self._link_ignored_files()
         file = self._there(self._file) if self._file.is_relative_to(self._top) else self._file
         if (index := self._index_in(file)) is None:
             if not file.parent.resolve().is_relative_to(self.folder):
@@ -91,18 +89,24 @@ class Revision:
         is_there = real.is_relative_to(self._top) and self._there(real).exists()
         return self._there(real) if is_there else path
 
-    def _link_ignored_files(self) -> None:
-        """A package may need files that git ignores, such as data that was downloaded."""
-        words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        listed = _git(self._top, *words, "--", *map(str, self._homes)) or ""
-        for name in filter(None, listed.split("\0")):
-            link = self.folder / name
-            if (
-                "__pycache__" not in link.parts
-                and link.parent.is_dir()
-                and not os.path.lexists(link)
-            ):
-                link.symlink_to(self._top / name)
+    @cached_property
+    def ignored_files(self) -> list[str]:
+        """List what git ignores in the packages. It may have been downloaded, or generated."""
+        words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        names = git(self._top, *words, "--", *map(str, self._homes)).split("\0")
+        return [name for name in names if name and "__pycache__" not in Path(name).parts]
+
+    def copy_ignored_files(self) -> list[str]:
+        """Copy those that the checkout lacks, so that old code cannot write to the originals."""
+        missing = [
+            name
+            for name in self.ignored_files
+            if (self._top / name).is_file() and not os.path.lexists(self.folder / name)
+        ]
+        for name in missing:
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(self._top / name, self.folder / name)
+        return missing
 
     def _index_in(self, file: Path) -> int | None:
         """A case is known by its name, and by its place among those that have the same name."""
@@ -120,7 +124,22 @@ class Revision:
         )
 
 
-def _git(folder: Path, *words: str, **env: str) -> str | None:
-    """What it prints, or None if it fails."""
-    done = subprocess.run(["git", *words], cwd=folder, env=os.environ | env, capture_output=True)
-    return None if done.returncode else os.fsdecode(done.stdout).rstrip("\n")
+def _repository_of(folders: list[Path]) -> Path:
+    """Return the root of the first repository that holds one of the folders."""
+    errors = []
+    for folder in folders:
+        try:
+            return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+        except GitError as error:
+            errors.append(error)
+    raise InputError(f"--against needs a git repository at {folders[0]}: {errors[0]}")
+
+
+def _commit_named(repository: Path, name: str) -> str:
+    try:
+        return git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except GitError as error:
+        text = f"--against {name}: {repository} has no such revision ({error})"
+    if ask_git(repository, "rev-parse", "--is-shallow-repository") == "true":
+        text += ". This is a shallow clone: run `git fetch --unshallow`, or set fetch-depth: 0"
+    raise InputError(text)

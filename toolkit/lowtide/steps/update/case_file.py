@@ -5,11 +5,12 @@ import difflib
 import os
 import re
 import shutil
+import stat
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from yaml.nodes import MappingNode, Node, SequenceNode
 
@@ -58,22 +59,36 @@ class CaseFile:
         return "".join(line if line.endswith("\n") else line + end for line in lines)
 
     def write(self) -> None:
-        """The file is either whole or as it was. A link to it stays a link."""
+        """Write the new text, and keep the file's links, owner, permissions and attributes."""
         target = self.path.resolve()
-        if not os.access(target, os.W_OK):
+        status, content = target.stat(), self._bom + self.new_text().encode()
+        # root may write to any file, so the permission bits are checked as well.
+        if not (status.st_mode & stat.S_IWUSR and os.access(target, os.W_OK)):
             raise PermissionError(0, "it is read-only")
-        handle, partial = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        handle, name = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        partial = Path(name)
         try:
             with open(handle, "wb") as file:
-                file.write(self._bom + self.new_text().encode())
-                file.flush()
-                os.fsync(handle)
-            shutil.copymode(target, partial)
+                can_replace = status.st_nlink == 1 and _copy_owner(status, partial)
+                shutil.copystat(target, partial)
+                _write_through(file, content)
             if target.read_bytes() != self._content:
                 raise EditedError
-            os.replace(partial, target)
+            if can_replace:
+                partial.replace(target)
+            else:
+                # If a kill interrupts this, the whole new text is still in the file beside it.
+                self._overwrite(target, content)
         finally:
-            Path(partial).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
+
+    def _overwrite(self, target: Path, content: bytes) -> None:
+        with target.open("r+b") as file:
+            try:
+                _write_through(file, content)
+            except OSError:
+                _write_through(file, self._content)
+                raise
 
     def new_text(self) -> str:
         parts, done = [], 0
@@ -148,6 +163,23 @@ class CaseFile:
         # A key with no value has nothing after its colon.
         gap = " " * (start == end and self._text[start - 1] != " ")
         return Edit(start, end, gap + text, node.end_mark.line + 1, ", and ".join(remarks))
+
+
+def _copy_owner(status: os.stat_result, path: Path) -> bool:
+    """Give the file that owner and group, and return whether this user was allowed to."""
+    try:
+        os.chown(path, status.st_uid, status.st_gid)
+    except PermissionError:
+        return False
+    return True
+
+
+def _write_through(file: BinaryIO, content: bytes) -> None:
+    file.seek(0)
+    file.write(content)
+    file.truncate()
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _lines(text: str) -> list[str]:

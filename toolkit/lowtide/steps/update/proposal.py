@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lowtide.plan.batch import Layout
 from lowtide.plan.case_id import CaseId
 from lowtide.plan.casefile import UnreadableError
 from lowtide.plan.planner import content_digest
@@ -16,13 +17,15 @@ from lowtide.run.spec import RunSpec
 from lowtide.steps.aside import run_aside
 from lowtide.steps.update.case_file import CaseFile, EditedError
 
+_PROTECTED = "its file matches the setting update-protect"
 _EDITED = "the file was edited while its cases ran. Run the command again"
 
 
 class Proposal:
     """Nothing is written until `write`, so a kill or a failed rerun leaves every file as it was."""
 
-    def __init__(self, runs: Sequence[tuple[RunSpec, Run]]) -> None:
+    def __init__(self, runs: Sequence[tuple[RunSpec, Run]], protected: Layout) -> None:
+        """Work out the edits. The files that `protected` excludes get none."""
         self._runs = runs
         self._files: dict[Path, CaseFile] = {}
         # Such as a file that the engine could not collect.
@@ -37,7 +40,10 @@ class Proposal:
         planned: dict[Path, tuple[str, str]] = {}
         for (path, index), seen in self._failing_cases().items():
             spec, case, values = next(each for each in seen if each[1].is_bad)
-            if why := _why_left(case, values, [each[2] for each in seen]):
+            names = [each.plan.files[there.path] for each, there, _ in seen]
+            if any(map(protected.excludes, [path, *names])):
+                self._left.append(Remark(case.path, case.line, _PROTECTED))
+            elif why := _why_left(case, values, [each[2] for each in seen]):
                 self._left.append(Remark(case.path, case.line, why))
             else:
                 wrong.setdefault(path, {})[index] = values

@@ -12,7 +12,7 @@ import pytest
 
 from lowtide.engines.adapter import Engine
 from lowtide.engines.observer import Observer
-from lowtide.protocol.messages import Job, Log
+from lowtide.protocol.messages import Job, Log, RunCase
 from lowtide.results.events import Event
 from lowtide.worker.case_runner import CaseRunner
 from lowtide.worker.country import Country
@@ -55,6 +55,9 @@ class Probe:
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
         """Surrounds one case, from its setup until everything has been taken back from it."""
         return nullcontext()
+
+    def case_ended(self, request: RunCase) -> None:
+        """Act after a case. What this sends reaches the supervisor before the case's result."""
 
     def seen(self) -> None:
         """After each case or file. What it logs reaches the journal before the case's result."""

@@ -6,7 +6,7 @@ import sys
 import traceback
 import warnings
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -24,7 +24,6 @@ from lowtide.selection.files import ProjectFiles
 from lowtide.selection.record import pack
 from lowtide.selection.recorder import Recorder
 from lowtide.selection.snapshot import SnapshotMaker
-from lowtide.worker import internals
 from lowtide.worker.probes import Probe, ProbeContext
 
 
@@ -93,11 +92,6 @@ class Recording(Probe):
         self._found.append((reader, [], found := set[str]()))
         with self._recorder.watching(reader, found):
             yield
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._recorder.note_fixtures(internals.fixtures_that_outlive_the_file(item))
-        return (yield)
 
     def system_acquired(self, system: System, key: str) -> None:
         self._recorder.system_acquired(system, key, is_new=system not in self._systems)
