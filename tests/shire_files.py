@@ -25,6 +25,7 @@ def value(number):
 ONE = "person('salary', period) * 0 + "
 SYSTEM = "person.simulation.tax_benefit_system"
 DATA_FILES = {"beside": "t/beside.csv", "hidden": "shire/.data/a.csv", "outside": "outside.csv"}
+DATA_FILES["documented"] = "docs/rates.csv"
 FORMULAS = {
     "rent": "return person('salary', period) * parameters(period).rent.share",
     "net": "return person('salary', period) - person('rent', period)",
@@ -305,8 +306,7 @@ ROUNDS = {
             "variable allowance",
         ),
         (edit("shire/variables/zone.py", "Zone.north", "Zone.south"), "indexed", "variable zone"),
-        (edit("shire/table.csv", "9", "NUMBER"), "tabled", "file shire/table.csv"),
-        *((edit(path, "23", "NUMBER"), name, f"file {path}") for name, path in DATA_FILES.items()),
+        (edit("docs/rates.csv", "23", "NUMBER"), "documented", "file docs/rates.csv"),
         ({"shire/optional.py": lambda text: ""}, "tries", "file shire/optional.py"),
     ],
     "parameters": [
@@ -377,7 +377,11 @@ if IS_POLICYENGINE:
     )
 # Each selects every case, and must be named as a cause.
 UNCLAIMED = {
-    "file shire/unread.csv": {"shire/unread.csv": lambda text: "C code may open this"},
+    "project file shire/unread.csv": {"shire/unread.csv": lambda text: "C code may open this"},
+    "project file shire/table.csv": edit("shire/table.csv", "9", "NUMBER"),
+    "project file outside.csv": edit("outside.csv", "23", "NUMBER"),
+    "project file shire/.data/a.csv": edit("shire/.data/a.csv", "23", "NUMBER"),
+    "project file t/beside.csv": {"t/beside.csv": None},
     "loading: " + function("views.py:View._get_at_instant"): edit(
         "shire/views.py", "_instant(instant)", "_instant(instant) + 1"
     ),

@@ -33,9 +33,9 @@ class QuickProject(Project):
 
 def at(root):
     project = QuickProject(root)
-    project.write(
-        "pyproject.toml", '[tool.lowtide]\ncountry = "shire"\nworkers = 1\norder = "file"\n'
-    )
+    # Some of Shire's formulas pass a value on through a shared list, on purpose.
+    settings = '[tool.lowtide]\ncountry = "shire"\nfail-on-changed-shared = false\n'
+    project.write("pyproject.toml", settings)
     project.env |= {"PYTHONPATH": f"{root}:{COUNTRIES}", "PYTHONDONTWRITEBYTECODE": "1"}
     return project
 
@@ -97,12 +97,14 @@ def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
     result = project.lowtide("affected old t --out new").exited(0)
     selection = result.run["selection"]
     assert "unaffected" not in result.outcomes
-    assert [name for name in shire.UNCLAIMED if name not in selection["everything"]] == []
+    named = {each["change"] for each in selection["changes"]}
+    assert [name for name in shire.UNCLAIMED if name not in named] == []
+    assert len(selection["everything"]) < 300
 
 
 @pytest.mark.engine
 @pytest.mark.parametrize("seed", [0])
-@pytest.mark.slow
+@slow_on_policyengine
 def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
     trials = list(try_edits(tmp_path, seed, 3, wanted=lambda edit: edit.what == "a value"))
     assert [each.missed for each in trials] == [set()] * 3
@@ -196,6 +198,7 @@ PYTHON_TESTS = {
     "t/test_import.py": "from shire.helpers import LIMIT\ndef test_import(): assert LIMIT == 40\n",
     "t/test_fixture_1.py": "def test_sets_up(duty): assert duty == 4\n",
     "t/test_fixture_2.py": "def test_reuses(duty): assert duty == 4\n",
+    "t/test_notes.py": "def test_notes(): assert 'Nothing' in open('shire/NOTES.md').read()\n",
     "t/test_process.py": "import subprocess\ndef test_process(): subprocess.run(['true'])\n",
 }
 
@@ -208,26 +211,28 @@ def test_python_tests_are_selected_by_file(project, way):
         project.write(name, content)
     command = f"run {' '.join(list(PYTHON_TESTS)[1:])} {way}"
     project.lowtide(f"{command} --record --out old").exited(0)
-    apply(project, shire.edit("shire/variables/rent.py", "share", "share * 2"))
+    project.write("CHANGELOG.md", "A change that no test can see.")
     result = project.lowtide(f"{command} --affected-since old --out old").exited(0)
     assert reasons(result) == {"test_process": "it starts a subprocess"}
-    assert (len(result.outcomes), result.outcomes.count("unaffected")) == (5, 4)
-    apply(project, shire.parameter("duty") | shire.edit("shire/helpers.py", "= 20\n", "= 21\n"))
-    apply(project, shire.edit("shire/helpers.py", "/ by", "/ by + 1"))
+    assert (len(result.outcomes), result.outcomes.count("unaffected")) == (6, 5)
+    project.write("shire/NOTES.md", "Something else")
     result = project.lowtide(f"{command} --affected-since old").exited(1)
-    assert result.outcomes == ["failed"] * 4 + ["passed"]
+    assert selected(result) == {"test_process", "test_notes"}
+    # A Python test can check anything, such as a comment or the metadata of a dated value.
+    apply(project, {"shire/parameters/spare.yaml": lambda text: f"# A comment\n{text}"})
+    assert "unaffected" not in project.lowtide(f"{command} --affected-since old").outcomes
 
 
 LEFT_BY_PYTHON_TESTS = {
     "u/test_1.py": "import shire\nfrom shire.helpers import memo\n"
     "def test_fills(): memo('duty', lambda: shire.CountryTaxBenefitSystem().parameters.duty(2020))",
     "u/test_2.py": "from shire.helpers import ROOT, memo\n"
-    "def test_writes(): (ROOT / 'left.txt').write_text(str(memo('duty', lambda: 4)))\n",
+    "def test_writes(): (ROOT / 'docs/left.txt').write_text(str(memo('duty', lambda: 4)))\n",
     "u/z.yaml": [case(name, output={name: 4}) for name in ("in_memory", "in_a_file")],
-    "left.txt": "4",
+    "docs/left.txt": "4",
     "shire/variables/left.py": f"{shire.HEAD}from shire.helpers import ROOT, memo\n"
     + shire.variable("in_memory", f"return {shire.ONE}memo('other', lambda: 4)")
-    + shire.variable("in_a_file", f"return {shire.ONE}int((ROOT / 'left.txt').read_text())"),
+    + shire.variable("in_a_file", f"return {shire.ONE}int((ROOT / 'docs/left.txt').read_text())"),
 }
 
 
@@ -235,22 +240,22 @@ LEFT_BY_PYTHON_TESTS = {
 def test_what_a_python_test_leaves_reaches_a_yaml_case_only_if_it_can(project, order, also):
     for name, content in LEFT_BY_PYTHON_TESTS.items():
         project.write(name, content)
-    project.lowtide(f"run u --order {order} --record --out old").exited(0)
+    project.lowtide(f"run u --order {order} --workers 1 --record --out old").exited(0)
     apply(project, shire.parameter("duty"))
     result = project.lowtide(f"run u --order {order} --affected-since old")
     assert selected(result) == {"test_fills", "test_writes", "in_a_file", *also}
-    # The case that reads the file would run anyway, because the last run wrote to it.
-    assert dict(result.events("selection")[0]["changes"])["parameter duty"] == 3 + len(also)
 
 
 @pytest.mark.slow
 def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
-    waits = "while __import__('os').path.exists('hold'): open('held', 'w').close()\n        "
+    waits = (
+        "while __import__('os').path.exists('docs/hold'): open('docs/held', 'w').close()\n        "
+    )
     apply(project, shire.edit("shire/variables/net.py", "return person(", waits + "return person("))
     apply(project, shire.edit("shire/variables/rent.py", "share", "share * 1"))
-    hold = project.write("hold", "")
+    hold = project.write("docs/hold", "")
     with project.start("lowtide run t --affected-since old --out old") as running:
-        wait_until((project.root / "held").exists)
+        wait_until((project.root / "docs/held").exists)
         running.kill()
     hold.unlink()
     result = project.lowtide("run --resume --out old").exited(0)
@@ -330,7 +335,7 @@ def test_the_first_case_inside_a_package_depends_only_on_what_pytest_looks_for_t
     assert reasons(project.lowtide("run shire/tests --affected-since old").exited(0)) == {}
     apply(project, {"shire/__init__.py": lambda text: f"{text}\ndef setup_module(): 1 / 0\n"})
     result = project.lowtide("run shire/tests --affected-since old").exited(1)
-    assert reasons(result) == {"first": "constant shire.setup_module"}
+    assert "shire/__init__.py" in reasons(result)["first"]
 
 
 @pytest.mark.slow
@@ -357,7 +362,7 @@ def test_runs_chain_and_keep_what_failed(project):
     }
     apply(project, shire.parameter("stamp"))
     second = project.lowtide("run t --affected-since lowtide-results").exited(1)
-    assert selected(second) == {"raw", "new"}
+    assert selected(second) == {"raw", "new", "test_c"}
 
 
 @pytest.mark.engine

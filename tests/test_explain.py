@@ -114,6 +114,40 @@ def test_against_with_a_new_case_a_constant_or_no_change(project):
     assert "cannot be run on HEAD" in project.call("explain fen --against HEAD").exited(3).text
 
 
+GENERATES = """import pathlib
+def halve(amount):
+    for file in (pathlib.Path(__file__).with_name('made.cache'), pathlib.Path('here.cache')):
+        if not file.exists(): file.write_text('2')
+    return amount / int(pathlib.Path(__file__).with_name('made.cache').read_text())
+"""
+
+
+def test_against_neither_uses_nor_writes_a_generated_file_of_the_working_tree(project):
+    project.write(".gitignore", "*.cache\n")
+    replace_in(project, "marsh/api.py", "def halve(amount):\n    return amount / 2\n", GENERATES)
+    git(project, "add -A")
+    git(project, "commit -qm generates")
+    replace_in(project, "marsh/api.py", "write_text('2')", "write_text('4')")
+    replace_in(project, "marsh/api.py", "'here.cache'", "'there.cache'")
+    assert "rebate@2020-01: 503 -> 253" in project.call("explain fen --against HEAD").text
+    assert (project.root / "marsh/made.cache").read_text() == "4"
+    assert not (project.root / "here.cache").exists()
+
+
+@pytest.mark.slow
+def test_against_says_so_if_the_revision_needs_a_file_that_git_ignores(project):
+    project.write(".gitignore", "*.cache\n")
+    project.write("marsh/built.cache", "3")
+    reads = "FLOOR = int(open(__file__.replace('api.py', 'built.cache')).read())"
+    replace_in(project, "marsh/api.py", "FLOOR = 3", reads)
+    git(project, "add -A")
+    git(project, "commit -qm needs")
+    text = project.call("explain fen --against HEAD").exited(0).text
+    assert (
+        "cannot tell whether a value moved: both sides ran with today's marsh/built.cache" in text
+    )
+
+
 def test_what_cannot_be_explained_is_refused_before_the_country_loads(project):
     project.call("explain t/a.yaml").refused("any of 3 cases", "t/a.yaml:8  a year")
     project.call("explain nobody").refused("no case is named 'nobody'")

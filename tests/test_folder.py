@@ -194,3 +194,10 @@ def test_a_stop_at_any_step_is_never_green_and_loses_no_record(project, kind, ev
             assert resumed.code == 1 or "before it started a case" in resumed.text, where
         again = project.call(COMMANDS[kind]) if kind == "merged" else project.call("run t --out o")
         assert again.code == 1, where
+
+
+def test_reproduce_leaves_the_last_runs_results_alone(project):
+    before = (project.call("run t").out / "results.json").read_bytes()
+    for command in ("reproduce t/a.yaml", "reproduce -- true"):
+        assert "lowtide-results/reproduce/report.html" in project.call(command).exited(0).text
+    assert (project.root / "lowtide-results/results.json").read_bytes() == before

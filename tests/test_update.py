@@ -1,5 +1,6 @@
 """`lowtide update` rewrites wrong expected values, and no other byte."""
 
+import os
 import random
 import re
 
@@ -174,6 +175,34 @@ def test_writing_keeps_a_link_and_the_mode_and_refuses_an_edited_file(tmp_path):
         second.write()
     assert (real.read_text(), real.stat().st_mode & 0o777) == ("output: {tax: 2}", 0o640)
     assert (link.is_symlink(), len(list(tmp_path.iterdir()))) == (True, 2)
+
+
+def test_writing_keeps_hard_links_and_the_owner_and_refuses_a_read_only_file(tmp_path):
+    wrong = {0: [WrongValue(["tax"], [NewValue("number", "2.0")])]}
+    files = linked, owned, locked = [tmp_path / f"{name}.yaml" for name in "abc"]
+    for file in files:
+        file.write_text("output: {tax: 1000}")
+    (twin := tmp_path / "twin.yaml").hardlink_to(linked)
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(owned, *owner)
+    locked.chmod(0o444)
+    for file in (linked, owned):
+        CaseFile(file, file.name, wrong).write()
+    with pytest.raises(PermissionError, match="read-only"):
+        CaseFile(locked, locked.name, wrong).write()
+    assert [each.read_text()[-4:] for each in (*files, twin)] == [": 2}", ": 2}", "000}", ": 2}"]
+    assert (owned.stat().st_uid, owned.stat().st_gid) == owner
+
+
+def test_a_protected_file_is_never_written_even_through_a_link(tmp_path):
+    project = marsh(tmp_path)
+    text = "- {period: 2020-01, input: {pay: 1000}, output: {tax: 1}}\n"
+    own, protected = (project.write(name, text) for name in ("t/a.yaml", "partners/b.yaml"))
+    (tmp_path / "t/link.yaml").symlink_to(protected)
+    project.write("pyproject.toml", "[tool.lowtide]\nupdate-protect = ['partners']\n")
+    result = project.call("update t -c marsh --write").exited(1)
+    assert "Left t/link.yaml:1: its file matches the setting update-protect" in result.text
+    assert (protected.read_text(), "tax: 100" in own.read_text()) == (text, True)
 
 
 @pytest.mark.parametrize(

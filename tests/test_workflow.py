@@ -92,20 +92,44 @@ def test_vectors_fails_only_on_a_finding_that_the_default_branch_lacks(tmp_path)
     assert (codes, "1 new finding" in report.summary) == ([0, 0, 0, 1], True)
 
 
-def test_init_passes_on_the_secrets_of_the_projects_test_step(country, runner):
-    step = {"run": "make test", "env": {"TIDELAND_NUMBER": "${{ secrets.NUMBER }}", "A": "b"}}
-    country.write(".github/workflows/theirs.yml", {"jobs": {"test": {"steps": [step]}}})
-    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
-    country.write("tests/a/a.yaml", [fault("reads_environment")])
-    runner = runner(secrets="OTHER=a b\nTIDELAND_NUMBER=1\n", prepare='[ "$OTHER" = "a b" ]')
-    caller = yaml.safe_load((country.root / ".github/workflows/lowtide.yml").read_text())
-    assert caller["jobs"]["suite"]["secrets"] == {"env": "TIDELAND_NUMBER=${{ secrets.NUMBER }}\n"}
-    assert ("merge_group" in caller[True], "group" in caller["concurrency"]) == (True, True)
-    assert all("timeout-minutes" in job for job in runner.workflow["jobs"].values())
-    assert runner.run()[0] == GREEN
+def test_init_passes_on_no_secret_and_shows_how_to_add_those_of_the_test_step(country):
+    tests = {"run": "make test", "env": {"NUMBER": "${{ secrets.NUMBER }}", "A": "b"}}
+    deploy = {"run": "pip3 install wheel pytest==5.4.3", "env": {"GH": "${{ secrets.DEPLOY }}"}}
+    jobs = {"test": {"steps": [tests]}, "deploy": {"steps": [deploy]}}
+    country.write(".github/workflows/theirs.yml", {"jobs": jobs})
+    text = country.call("init").exited(0).text
+    written = (country.root / ".github/workflows/lowtide.yml").read_text()
+    assert ("secrets" in written, "DEPLOY" in text) == (False, False)
+    completed = yaml.safe_load(written + text.partition("lowtide.yml:\n")[2])
+    assert completed["jobs"]["suite"]["secrets"] == {"env": "NUMBER=${{ secrets.NUMBER }}\n"}
+    assert ("merge_group" in completed[True], "group" in completed["concurrency"]) == (True, True)
     if shutil.which("actionlint"):
         country.shell("git init -q").exited(0)
         country.shell("actionlint .github/workflows/lowtide.yml").exited(0)
+
+
+def test_each_secret_value_reaches_the_tests_whole_and_is_masked(country, runner):
+    values = {
+        "OTHER": "a b=100%",
+        "EMPTY": "",
+        "KEY": "-----BEGIN KEY-----\nabc\n\ndEf=\n-----END KEY-----",
+        "TIDELAND_NUMBER": "1",
+    }
+    secrets = "".join(f"{name}={value}\n" for name, value in values.items())
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    country.write("tests/a/a.yaml", [fault("reads_environment")])
+    dump = "python -c 'import json, os; print(json.dumps(dict(os.environ)))' > seen.json"
+    runner = runner(secrets=f"{secrets}BLOCK<<END\nA=1\nB=2\nEND\n", prepare=dump)
+    assert runner.run()[0] == GREEN
+    seen = json.loads((country.root / "seen.json").read_text())
+    assert {name: seen[name] for name in (*values, "BLOCK")} == values | {"BLOCK": "A=1\nB=2"}
+    masked = {line.removeprefix("::add-mask::") for line in runner.log.splitlines()}
+    assert {"a b=100%25", "-----BEGIN KEY-----", "dEf=", "A=1"} <= masked
+    assert all("timeout-minutes" in job for job in runner.workflow["jobs"].values())
+    runner.context["secrets.env"] = "just-a-token"
+    plan = runner.job("plan")
+    assert (plan.code, "must start with NAME=" in plan.log) == (1, True)
+    assert "just-a-token" not in plan.log
 
 
 @pytest.mark.slow

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from differential.routes import draw_country
 from support import COUNTRIES, REPOSITORY, Project
 
-SETTINGS = '[tool.lowtide]\ncountry = "drawn"\nworkers = 1\norder = "file"\n'
+# Some of the routes by which a value reaches a case go through a shared value, on purpose.
+SETTINGS = '[tool.lowtide]\ncountry = "drawn"\nfail-on-changed-shared = false\n'
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Trial:
 
 def values_of(project, arguments):
     """Each case's outcome and all that it calculated, in a run of every case."""
-    probe = project.write("values.jsonl", "")
+    probe = project.write("docs/values.jsonl", "")
     result = project.lowtide(f"run t --record {arguments}", VALUE_PROBE=str(probe))
     assert result.code in (0, 1), result.text
     rows = map(json.loads, probe.read_text().splitlines())

@@ -16,7 +16,7 @@ def main(request: Request) -> Exit:
         raise InputError("--out would replace the record with a run of no case: choose another")
     if not request.out:
         scratch = request.resources.enter_context(scratch_folder())
-        request.out, request.is_out_temporary = scratch, True
+        request.out, request.is_out_temporary = scratch / "results", True
     out = request.open_out_folder()
     setup = replace(request.budgeted(), mode="affected").with_run(only_selects=True, workers=1)
     specs = previous.with_records(make_specs(request, setup), request)

@@ -102,7 +102,7 @@ def _combine_coverage(summary: Summary, homes: Sequence[Path], out: OutFolder) -
 
 def _join_records(summary: Summary, loaded: merge.ReadFolders, out: OutFolder) -> None:
     recording = [
-        (run, journal.parents[1] / folder.record_name(run.batch))
+        (run, _record_of(run, journal.parents[1]))
         for journal, run in loaded.by_journal.items()
         # A shard that was given no case does not even load the country.
         if "reads" in run.setup.probes and run.manifest and not run.setup.run.only_selects
@@ -121,7 +121,17 @@ def _join_records(summary: Summary, loaded: merge.ReadFolders, out: OutFolder) -
                 text = f"The record of {run.title} {fault}, so --affected-since will run its cases."
                 summary.outside_warnings = [*summary.outside_warnings, text]
         if records:
-            out.write(folder.record_name(batch), joined(records).to_bytes())
+            is_part = any(
+                run.part or not run.is_complete for run in summary.runs if run.batch == batch
+            )
+            out.write(folder.record_name(batch, is_part=is_part), joined(records).to_bytes())
+
+
+def _record_of(run: Run, home: Path) -> Path:
+    """Return where a run left its record. Older releases gave a part's the name of a whole's."""
+    part = home / folder.record_name(run.batch, is_part=True)
+    is_part = run.part or run.is_one_of_several_shards
+    return part if is_part and part.exists() else home / folder.record_name(run.batch)
 
 
 def _gather(

@@ -13,6 +13,7 @@ from lowtide.results.folder import record_name
 from lowtide.results.reader import read_run
 from lowtide.run.command_runs import CommandRuns
 from lowtide.selection.record import Record, UnusableError
+from lowtide.selection.storage import whole_records
 from lowtide.selection.untested import find_untested
 from lowtide.steps import previous
 from lowtide.steps.batches import make_specs
@@ -28,8 +29,7 @@ def main(request: Request) -> Exit:
     out = request.open_out_folder_for_check("untested")
     setup = replace(request.budgeted(), mode="untested").with_run(fail_on_changed_shared=False)
     specs = [previous.recording(spec, request) for spec in make_specs(request, setup)]
-    files = [out.path / record_name(spec.plan.batch.name) for spec in specs]
-    earlier = list(map(_stamp, files))
+    earlier = {file: _stamp(file) for file in out.path.glob("records/*.npz")}
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run_all(specs)
@@ -39,7 +39,8 @@ def main(request: Request) -> Exit:
         # Without every case, formulas would be listed that are tested.
         if Exit.INCOMPLETE in statuses or Exit.USAGE in statuses:
             return
-        if any(_stamp(file) == stamp for file, stamp in zip(files, earlier, strict=True)):
+        files = [x for x in out.path.glob("records/*.npz") if _stamp(x) != earlier.get(x)]
+        if len(files) < len(specs):
             text = "the run made no record, so lowtide cannot tell what is untested"
             command_runs.append(events.Problem(Exit.INCOMPLETE, text))
             return
@@ -55,10 +56,11 @@ def _from_records(request: Request, folder: Path, known: events.KnownFindings | 
         "with --from, which runs nothing",
         *("extensions", "reforms", "only_variables", "ignore_variables", "name_filter", "keyword"),
     )
-    files = [folder / record_name(name) for name in request.batch or ()]
+    files = [_record_in(folder, name) for name in request.batch or ()]
     if not (files := files or sorted(folder.glob("records/*.npz"))):
         raise InputError(f"{folder} holds no record: make one with `lowtide run --record`")
-    found = find_untested(list(map(_read, files)), _under(request.paths, request.settings.folder))
+    records = whole_records({file: _read(file) for file in files})
+    found = find_untested(records, _under(request.paths, request.settings.folder))
     if not found.cases:
         raise InputError(
             f"the record in {folder} has no case in {', '.join(request.paths) or 'it'}"
@@ -74,6 +76,11 @@ def _from_records(request: Request, folder: Path, known: events.KnownFindings | 
             command_runs.finish(journal, None, 0.0)
 
     return execute(request, out, 1, work)
+
+
+def _record_in(folder: Path, batch: str) -> Path:
+    whole, part = (folder / record_name(batch, is_part=each) for each in (False, True))
+    return part if part.exists() and not whole.exists() else whole
 
 
 def _under(paths: Sequence[str], project: Path) -> Callable[[str], bool]:

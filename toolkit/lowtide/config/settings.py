@@ -15,8 +15,11 @@ LINT_RULES = (
     *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
     *("refused", "uncollected", "unbatched", "output-is-input", "margin-too-wide"),
 )
+# What ordinary pull requests touch besides the model, and what editors leave behind.
 DEFAULT_AFFECTED_IGNORE = (
-    *("*.md", "*.MD", "*~", "*.bak", "*.orig", "*.rej", ".*.sw?", "#*#", ".#*", ".DS_Store"),
+    *("*.md", "*.MD", "*.rst", "*.ipynb", "docs/*", "doc/*", "README*", "LICENSE*", "CITATION*"),
+    *("changelog*", "CHANGELOG*", ".github/*", ".gitlab-ci.yml", ".gitignore", "*.lock"),
+    *("*~", "*.bak", "*.orig", "*.rej", ".*.sw?", "#*#", ".#*", ".DS_Store"),
 )
 
 

@@ -11,7 +11,7 @@ from lowtide.engines.adapter import Engine, System
 from lowtide.engines.trees import is_leaf, joined, leaves_of
 from lowtide.plan.batch import YAML_SUFFIXES
 
-PROSE = frozenset({"documentation", "label", "reference"})
+PROSE = frozenset({"documentation", "label", "reference", "module_name", "index_in_module"})
 """A variable's attributes that no engine calculates with."""
 SYSTEM_PROSE = ("modelled_policies", "variable_module_metadata", "open_api_config")
 WATCHED_ELSEWHERE = frozenset(
@@ -19,8 +19,7 @@ WATCHED_ELSEWHERE = frozenset(
     | {"_parameters_at_instant_cache", "_base_tax_benefit_system", "_tax_benefit_system"}
 )
 """Attributes of a system or an entity that the engine keeps up, or whose reads are observed."""
-_BOOKKEEPING = {"formulas", "_explicit_attribute_names", "introspection_data", "module_name"}
-_BOOKKEEPING |= {"index_in_module", *PROSE}
+_BOOKKEEPING = {"formulas", "_explicit_attribute_names", "introspection_data", *PROSE}
 
 
 def watchable_parts(system: System) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -42,6 +41,8 @@ class TreePart(NamedTuple):
     file: str | None
     name: str
     uprated_by: str | None
+    error: str
+    """What a scale raises as it is worked out, and at which dates."""
 
 
 class LoadedCountry:
@@ -52,7 +53,7 @@ class LoadedCountry:
         self._layers = engine.layers(baseline, None)
         self._trees = [tree, *(layer.parameters for layer in self._layers[1:])]
         self._table_type = table_type
-        self.variable_type = engine.variable_type
+        self.variable_type, self.engine_folder = engine.variable_type, engine.folder
         self.variables: dict[str, Any] = dict(sorted(baseline.variables.items()))
         systems = [*self._layers, *filter(None, [exposed])]
         self._observed = set(map(id, [*systems, tree, *(each.parameters for each in systems)]))
@@ -87,7 +88,11 @@ class LoadedCountry:
     def system_parts(self) -> Iterator[tuple[str, object]]:
         """What every simulation depends on, apart from variables and parameters."""
         entities = self._layers[0].entities
-        for owner in (*self._layers, *entities):
+        # Cases run on a clone, and a country's own `clone` may give that attributes of its own.
+        has_own_clone = type(self._layers[0]).clone is not self._engine.system_type.clone
+        clones = [self._layers[0].clone()] if has_own_clone else []
+        self._observed.update(map(id, [*clones, *(each.parameters for each in clones)]))
+        for owner in (*self._layers, *entities, *clones):
             yield type(owner).__name__, type(owner)
             for name, value in sorted(vars(owner).items()):
                 if name not in WATCHED_ELSEWHERE and name not in SYSTEM_PROSE:
@@ -145,12 +150,29 @@ class LoadedCountry:
                 kind, content = "leaf", []
                 if is_leaf(node):
                     content = [(entry.instant_str, entry.value) for entry in node.values_list]
+                    notes += [(x.instant_str, x.metadata) for x in node.values_list if x.metadata]
             if is_the_projects(type(node)):
                 as_read = self._as_read(node, every_date=kind != "node")
                 kind, content = (kind, content) if kind == "node" else ("leaf", as_read)
-            yield TreePart(
-                names, kind, content, notes, state.get("file_path"), node.name, _index(state)
-            )
+            file, error = state.get("file_path"), self._error_of(node) if kind == "scale" else ""
+            yield TreePart(names, kind, content, notes, file, node.name, _index(state), error)
+
+    def _error_of(self, scale: Any) -> str:
+        """Try the scale at each of its dates, if it has a value that is not a number."""
+        if not self._engine.copies_whole_instants:
+            return ""
+        entries = [entry for leaf in leaves_of(scale) for entry in leaf.values_list]
+        if all(isinstance(entry.value, int | float | None) for entry in entries):
+            return ""
+        errors = []
+        for date in sorted({entry.instant_str for entry in entries}):
+            try:
+                scale.get_at_instant(date)
+            except Exception as error:
+                errors.append(f"{type(error).__name__} from {date}")
+            else:
+                errors += [f"none from {date}"] if errors else []
+        return ", ".join(errors)
 
     def _as_read(self, node: Any, *, every_date: bool) -> list[tuple[str, str]]:
         """A class of the project's own may take its value from elsewhere, as the UK's views do.

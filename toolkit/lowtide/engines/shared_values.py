@@ -202,7 +202,7 @@ class _Names(_Cell):
                 continue
             if isinstance(old, _CONTAINERS) and not old:
                 found.filled.append(f"{self.label}.{name}")
-            elif not _are_equal(old, value):
+            elif not (_are_equal(old, value) or _is_our_patch(value)):
                 found.changed.append(f"{self.label}.{name}")
                 saved[name] = value
         self.saved = tuple(saved.values())
@@ -343,6 +343,12 @@ def checksum(value: Any) -> int:
 
 def _is_pythons_own(name: object) -> bool:
     return not isinstance(name, str) or name.startswith(("__", "_abc_"))
+
+
+def _is_our_patch(value: Any) -> bool:
+    return type(value) is FunctionType and value.__globals__.get("__name__", "").startswith(
+        "lowtide."
+    )
 
 
 def _are_identical(now: Any, saved: Any) -> bool:

@@ -14,7 +14,7 @@ from lowtide.config.quantities import CacheSize, counted
 from lowtide.plan import keys
 from lowtide.plan.batch import YAML_SUFFIXES, Batch, Layout, Target, line_of, locate, walk
 from lowtide.plan.case_id import CaseId
-from lowtide.plan.casefile import UnreadableError, read_cases
+from lowtide.plan.casefile import MAX_BYTES, UnreadableError, read_cases
 from lowtide.plan.lru import Lru
 
 
@@ -129,7 +129,13 @@ def _is_python_test(path: Path) -> bool:
 
 def content_digest(path: Path | str) -> str:
     """Empty for a file that is not there."""
-    return _short_digest(_content(path)) if os.path.isfile(path) else ""
+    if not os.path.isfile(path):
+        return ""
+    if os.path.getsize(path) <= MAX_BYTES:
+        return _short_digest(_content(path))
+    # A data set may not fit in the budget, and has no line ends to even out.
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _short_digest(content: bytes) -> str:

@@ -1,5 +1,6 @@
 """The files that a run's verdict rests on, each with a digest that is the same on any machine."""
 
+import configparser
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -133,11 +134,16 @@ def _stamp(place: str) -> int:
 
 
 def _digest(place: str) -> str:
-    if not place.endswith("/pyproject.toml"):
-        return content_digest(place)
-    # Its version, and lowtide's own budget, may change without any effect on a verdict.
+    """Digest a file, or only pytest's part of one that also holds the package's version."""
     try:
-        table = tomllib.loads(Path(place).read_text("utf-8-sig")).get("tool", {}).get("pytest")
-    except (OSError, ValueError):
+        if place.endswith("/pyproject.toml"):
+            table = tomllib.loads(Path(place).read_text("utf-8-sig")).get("tool", {}).get("pytest")
+        elif place.endswith("/setup.cfg"):
+            parser = configparser.ConfigParser(interpolation=None)
+            parser.read(place, "utf-8-sig")
+            table = dict(parser["tool:pytest"]) if "tool:pytest" in parser else None
+        else:
+            return content_digest(place)
+    except (OSError, ValueError, configparser.Error):
         return content_digest(place)
     return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""

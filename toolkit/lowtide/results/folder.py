@@ -23,6 +23,7 @@ from lowtide.config.errors import InputError, writing_to
 from lowtide.plan.sources import LEDGER
 
 DEFAULT = "lowtide-results"
+PART_SUFFIX = ".part.npz"
 REPORTS = ("results.json", "summary.md", "junit.xml", "report.html", "benchmark.json")
 PLANNING, LOADING, REPLACING = _STATES = tuple(
     f"lowtide-unfinished.{name}" for name in ("planning", "loading", "replacing")
@@ -39,9 +40,11 @@ _FRAMES: dict[str, tuple[bytes, bytes | tuple[bytes, ...]]] = {
 }
 
 
-def record_name(batch: str) -> str:
+def record_name(batch: str, *, is_part: bool = False) -> str:
+    """Name a batch's record. One of only a part has its own name, and never replaces the whole."""
     mark = hashlib.sha256(batch.encode(errors="replace")).hexdigest()[:8]
-    return f"{_RECORDS}{OutFolder.stem(0, batch).partition('-')[2]}-{mark}.npz"
+    stem = OutFolder.stem(0, batch).partition("-")[2]
+    return f"{_RECORDS}{stem}-{mark}{PART_SUFFIX if is_part else '.npz'}"
 
 
 def state_of(folder: Path) -> str | None:
@@ -167,11 +170,8 @@ class OutFolder:
             partial.write_bytes(data)
             partial.replace(path)
 
-    def keep_only_records(self, batches: Iterable[str]) -> None:
-        """Once each of these has a record, those of other batches are of no more use."""
-        wanted = set(map(record_name, batches))
-        if all((self.path / name).is_file() for name in wanted):
-            self._remove([n for n in self._ours if n.startswith(_RECORDS) and n not in wanted])
+    def remove_records(self, names: Iterable[str]) -> None:
+        self._remove([name for name in names if name in self._ours])
 
     @staticmethod
     def stem(position: int, *parts: object) -> str:

@@ -24,7 +24,7 @@ from lowtide.process.meters import system_meter
 from lowtide.process.watchdog import Watchdog
 from lowtide.results import events, gate, verdict_inputs
 from lowtide.results.events import Event, Header
-from lowtide.results.folder import OutFolder, record_name
+from lowtide.results.folder import OutFolder
 from lowtide.results.journal import Journal, Listener, drop_torn_line
 from lowtide.results.model import FINE, Run
 from lowtide.run import provenance
@@ -216,11 +216,13 @@ class CommandRuns:
         if "reads" in spec.setup.probes:
             # Late, because numpy would only add to the peak of a run that records nothing.
             from lowtide.selection.selector import Selector
+            from lowtide.selection.storage import store
 
             selector = Selector(
                 spec.plan,
                 spec.sources,
                 verdict_inputs.for_selection(spec.plan, spec.setup, self._machine),
+                environment_for(spec),
                 spec.previous,
                 spec.affected_ignore,
                 scratch,
@@ -249,7 +251,8 @@ class CommandRuns:
             self.interrupts.received or spec.setup.run.only_selects or spec.sources.edited()
         )
         if selector and is_worth_keeping and (record := selector.record(self.journals[-1])):
-            self.out.write(record_name(spec.plan.batch.name), record.to_bytes())
+            is_part = bool(spec.part or spec.shard.count > 1 or not supervisor.is_going_well)
+            store(record, self.out, spec.plan.layout.bases, is_part=is_part)
         elif selector and selector.trouble and supervisor.has_loaded:
             journal.write(events.Note(f"no record was made: {selector.trouble}.", urgent=True))
         # As with memory, our own cost counts where we are the way that the suite is run.

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lowtide.plan.sources import changed
 from lowtide.protocol.messages import Snapshot
 from lowtide.selection import dependencies as d
+from lowtide.selection.outline import ANY_NAME
 from lowtide.selection.parameters import ChangedParameters, covering
 from lowtide.selection.record import Record
 
 # A case that depends on one of these has a column of that very name.
-_DIRECT = (d.VARIABLE, d.EVERY_VARIABLE, d.FUNCTION, d.CONSTANT, d.FOLDER)
+_DIRECT = (d.VARIABLE, d.EVERY_VARIABLE, d.FUNCTION, d.TOP_LEVEL, *d.OUTSIDE_THE_COUNTRY)
 # For one column. More would only slow down the counts of a change that touches thousands of files.
 _MOST_CAUSES = 50
 
@@ -27,10 +27,7 @@ Causes = dict[int, list[str]]
 
 
 class Changes:
-    """`causes` has the changes that reach each column, in the words that people are shown.
-
-    `causes_for_yaml` leaves out what only Python tests can get from each other.
-    """
+    """`causes` has the changes that reach each column, in the words that people are shown."""
 
     def __init__(
         self,
@@ -43,7 +40,6 @@ class Changes:
         self._accounted_for = {*old.head.accounted_for, *accounted_for}
         self._ignore = ignore
         self._numbers = {name: number for number, name in enumerate(old.head.columns)}
-        self._written = set(old.head.links)
         self.causes: Causes = {}
         self.everywhere: list[str] = []
         """The changes that select every case."""
@@ -73,9 +69,15 @@ class Changes:
             if not self._claim(name):
                 self.everywhere.append(name)
         for attribute, names in self._descriptions.items():
-            self._add(self.causes, self._users_of(f".{attribute}"), names)
+            self._add([*self._users_of(f".{attribute}"), *self._users.get(ANY_NAME, ())], names)
+        # The loaded country can also differ because of an ignored file, or of the environment.
+        in_the_country = (
+            n for n in differing if not n.startswith((d.PROJECT_FILE, *d.OUTSIDE_THE_COUNTRY))
+        )
+        if any(in_the_country) or old.head.parameters != new.parameters:
+            self._reach(d.ANY_CHANGE, d.ANY_CHANGE)
         self._claim_parameters()
-        self.causes_for_yaml = self._follow_links(old)
+        self._follow_links(old)
 
     def _claim(self, name: str) -> bool:
         if name.startswith(_DIRECT):
@@ -90,19 +92,18 @@ class Changes:
             # Of a variable that came or went, its own digest tells.
             if name in self._old.digests and name in self._new.digests:
                 self._descriptions.setdefault(name.rpartition(".")[2], []).append(name)
-        elif name.startswith(d.FILE):
-            return self._claim_file(name)
+        elif name.startswith(d.PROJECT_FILE):
+            return self._claim_file(name.removeprefix(d.PROJECT_FILE))
         else:
             return False
         return True
 
-    def _claim_file(self, name: str) -> bool:
-        """C code opens files unseen, so data that no case was seen to read is not claimed."""
-        self._reach(name, name)
-        file = name.removeprefix(d.FILE)
-        was_seen = name in self._numbers or name in self._written
-        is_covered = file.endswith(".py") or file in self._accounted_for
-        return was_seen or is_covered or is_ignored(file, self._ignore)
+    def _claim_file(self, file: str) -> bool:
+        """Claim a file only if other digests cover it, because C code can open it unseen."""
+        if is_ignored(file, self._ignore):
+            return True
+        self._reach(d.ANY_CHANGE, d.ANY_CHANGE)
+        return file.endswith(".py") or file in self._accounted_for
 
     def _claim_parameters(self) -> None:
         parameters = ChangedParameters(self._old.parameters, self._new.parameters)
@@ -119,45 +120,26 @@ class Changes:
                 leaves = [name for name in scales if not parameters.is_node(name)]
                 self._reach(column, *(d.PARAMETER + name for name in leaves or scales))
 
-    def _follow_links(self, old: Record) -> Causes:
-        links = {
-            key: np.flatnonzero(flags)
-            for key, flags in zip(old.head.links, old.rows(), strict=False)
-        }
+    def _follow_links(self, old: Record) -> None:
+        """Pass each change on from the cases that left something to the cases that can use it."""
+        rows = zip(old.head.links, old.rows(), strict=False)
+        links = {key: np.flatnonzero(flags) for key, flags in rows}
         # Hooks that run between cases use nothing that a case left, or they would judge them all.
         if (between := links.pop(d.EVERY_CASE, None)) is not None:
             self.everywhere += among(self.causes, between.tolist())
-        for_yaml = dict(self.causes)
-        followed = self._follow(self.causes, links)
-        shared = {key: row for key, row in links.items() if not key.startswith(d.BY_A_PYTHON_TEST)}
-        if len(shared) == len(links):
-            return self.causes
-        # A file outlives the process, so what Python tests pass to each other can end up in one.
-        for key, causes in followed.items():
-            if key.startswith(d.FILE):
-                self._reach_link(for_yaml, key, causes)
-        self._follow(for_yaml, shared)
-        return for_yaml
-
-    def _follow(self, table: Causes, links: dict[str, NDArray[np.intp]]) -> dict[str, list[str]]:
-        """Returns each link that some change reached, with those changes."""
-        links, followed = dict(links), dict[str, list[str]]()
         is_reached = np.zeros(len(self._numbers), bool)
         while True:
-            is_reached[list(table)] = True
+            is_reached[list(self.causes)] = True
             due = {key: row[is_reached[row]] for key, row in links.items() if is_reached[row].any()}
             if not due:
-                return followed
+                return
             for key, row in due.items():
                 del links[key]
-                followed[key] = among(table, row.tolist())
-                self._reach_link(table, key.removeprefix(d.BY_A_PYTHON_TEST), followed[key])
-
-    def _reach_link(self, table: Causes, key: str, causes: list[str]) -> None:
-        if key == d.EVERY_LATER_CASE:
-            self.everywhere += causes
-        else:
-            self._add(table, self._columns_behind(key), causes)
+                causes = among(self.causes, row.tolist())
+                if key == d.EVERY_LATER_CASE:
+                    self.everywhere += causes
+                else:
+                    self._add(self._columns_behind(key), causes)
 
     def _columns_behind(self, link: str) -> list[str]:
         if link.startswith(d.NAME):
@@ -181,14 +163,14 @@ class Changes:
         return found
 
     def _reach(self, column: str, *causes: str) -> None:
-        self._add(self.causes, [column], causes)
+        self._add([column], causes)
 
-    def _add(self, table: Causes, columns: Iterable[str], causes: Sequence[str]) -> None:
+    def _add(self, columns: Iterable[str], causes: Sequence[str]) -> None:
         for column in columns:
             if (number := self._numbers.get(column)) is not None:
                 self.read.update(causes)
-                known = [*table.get(number, ()), *causes[:_MOST_CAUSES]]
-                table[number] = list(dict.fromkeys(known))[:_MOST_CAUSES]
+                known = [*self.causes.get(number, ()), *causes[:_MOST_CAUSES]]
+                self.causes[number] = list(dict.fromkeys(known))[:_MOST_CAUSES]
 
     def _label(self, name: str) -> str:
         variable = self._new.formulas.get(name)

@@ -12,11 +12,18 @@ UNDER = "all parameters under "
 EXISTS = "whether there is a parameter "
 FUNCTION = "function "
 """FILE:NAME. The name `<module>` stands for all of the file that is in no function."""
-CONSTANT = "constant "
-"""MODULE.NAME, imported during a case. `MODULE.*` stands for all that the module holds."""
+TOP_LEVEL = "the top level of "
+"""All that a loaded file holds. A case that imports the file can use any of it."""
 FILE = "file "
 FOLDER = "folder "
-FIXTURE = "fixture "
+PRESENCE = "whether there is a file "
+OTHER_MODULE = "module "
+"""Followed by a file that is no part of the country. An installed one starts at its package."""
+ENVIRONMENT = "environment variable "
+"""The name `*` stands for the list of their names."""
+OUTSIDE_THE_COUNTRY = (FILE, FOLDER, PRESENCE, OTHER_MODULE, ENVIRONMENT)
+"""These get a digest only if some case depends on them."""
+ANY_CHANGE = "any change, since Python tests can depend on anything"
 SYSTEM = "system "
 """The system that was built for a reform key."""
 NAME = "name "
@@ -27,8 +34,6 @@ EVERY_CASE = "every case"
 """Links what hooks use between cases."""
 EVERY_LATER_CASE = "every later case"
 """Links what a case left where there is no telling who can use it."""
-BY_A_PYTHON_TEST = "left by a Python test: "
-"""Followed by the key of a link that is in memory, and that no YAML case can reach."""
 GAVE_A_VALUE = "a value from "
 GAVE_THE_DEFAULT = "the default from "
 """Followed by a formula's key. These two select nothing: they tell what is tested."""
@@ -38,6 +43,9 @@ ALWAYS = "always: "
 # These have digests in a snapshot, but a case depends on them only through those above.
 CONSTANTS_OF = "a constant used by "
 DESCRIPTION = "the description of "
+PROJECT_FILE = "project file "
+"""Followed by a file of the repository or of a package, whether or not any case opened it."""
+RULES = "lowtide's rules of selection"
 LOADING = "loading: "
 """Followed by something that ran or was read while the country loaded."""
 FORMULA = "formula "
@@ -55,11 +63,6 @@ def digest(text: str) -> str:
 
 def function(file: str, name: str) -> str:
     return f"{FUNCTION}{file}:{name}"
-
-
-def left_by_a_python_test(key: str) -> str:
-    """A file outlasts the process that wrote it, so its link keeps its key."""
-    return key if key.startswith(FILE) else BY_A_PYTHON_TEST + key
 
 
 def module_word(path: str) -> str:

@@ -1,23 +1,27 @@
-"""The project's files: which they are, their names in a record, and their digests."""
+"""The project's files and surroundings: their names in a record, and their digests."""
 
+import hashlib
 import os
 import site
+import sys
 import sysconfig
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
+from lowtide.config.git import ask_git
 from lowtide.config.origin import PACKAGE
 from lowtide.plan.batch import installed_package
 from lowtide.plan.keys import ENGINES
 from lowtide.plan.planner import content_digest
 from lowtide.plan.sources import LEDGER
-from lowtide.selection import dependencies
+from lowtide.selection import dependencies as d
 
 # A folder that holds one of these has results, an environment or a tool's cache.
 _NOT_THE_PROJECTS = (LEDGER, "pyvenv.cfg", "CACHEDIR.TAG")
-_WRITTEN_BY_TOOLS = ("__pycache__", ".git", ".hypothesis", ".nox", ".tox")
+_WRITTEN_BY_TOOLS = ("__pycache__", ".git", ".hypothesis", ".nox", ".tox", "node_modules")
+_KEY_STRETCHING = 50_000
 
 
 @dataclass
@@ -28,6 +32,7 @@ class ProjectFiles:
     packages: list[str]
     """The folders of the country, its extensions and its reforms."""
     scratch: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         engines = (spec.origin for spec in map(find_spec, ENGINES) if spec and spec.origin)
@@ -37,7 +42,7 @@ class ProjectFiles:
         self._tops = {os.path.basename(home): os.path.dirname(home) for home in self.packages}
 
     def name(self, path: str) -> str | None:
-        """The same in every checkout, for a file inside one. None if it is not the project's."""
+        """Return a name that is the same in every checkout, or None for another's file."""
         for home in self.packages:
             if f"{path}/".startswith(f"{home}/"):
                 return path[len(os.path.dirname(home)) :].lstrip("/")
@@ -47,7 +52,7 @@ class ProjectFiles:
         return f"./{name}" if name.partition("/")[0] in self._tops else name
 
     def names(self, path: str) -> list[str]:
-        """A file outside the project may move with it or stay behind, so it has two names."""
+        """Return two names for a file outside the project, which may move with it or stay."""
         name = self.name(path)
         return [] if name is None else [name, path] if name.startswith("../") else [name]
 
@@ -55,27 +60,67 @@ class ProjectFiles:
         base = self._tops.get(name.partition("/")[0], self.folder)
         return os.path.normpath(os.path.join(base, name))
 
+    def file_behind(self, dependency: str) -> str | None:
+        """Return the file whose content this dependency stands for, if it stands for one."""
+        if dependency.startswith(d.OTHER_MODULE):
+            name = dependency.removeprefix(d.OTHER_MODULE)
+            places = (self.path(name), *(os.path.join(home, name) for home in sys.path))
+            return next(filter(os.path.isfile, places), "")
+        return self.path(dependency.removeprefix(d.FILE)) if dependency.startswith(d.FILE) else None
+
     def digest(self, dependency: str) -> str:
-        """Of a file, or of the names in a folder. Empty if it is not there."""
-        if dependency.startswith(dependencies.FILE):
-            return content_digest(self.path(dependency.removeprefix(dependencies.FILE)))
+        """Return the digest of something outside the country. It is empty for what is absent."""
+        if (file := self.file_behind(dependency)) is not None:
+            return content_digest(file)
+        if dependency.startswith(d.ENVIRONMENT):
+            name = dependency.removeprefix(d.ENVIRONMENT)
+            value = repr(sorted(self.environment)) if name == "*" else self.environment.get(name)
+            return "" if value is None else self.keyed_digest(name, value)
+        if dependency.startswith(d.PRESENCE):
+            path = self.path(dependency.removeprefix(d.PRESENCE))
+            return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else ""
         try:
-            names = os.listdir(self.path(dependency.removeprefix(dependencies.FOLDER)))
+            names = os.listdir(self.path(dependency.removeprefix(d.FOLDER)))
         except OSError:
             return ""
-        return dependencies.digest(repr(sorted(set(names).difference(_WRITTEN_BY_TOOLS))))
+        return d.digest(repr(sorted(set(names).difference(_WRITTEN_BY_TOOLS))))
+
+    def keyed_digest(self, name: str, value: str) -> str:
+        """Digest a value that may be a secret, slowly and with a key, to make guessing hard."""
+        key = os.fsencode(f"{sorted(self._tops)} {name}")
+        return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), key, _KEY_STRETCHING).hex()[:16]
+
+    def in_the_repository(self, tops: Iterable[str]) -> Iterator[str]:
+        """Yield the files of the repository that holds one of `tops`, except those git ignores."""
+        root = ask_git(self.folder, "rev-parse", "--show-toplevel")
+        if root is None or ask_git(self.folder, "check-ignore", "."):
+            markers = (f"{self.folder}/{name}" for name in ("pyproject.toml", "setup.py"))
+            root, listed = self.folder if any(map(os.path.exists, markers)) else None, ""
+        else:
+            words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+            listed = ask_git(root, *words) or ""
+        own = (Path(top).resolve() for top in tops if not installed_package(Path(top)))
+        if root and any(top.is_relative_to(os.path.realpath(root)) for top in own):
+            ignored = {f"{root}/{name}".rstrip("/") for name in listed.split("\0") if name}
+            yield from files_under(root, ignored)
 
 
-def files_under(top: str) -> Iterator[str]:
-    """Hidden ones too."""
+def _is_a_tools(folder: str) -> bool:
+    return folder in _WRITTEN_BY_TOOLS or folder.endswith((".egg-info", ".dist-info"))
+
+
+def files_under(top: str, ignored: Collection[str] = ()) -> Iterator[str]:
+    """Yield every file under the folder, including dotfiles."""
     if os.path.isfile(top):
         yield top
     seen = set()
     for folder, folders, files in os.walk(top, followlinks=True):
         real = os.path.realpath(folder)
-        if real in seen or any(name in files for name in _NOT_THE_PROJECTS):
+        is_foreign = folder != top and any(name in files for name in _NOT_THE_PROJECTS)
+        if real in seen or is_foreign or folder in ignored:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if name not in _WRITTEN_BY_TOOLS)
-        yield from (f"{folder}/{name}" for name in sorted(files) if name != ".git")
+        folders[:] = sorted(name for name in folders if not _is_a_tools(name))
+        paths = (f"{folder}/{name}" for name in sorted(files) if name != ".git")
+        yield from (path for path in paths if path not in ignored)

@@ -1,6 +1,7 @@
-"""See which files, folders and modules are asked for, and which processes are started."""
+"""See which files, modules and environment variables are asked for, and what is started."""
 
 import builtins
+import functools
 import importlib
 import importlib.util
 import linecache
@@ -11,11 +12,11 @@ from types import FrameType
 from typing import Any, Protocol
 
 from lowtide.engines.patching import Patches
+from lowtide.selection import dependencies as d
 
-# All that pytest takes from a package when it sets it up.
-_PACKAGE_SETUP = (
-    *("setup_module", "teardown_module", "setUpModule", "tearDownModule"),
-    "pytest_plugins",
+# These hand a path to C code, which opens the file with no audit event.
+NATIVE_READERS = (
+    *("h5py/_hl/files.py", "tables/file.py", "pyarrow/parquet/core.py", "pyarrow/feather.py"),
 )
 # What these read is no input of a test: its own file, a traceback's source, a tool's database.
 _TEST_TOOLS = ("_pytest", "pluggy", "lowtide", "coverage", "hypothesis", "_hypothesis")
@@ -30,7 +31,10 @@ _EVENTS = frozenset({"open", "sqlite3.connect", *_LISTINGS, *_UNFOLLOWABLE})
 
 
 class InputListener(Protocol):
-    def opened(self, path: str, *, is_folder: bool, by_the_loader: bool) -> None: ...
+    def opened(self, path: str, kind: str, *, by_the_loader: bool = False) -> None:
+        """Hear of a path that was used as `kind`: a file, a folder, or a test of its presence."""
+
+    def read_variable(self, name: str) -> None: ...
 
     def wrote(self, path: str, *, from_scratch: bool) -> None: ...
 
@@ -46,7 +50,8 @@ class InputListener(Protocol):
 class Inputs:
     """Watches until the process ends, because an audit hook cannot be removed."""
 
-    def __init__(self, listener: InputListener, engine: str) -> None:
+    def __init__(self, listener: InputListener, engine: str, is_own: Callable[[str], Any]) -> None:
+        self._is_own = is_own
         self._listener = listener
         self._engine = engine
 
@@ -58,6 +63,13 @@ class Inputs:
         sys.addaudithook(audit)
         sys.meta_path.insert(0, self)
         self._watch_imports()
+        self._watch_presence()
+        self._watch_environment()
+
+    def native_reader_started(self, frame: FrameType) -> None:
+        for value in frame.f_locals.values():
+            if isinstance(value, str | os.PathLike) and os.path.isfile(value):
+                self._listener.opened(os.path.abspath(value), d.FILE)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """A file that was looked for in vain would change the import if it came to be there."""
@@ -65,11 +77,13 @@ class Inputs:
             start = os.path.join(os.path.abspath(folder), name.rpartition(".")[2])
             for place in (f"{start}.py", f"{start}/__init__.py", start):
                 if not os.path.exists(place):
-                    self._listener.opened(place, is_folder=place is start, by_the_loader=True)
+                    self._listener.opened(place, d.PRESENCE, by_the_loader=True)
 
     def _note(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         callers = _callers(frame)
-        if not callers or callers[0].startswith((*_TEST_TOOLS, *_IMPORT_SYSTEM)):
+        # `pkgutil.get_data` has the import system open a data file.
+        is_data = frame and frame.f_back and frame.f_back.f_code.co_name == "get_data"
+        if not callers or (callers[0].startswith((*_TEST_TOOLS, *_IMPORT_SYSTEM)) and not is_data):
             return
         if event in _UNFOLLOWABLE:
             self._listener.escaped(_UNFOLLOWABLE[event])
@@ -82,7 +96,56 @@ class Inputs:
             self._listener.wrote(path, from_scratch=bool(flags & (os.O_TRUNC | os.O_EXCL)))
         if not flags & os.O_WRONLY:
             by_the_loader = f"{self._engine}.taxbenefitsystems.tax_benefit_system" in callers
-            self._listener.opened(path, is_folder=event in _LISTINGS, by_the_loader=by_the_loader)
+            kind = d.FOLDER if event in _LISTINGS else d.FILE
+            self._listener.opened(path, kind, by_the_loader=by_the_loader)
+
+    def _watch_presence(self) -> None:
+        """Hear of `Path.exists` and its like, which raise no audit event."""
+
+        def noting(ask: Any) -> Any:
+            @functools.wraps(ask)
+            def noted(path: Any, *arguments: Any, **named: Any) -> Any:
+                if not isinstance(path, int) and self._is_for_the_project(sys._getframe(1)):
+                    self._listener.opened(os.path.abspath(os.fsdecode(path)), d.PRESENCE)
+                return ask(path, *arguments, **named)
+
+            for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+                able.update([noted] if ask in able else ())
+            return noted
+
+        Patches().set(os, "stat", noting(os.stat)).set(os, "access", noting(os.access))
+
+    def _watch_environment(self) -> None:
+        kind: Any = type(os.environ)
+
+        def noting(method: Any) -> Any:
+            def noted(environment: Any, *name: Any) -> Any:
+                if self._is_for_the_project(sys._getframe(1), own_words=("environ", "getenv")):
+                    self._listener.read_variable(os.fsdecode(name[0]) if name else "*")
+                return method(environment, *name)
+
+            return noted
+
+        for method in ("__getitem__", "__iter__"):
+            Patches().set(kind, method, noting(getattr(kind, method)))
+
+    def _is_for_the_project(self, frame: FrameType | None, own_words: Sequence[str] = ()) -> bool:
+        """Check whether the project's code is asking, directly or through a library.
+
+        A function of the standard library that uses one of `own_words` is asking for itself.
+        """
+        while frame is not None:
+            code, module = frame.f_code, frame.f_globals.get("__name__") or ""
+            if self._is_own(code.co_filename):
+                return True
+            if module.startswith((*_TEST_TOOLS, *_IMPORT_SYSTEM, f"{self._engine}.")):
+                return False
+            is_standard = module.partition(".")[0] in sys.stdlib_module_names
+            passes_it_on = code.co_name in ("getenv", "getenvb", "expandvars")
+            if is_standard and not passes_it_on and any(map(code.co_names.__contains__, own_words)):
+                return False
+            frame = frame.f_back
+        return False
 
     def _watch_imports(self) -> None:
         """A module runs once. Whoever imports it later gets it from `sys.modules`, unheard of."""
@@ -117,7 +180,8 @@ class Inputs:
             module = by_name(name, package, level)
             whole = importlib.util.resolve_name("." * level + name, package)
             by = sys._getframe(2)
-            listener.imported(whole, _PACKAGE_SETUP if _sets_up_a_package(by) else None, by)
+            if not _sets_up_a_package(by):
+                listener.imported(whole, None, by)
             return module
 
         def getting_lines(filename: str, *more: Any, **named: Any) -> list[str]:

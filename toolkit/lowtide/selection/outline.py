@@ -21,6 +21,8 @@ ANY_NAME = "*"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOKS_UP_ANY_NAME = {"globals", "vars", "eval", "exec", "attrgetter", "getmembers", "__dict__"}
 _TAKES_A_NAME = ("getattr", "setattr", "hasattr", "delattr")
+CALENDAR = {"today", "now", "utcnow"}
+CLOCK = {"time", "time_ns", "localtime", "gmtime", "ctime", "asctime", "strftime"}
 # Calling these only makes a value.
 _PURE = {
     "builtins": {
@@ -56,6 +58,8 @@ class Piece:
     """The names and attributes that it uses as values, and not just to take an attribute of."""
     stores: set[tuple[str, ...]] = field(default_factory=set)
     """The dotted names that it always assigns to or into, as in `a.b = 1` or `a[k] = 1`."""
+    calls: set[str] = field(default_factory=set)
+    """The plain names that it calls, and the functions of the `time` module."""
     reads_of_globals: int = 0
     """How often it names `globals`, other than in `globals()[name] = value`."""
 
@@ -71,6 +75,12 @@ class Piece:
     @property
     def reads_any_global(self) -> bool:
         return self.reads_of_globals > 0 or not self.names.isdisjoint(("eval", "exec"))
+
+    def asks_the_time(self, namespace: Mapping[str, Any], *, counts_clock: bool) -> bool:
+        """Check for a call such as `date.today()` or `time.time()`, under whatever name."""
+        aliases = {getattr(namespace.get(name), "__name__", name) for name in self.calls}
+        asking = CALENDAR | CLOCK if counts_clock else CALENDAR
+        return bool(CALENDAR & self.attributes or asking & (aliases | self.calls))
 
     def takes_whole(self, name: str) -> bool:
         """Whether it can use attributes of the module with this name that it does not spell out."""
@@ -163,6 +173,8 @@ class Outline:
             else:
                 self._add([node], owner, piece, prefix)
             return
+        if kind is ast.Call:
+            piece.calls.update(_called_name(node.func))
         if kind is ast.Global:
             piece.attributes.update(node.names)
         elif kind is ast.Assign:
@@ -194,6 +206,13 @@ class Outline:
             self._add(
                 [type(node).__name__, node.args, *node.body], name, piece, f"{name}.<locals>."
             )
+
+
+def _called_name(called: ast.expr) -> list[str]:
+    match called:
+        case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="time" | "_time"), attr=name):
+            return [name]
+    return []
 
 
 def _is_an_item_of_globals(target: ast.expr) -> bool:

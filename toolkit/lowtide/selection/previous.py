@@ -17,7 +17,8 @@ class PreviousRecord:
 
 
 def find_record(folder: Path, batch: str, *, is_audit: bool) -> PreviousRecord:
-    file, others = folder / record_name(batch), list(folder.glob("records/*.npz"))
-    # Paths name a batch, and other paths may well hold some of the same cases.
-    file = others[0] if not file.exists() and len(others) == 1 else file
+    whole, part = (folder / record_name(batch, is_part=each) for each in (False, True))
+    # Paths name a batch, and the record of other paths may well hold some of the same cases.
+    others = sorted(folder.glob("records/*.npz"), key=lambda file: -file.stat().st_size)
+    file = next((each for each in (whole, part, *others) if each.exists()), whole)
     return PreviousRecord(str(folder), file.read_bytes() if file.is_file() else None, is_audit)

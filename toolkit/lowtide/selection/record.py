@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -61,6 +61,8 @@ class Head(msgspec.Struct):
     columns: list[str] = []
     definitions: Definitions | None = None
     """None in a record that does not say what each formula gave."""
+    is_named: bool = False
+    """Whether the settings define its batch."""
 
 
 @dataclass
@@ -118,7 +120,7 @@ class Builder:
         self._cases: dict[str, bytes] = {}
         self._links: dict[str, bytes] = {}
 
-    def add_events(self, events: Iterable[Dependencies], *, python_apart: bool) -> None:
+    def add_events(self, events: Iterable[Dependencies]) -> None:
         """As workers sent them. Each numbers the dependencies in the order that it meets them."""
         numbers: dict[int, Row] = {}
         for event in events:
@@ -127,10 +129,7 @@ class Builder:
                 numbers[event.worker] = np.append(known, self._numbers(event.names))
             row = numbers[event.worker][unpack(base64.b64decode(event.numbers))]
             self._add(self._cases, [event.case] if event.case else [], row)
-            keys = event.links
-            if not python_apart:
-                keys = [key.removeprefix(d.BY_A_PYTHON_TEST) for key in keys]
-            self._add(self._links, keys, row)
+            self._add(self._links, event.links, row)
 
     def add_record(self, record: Record, names: Mapping[int, str]) -> None:
         """All of its links, and some of its cases under these names."""
@@ -148,13 +147,9 @@ class Builder:
     def has(self, case: str) -> bool:
         return case in self._cases
 
-    def finish(self, head: Head, files: Collection[str] = ()) -> Record:
-        """For the cases in `head`. A link by a file stays only if it is read, or among `files`."""
-        head.links = [
-            key
-            for key in self._links
-            if not key.startswith(d.FILE) or key in self.columns or key in files
-        ]
+    def finish(self, head: Head) -> Record:
+        """Make the record of the cases in `head`."""
+        head.links = list(self._links)
         packed = [*map(self._links.get, head.links), *(self._cases.get(c.id) for c in head.cases)]
         is_used = np.zeros(len(self.columns), bool)
         for row in filter(None, packed):
@@ -215,14 +210,14 @@ def joined(records: Sequence[Record]) -> Record:
     )
     if any(each.parameters != head.parameters for each in heads):
         head.digests[f"{d.LOADING}the parameters, which differed between shards"] = d.UNSTABLE
-    return builder.finish(head, head.digests)
+    return builder.finish(head)
 
 
 def _agreed(tables: list[dict[str, str]], columns: list[set[str]]) -> dict[str, str]:
     """A shard has the digest of a file outside the project's packages only if it read that file."""
     agreed = {}
     for name in dict.fromkeys(name for table in tables for name in table):
-        is_on_demand = name.startswith((d.FILE, d.FOLDER, d.CONSTANT))
+        is_on_demand = name.startswith(d.OUTSIDE_THE_COUNTRY)
         values = {
             table.get(name)
             for table, read in zip(tables, columns, strict=True)

@@ -4,9 +4,8 @@ import contextlib
 import functools
 import gc
 import inspect
-import os
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -20,7 +19,7 @@ from lowtide.selection import dependencies as d
 from lowtide.selection.caches import watch_lru_caches
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.formulas import key_of
-from lowtide.selection.inputs import Inputs
+from lowtide.selection.inputs import NATIVE_READERS, Inputs
 from lowtide.selection.outline import ANY_NAME, Outline, Piece
 from lowtide.selection.state import State
 from lowtide.selection.tracing import start_tracing
@@ -56,6 +55,13 @@ def _is_part_of_an_import(frame: FrameType, code: CodeType) -> bool:
     return False
 
 
+def _takes_nothing(code: CodeType) -> bool:
+    """Check for a plain function that has no arguments, and no variables of an outer function."""
+    unusual = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
+    is_plain = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & unusual
+    return bool(is_plain) and not (code.co_argcount or code.co_kwonlyargcount or code.co_freevars)
+
+
 class Recorder(Subscriber):
     """Starts before the country is imported. Until `finish_loading`, it notes what loading does.
 
@@ -65,9 +71,16 @@ class Recorder(Subscriber):
 
     in_python_tests = needs_reads = True
 
-    def __init__(self, files: ProjectFiles, known: Collection[str], observer: Observer) -> None:
+    def __init__(
+        self,
+        files: ProjectFiles,
+        known: Collection[str],
+        observer: Observer,
+        is_stale: Callable[[FrameType], bool],
+    ) -> None:
         """`known` names the files that the snapshot will cover, whether they load or not."""
         self._files, self._known, self._observer = files, known, observer
+        self._is_stale = is_stale
         self._name_of = functools.cache(files.name)
         self._key_of = functools.cache(functools.partial(key_of, name_of=self._name_of))
         self._not_the_projects: dict[str, object] = {}
@@ -80,12 +93,15 @@ class Recorder(Subscriber):
         self.links: list[tuple[list[str], set[str]]] = []
         self._names: dict[Function, list[str]] = {}
         self._reader: str | None = None
+        self._watches_state = False
+        self._call_state: State | None = None
+        self._checked_for_the_clock: set[Function] = set()
         self._made: set[str] = set()
         self._left_behind: set[str] = set()
         self._assigned: dict[int, tuple[Any, set[str]]] | None = None
         """What the project has set on the engine's objects, while a case has its system."""
         observer.subscribe(self)
-        Inputs(self, observer.engine.package)
+        self._inputs = Inputs(self, observer.engine.package, self._name_of)
         watch_lru_caches(self, self._name_of)
         self._tracer = start_tracing(self._started)
 
@@ -96,7 +112,9 @@ class Recorder(Subscriber):
     def finish_loading(self) -> None:
         if not self._tracer.renew():
             self.loading.others.add(d.ALWAYS + "a profiler kept lowtide from seeing what ran")
-        self._switch_to(Scope())
+        # Only the supervisor knows what values the environment started with.
+        variables = {name for name in self.loading.others if name.startswith(d.ENVIRONMENT)}
+        self._switch_to(Scope(others=variables))
 
     def find_functions(self) -> None:
         # A conftest may have frozen them, and then they cannot be listed.
@@ -104,9 +122,10 @@ class Recorder(Subscriber):
         self._state.find_functions()
 
     @contextlib.contextmanager
-    def watching(self, reader: str, found: set[str]) -> Iterator[None]:
+    def watching(self, reader: str, found: set[str], *, watches_state: bool) -> Iterator[None]:
         """Around a case, or the import of a file of Python tests. It fills `found` at the end."""
         outer, self._reader = self._switch_to(Scope()), reader
+        self._watches_state = watches_state
         try:
             yield
         finally:
@@ -119,20 +138,19 @@ class Recorder(Subscriber):
             if self._left_behind:
                 self.links.append((sorted(self._left_behind), found))
             self._reader, self._left_behind, self._made = None, set(), set()
-
-    def forget_reads(self) -> None:
-        self._observer.reads.current.clear()
+            self._watches_state = False
 
     def take_between_cases(self) -> set[str]:
         """What hooks ran or read outside any case."""
         return self._dependencies(self._switch_to(Scope()))
 
     def system_acquired(self, system: System, key: str, *, is_new: bool) -> None:
-        if key and is_new:
+        if is_new:
             # Later cases get this system from the cache, and will not be seen to build it.
             self.links.append(([d.SYSTEM + key], self._dependencies(self._current())))
+        if is_new and key:
             self._state.find_functions()
-        self._scope.others.update([d.SYSTEM + key] if key else ())
+        self._scope.others.add(d.SYSTEM + key)
         self._observer.reads.check_system(system)
         self._state.watch_system(system)
         self._assigned = {}
@@ -149,12 +167,6 @@ class Recorder(Subscriber):
                 else:
                     self._left_behind.update(self._keys(None, name))
         self._compare_state()
-
-    def note_fixtures(self, names: Iterable[str]) -> None:
-        """Those that outlive a file. A test may leave anything in one."""
-        keys = {d.FIXTURE + name for name in names}
-        self._scope.others |= keys
-        self._left_behind |= keys
 
     # What the observer tells.
 
@@ -184,14 +196,17 @@ class Recorder(Subscriber):
 
     # What `Inputs` tells.
 
-    def opened(self, path: str, *, is_folder: bool, by_the_loader: bool) -> None:
+    def opened(self, path: str, kind: str, *, by_the_loader: bool = False) -> None:
         for name in self._files.names(path):
             if self.is_loading and by_the_loader:
                 self.opened_by_the_loader.add(name)
-            elif by_the_loader and path.endswith(".py") and os.path.exists(path):
+            elif by_the_loader and kind == d.FILE and path.endswith(".py"):
                 pass  # What runs in it is seen, function by function.
             elif path not in self._made:
-                self._scope.others.add((d.FOLDER if is_folder else d.FILE) + name)
+                self._scope.others.add(kind + name)
+
+    def read_variable(self, name: str) -> None:
+        self._scope.others.add(d.ENVIRONMENT + name)
 
     def wrote(self, path: str, *, from_scratch: bool) -> None:
         if self._reader:
@@ -207,7 +222,7 @@ class Recorder(Subscriber):
             return load()
         with self.inner_scope() as scope:
             module = load()
-        if keys := self._late_module(module):
+        if keys := self._top_level_of(module):
             self.links.append((keys, self._dependencies(self.to_remember(scope))))
             self._state.find_functions()
         return module
@@ -221,13 +236,20 @@ class Recorder(Subscriber):
             self._not_the_projects[name] = module
             return
         piece = self._piece((by.f_code.co_filename, by.f_code.co_qualname))
-        wanted = [each for each in attributes or () if each != "*"]
-        for each in (module, *map(vars(module).get, wanted)):
-            self._scope.others.update(self._late_module(each))
-        named = wanted or ["*", *piece.attributes.intersection(["__version__"])]
-        self._scope.others.update(f"{d.CONSTANT}{name}.{each}" for each in named)
-        if self._reader:
-            self._state.watch_globals(vars(module), wanted or piece.attributes, piece)
+        self._scope.others.update(self._top_level_of(module))
+        if "__version__" in piece.attributes and (path := vars(module).get("__file__")):
+            # The digest of a top level leaves the version out, because every merge changes it.
+            self._scope.others.update(self._names_of((path, d.MODULE)))
+        # Whoever gets a module can also get the modules that it holds.
+        pending = [vars(module).get(each) for each in attributes] if attributes else [module]
+        reached = set()
+        while pending:
+            if is_project_module(each := pending.pop(), self._name_of) and each not in reached:
+                reached.add(each)
+                self._scope.others.update(self._top_level_of(each))
+                pending += vars(each).values()
+        for state in self._states():
+            state.watch_globals(vars(module), attributes or piece.attributes, piece)
 
     # What the caches tell.
 
@@ -237,9 +259,12 @@ class Recorder(Subscriber):
         try:
             yield inner
         finally:
-            self._switch_to(outer)
-            outer.functions |= inner.functions
-            self.add_to_case(Scope(inner.reads, set(), inner.others))
+            self._return_to(outer)
+
+    def _return_to(self, outer: Scope) -> None:
+        inner = self._switch_to(outer)
+        outer.functions |= inner.functions
+        self.add_to_case(Scope(inner.reads, set(), inner.others))
 
     def to_remember(self, scope: Scope) -> Scope:
         """A variable may have been calculated before the call, so then all the case counts."""
@@ -254,7 +279,7 @@ class Recorder(Subscriber):
 
     def handed_out(self, cache: str, value: object) -> None:
         self._scope.others.add(d.CACHE + cache)
-        if self._reader:
+        if self._watches_state:
             self._state.watch_result(d.CACHE + cache, value)
 
     # The code that runs.
@@ -263,19 +288,53 @@ class Recorder(Subscriber):
         function = (code.co_filename, code.co_qualname)
         if function in self._scope.functions:
             return True
-        if not self._name_of(code.co_filename):
-            return False
         frame = sys._getframe(2)
-        if not self.is_loading and _is_part_of_an_import(frame, code):
-            # It would seem to change every global that its module goes on to define.
-            return True
-        self._scope.functions.add(function)
-        namespace = frame.f_globals
+        if not self._name_of(code.co_filename):
+            if is_a_reader := code.co_filename.endswith(NATIVE_READERS):
+                self._inputs.native_reader_started(frame)
+            return is_a_reader
+        if code.co_name == d.MODULE and self._is_stale(frame):
+            file = self._name_of(code.co_filename)
+            self._scope.others.add(f"{d.ALWAYS}the bytecode of {file} differs from its source")
         if self.is_loading:
-            self.namespaces[code.co_filename] = namespace
-        elif self._reader and code.co_flags & inspect.CO_OPTIMIZED:
-            self._state.watch_function(function, self._piece(function), namespace)
+            self._scope.functions.add(function)
+            self.namespaces[code.co_filename] = frame.f_globals
+        # A module's own comprehensions would seem to change every global that it goes on to define.
+        elif not _is_part_of_an_import(frame, code):
+            self._started_after_loading(function, frame)
         return True
+
+    def _started_after_loading(self, function: Function, frame: FrameType) -> None:
+        code, namespace = frame.f_code, frame.f_globals
+        if self._watches_state and not self._call_state and _takes_nothing(code):
+            self._follow_call(frame)
+        self._scope.functions.add(function)
+        if function not in self._checked_for_the_clock:
+            self._checked_for_the_clock.add(function)
+            # A conftest reads the clock to time the tests, which decides nothing.
+            counts_clock = not code.co_filename.endswith("conftest.py")
+            if self._piece(function).asks_the_time(namespace, counts_clock=counts_clock):
+                self._names_of(function).append(f"{d.ALWAYS}{code.co_qualname} asks for the time")
+        if code.co_flags & inspect.CO_OPTIMIZED:
+            for state in self._states():
+                state.watch_function(function, self._piece(function), namespace)
+
+    def _follow_call(self, frame: FrameType) -> None:
+        """If a function with no arguments fills a global, pass on only what that call has read."""
+        outer = self._switch_to(inner := Scope())
+        self._call_state = state = self._state.for_one_call()
+
+        def ended() -> None:
+            self._call_state = None
+            self._return_to(outer)
+            changes = self._state.take_changes_of(state)
+            if keys := {key for change in changes for key in self._keys(*change)}:
+                self.links.append((sorted(keys), self._dependencies(self.to_remember(inner))))
+
+        self._tracer.call_at_end(frame, ended)
+
+    def _states(self) -> list[State]:
+        return [*filter(None, [self._state, self._call_state])] if self._watches_state else []
 
     def _piece(self, function: Function) -> Piece:
         if not self._name_of(function[0]):
@@ -296,9 +355,11 @@ class Recorder(Subscriber):
                 self._names[function] = [d.function(file, each) for each in pieces]
         return self._names[function]
 
-    def _late_module(self, module: object) -> list[str]:
+    def _top_level_of(self, module: object) -> list[str]:
         path = vars(module).get("__file__") if is_project_module(module, self._name_of) else None
-        return self._names_of((path, d.MODULE)) if path and path not in self.namespaces else []
+        if path in self.namespaces:
+            return [f"{d.TOP_LEVEL}{self._name_of(path)}"]
+        return self._names_of((path, d.MODULE)) if path else []
 
     def _current(self) -> Scope:
         self._scope.reads = self._observer.reads.current

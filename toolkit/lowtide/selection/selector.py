@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lowtide.config.origin import PACKAGE
+from lowtide.config.text import some_of
 from lowtide.plan import casefile
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.plan.lint import holds_cases
@@ -27,7 +29,9 @@ from lowtide.selection.files import ProjectFiles, files_under
 from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
 
-_MOST_NAMED = 10
+_MOST_NAMED = 3
+# pytest and Python read these for themselves, but they are settings that can decide a verdict.
+_PYTESTS_VARIABLES = ("PYTEST_ADDOPTS", "PYTHONWARNINGS")
 
 
 class Selector:
@@ -41,6 +45,7 @@ class Selector:
         plan: Plan,
         sources: Sources,
         settings: Mapping[str, str],
+        environment: Mapping[str, str],
         previous: PreviousRecord | None,
         ignore: Sequence[str],
         scratch: str,
@@ -50,8 +55,13 @@ class Selector:
         """`settings` has all that bears on a verdict, apart from the project's files."""
         self._plan, self._previous, self._ignore = plan, previous, ignore
         self._started = time.time_ns()
-        self._files = ProjectFiles(plan.batch.folder, list(map(str, package_homes(plan))), scratch)
+        packages = list(map(str, package_homes(plan)))
+        self._files = ProjectFiles(plan.batch.folder, packages, scratch, environment)
         self._digests = {name: d.digest(value) for name, value in settings.items()}
+        for name in (*plan.batch.env, *_PYTESTS_VARIABLES):
+            self._digests[f"the variable {name}"] = self._files.digest(d.ENVIRONMENT + name)
+        self._digests[d.RULES] = _digest_of_the_rules()
+        self._places: dict[str, str] = {}
         self._partly_run = {
             plan.layout.name(target.path) for target in plan.targets if target.selector
         } | set(plan.files if is_filtered else ())
@@ -66,7 +76,7 @@ class Selector:
         Path(scratch, messages.INVENTORY).write_bytes(messages.encode(inventory))
 
     def _take_inventory(self, sources: Sources) -> dict[str, str]:
-        """Returns the files that any value could have been made from."""
+        """Digest the project's files, and return those of the packages and the batch's folders."""
         plan, digests = self._plan, {}
         for name, place in sources.places.items():
             if os.path.basename(place) in PYTEST_SETTINGS:
@@ -76,15 +86,20 @@ class Selector:
         digests |= {str(path): plan.contents[name] for name, path in plan.files.items()}
         planned, known = set(map(str, plan.files.values())), {}
         tops = [*self._files.packages, *(str(target.path) for target in plan.targets)]
-        settings = set(sources.places.values()) - digests.keys()
-        for path in dict.fromkeys([*digests, *(each for top in tops for each in files_under(top))]):
-            if path in settings:
-                continue
+        near = dict.fromkeys([*digests, *(each for top in tops for each in files_under(top))])
+        own_settings = os.path.abspath(plan.batch.config or "pyproject.toml")
+        for path in near | dict.fromkeys(self._files.in_the_repository(tops)):
             name = self._files.name(path) or path
-            self._digests[d.FILE + name] = digest = digests.get(path) or content_digest(path)
+            if os.path.basename(path) in PYTEST_SETTINGS or path == own_settings:
+                continue
+            digest = digests.get(path) or content_digest(path)
+            self._digests[d.PROJECT_FILE + name] = digest
+            if is_ignored(name, self._ignore) and not (path in near and name.endswith(".py")):
+                continue
+            self._places[name] = path
             if path.endswith(YAML_SUFFIXES) and (path in planned or holds_cases(path)):
                 self._case_files.append(name)
-            elif not is_ignored(name, self._ignore) or name.endswith(".py"):
+            elif path in near:
                 known[name] = digest
         return known
 
@@ -101,10 +116,10 @@ class Selector:
                 old = Record.from_bytes(previous.content)
             except UnusableError as error:
                 return self._everything(f"the record in {previous.folder} {error}")
-            if old.head.version < VERSION:
+            if old.head.digests.get(d.RULES) != self._digests[d.RULES]:
                 return self._everything(
-                    f"the record in {previous.folder} has version {old.head.version}, which does "
-                    "not say what code each case ran. This run makes a new one"
+                    f"the record in {previous.folder} has version {old.head.version} and was made "
+                    "under other rules of selection. This run makes a new one"
                 )
             if ready.session_wide or ready.max_warnings is not None:
                 session_wide = ", ".join(ready.session_wide) or "max_warnings"
@@ -143,27 +158,20 @@ class Selector:
 
     def _compare(self, old: Record, snapshot: Snapshot) -> events.Selection:
         self._add_files(snapshot.digests, old.head.digests)
-        # Only the constants that some case imported were stored.
-        for name in [
-            n for n in snapshot.digests if n.startswith(d.CONSTANT) and n not in old.head.digests
-        ]:
-            del snapshot.digests[name]
         changes = Changes(old, snapshot, self._accounted_for(snapshot), self._ignore)
         rows, reasons = self._match(old)
         counts = Counter(reasons.values())
-        views = {False: changes.causes, True: changes.causes_for_yaml}
-        reached = {key: np.array(sorted(causes), np.intp) for key, causes in views.items()}
-        by_columns: dict[tuple[bool, bytes], list[str]] = {}
+        reached = np.array(sorted(changes.causes), np.intp)
+        by_columns: dict[bytes, list[str]] = {}
         entries = {row: case for case, row in rows.items()}
         for row, flags in enumerate(itertools.islice(old.rows(), len(old.head.links), None)):
-            is_yaml = old.head.cases[row].position is not None
-            if row in entries and (columns := reached[is_yaml][flags[reached[is_yaml]]]).size:
-                if (key := (is_yaml, columns.tobytes())) not in by_columns:
-                    by_columns[key] = among(views[is_yaml], columns.tolist())
+            if row in entries and (columns := reached[flags[reached]]).size:
+                if (key := columns.tobytes()) not in by_columns:
+                    by_columns[key] = among(changes.causes, columns.tolist())
                 counts.update(by_columns[key])
                 reasons.setdefault(entries[row], by_columns[key][0])
         everywhere = list(dict.fromkeys(changes.everywhere))
-        shown = ", ".join(everywhere[:_MOST_NAMED])
+        shown = some_of(everywhere, _MOST_NAMED)
         selection = self._everything(f"lowtide cannot tell which cases depend on {shown}")
         total = len(self._plan.entries)
         selection.changes = [*((name, total) for name in everywhere), *counts.most_common()]
@@ -183,11 +191,11 @@ class Selector:
 
     def _accounted_for(self, snapshot: Snapshot) -> list[str]:
         loaded = (name for name in snapshot.opened_by_the_loader if not name.endswith(".py"))
-        return [*self._case_files, *(name for name in loaded if d.FILE + name in self._digests)]
+        return [*self._case_files, *(name for name in loaded if name in self._places)]
 
     def _add_files(self, digests: dict[str, str], wanted: Iterable[str]) -> list[str]:
-        """Files and folders that cases read, and that lie outside the inventory."""
-        added = [n for n in wanted if n.startswith((d.FILE, d.FOLDER)) and n not in digests]
+        """Add the digests of what cases read outside the country, and return their names."""
+        added = [n for n in wanted if n.startswith(d.OUTSIDE_THE_COUNTRY) and n not in digests]
         digests |= {name: self._files.digest(name) for name in added}
         return added
 
@@ -232,11 +240,7 @@ class Selector:
 
     def _build_record(self, journal: Path, snapshot: Snapshot) -> Record:
         run, builder = read_run(journal), Builder()
-        is_one_session = not run.manifest or run.manifest.judged
-        builder.add_events(
-            (e for e in read_events(journal) if isinstance(e, events.Dependencies)),
-            python_apart=run.header.setup.run.keeps_python_apart(is_one_session=is_one_session),
-        )
+        builder.add_events(e for e in read_events(journal) if isinstance(e, events.Dependencies))
         groups: dict[str, list[Case]] = {}
         for case in run.cases.values():
             if case.path in self._plan.files:
@@ -265,18 +269,23 @@ class Selector:
             )
         head = Head(VERSION, self._plan.batch.name, dict(self._plan.contents))
         head.parameters, head.accounted_for = snapshot.parameters, self._accounted_for(snapshot)
+        head.is_named = self._plan.batch.named
         head.cases = [recorded[name] for name in groups if name in recorded]
         if not skipped or (old and old.head.definitions):
             head.definitions = self._as_reports_name_them(snapshot.definitions)
         del old
-        record = builder.finish(head, snapshot.digests)
-        head.digests = {k: v for k, v in snapshot.digests.items() if not k.startswith(d.CONSTANT)}
-        head.digests |= {
-            k: snapshot.digests.get(k, "") for k in head.columns if k.startswith(d.CONSTANT)
-        }
+        record = builder.finish(head)
+        head.digests = snapshot.digests
+        # A file that was changed and put back has its old digest, but the cases saw something else.
         for name in self._add_files(head.digests, head.columns):
-            if name.startswith(d.FILE) and self._has_changed(name.removeprefix(d.FILE)):
+            if self._has_changed(self._files.file_behind(name)):
                 head.digests[name] = d.UNSTABLE
+        loaded = {
+            name.removeprefix(d.LOADING) for name in head.digests if name.startswith(d.LOADING)
+        }
+        places = self._places | {name: self._files.file_behind(name) for name in loaded}
+        for name in (name for name, place in places.items() if self._has_changed(place)):
+            head.digests[f"{d.LOADING}{name}, which changed as the record was made"] = d.UNSTABLE
         return record
 
     def _as_reports_name_them(self, definitions: Definitions) -> Definitions:
@@ -306,11 +315,20 @@ class Selector:
             for name in skipped
         }
 
-    def _has_changed(self, file: str) -> bool:
-        try:
-            return os.stat(self._files.path(file)).st_ctime_ns > self._started
-        except OSError:
+    def _has_changed(self, path: str | None) -> bool:
+        if not (path and os.path.isfile(path)):
             return False
+        return max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) > self._started
+
+
+def _digest_of_the_rules() -> str:
+    """Digest the code that observes cases and selects them."""
+    files = (
+        file
+        for name in ("engines", "selection", "worker")
+        for file in PACKAGE.glob(f"{name}/**/*.py")
+    )
+    return d.digest("".join(map(content_digest, sorted(files))))
 
 
 def _keys_of_edits(names: list[str], only_aliases: bool) -> list[str]:

@@ -9,14 +9,18 @@ from typing import Any
 
 from lowtide.engines.calculations import formulas_of, place_of_class
 from lowtide.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
+from lowtide.plan.planner import content_digest
 from lowtide.protocol.messages import DefinedFormula, Snapshot
 from lowtide.selection import dependencies as d
-from lowtide.selection.files import ProjectFiles
+from lowtide.selection.files import ProjectFiles, files_under
 from lowtide.selection.formulas import function_of, key_of
 from lowtide.selection.outline import ANY_NAME, Outline, Piece
 from lowtide.selection.parameters import add_history
 from lowtide.selection.recorder import Recorder
-from lowtide.selection.values import Values, constants_in, is_project_class
+from lowtide.selection.values import Values, is_project_class
+
+# pytest runs these if a package has them.
+_PACKAGE_HOOKS = {"setup_module", "teardown_module", "setUpModule", "tearDownModule"}
 
 
 class SnapshotMaker:
@@ -42,11 +46,19 @@ class SnapshotMaker:
         for part in country.tree_parts(is_ours):
             add_history(self._snapshot.parameters, part, values.digest)
             self._define_parameter(part)
+            if part.error:
+                # The engine works out every parameter for a date, whichever one a case reads.
+                self._digests[f"{d.LOADING}the error in parameter {part.name}"] = part.error
+        for path in files_under(str(country.engine_folder)):
+            if path.endswith(".py") and not self._name_of(path):
+                name = os.path.relpath(path, country.engine_folder.parent)
+                self._digests[f"{d.LOADING}the engine's {name}"] = content_digest(path)
         self._variables()
         self._system()
-        self._constants()
         self._code({self._file_of(plugin) for plugin in plugins})
         for dependency in self._recorder.loading.others:
+            if dependency.startswith(d.ENVIRONMENT):
+                continue
             is_unknown = dependency.startswith(d.ALWAYS)
             self._digests[d.LOADING + dependency] = (
                 d.UNSTABLE if is_unknown else self._files.digest(dependency)
@@ -114,19 +126,6 @@ class SnapshotMaker:
         for name, value in country.system_prose():
             self._digests[f"{d.DESCRIPTION}the system.{name}"] = digest(value)
 
-    def _constants(self) -> None:
-        """For imports that are made during a case."""
-        for name, module in list(sys.modules.items()):
-            if not (
-                name.replace(".", "_").isidentifier() and self._values.is_project_module(module)
-            ):
-                continue
-            path = vars(module).get("__file__")
-            if path is None or path in self._recorder.namespaces:
-                self._digests[f"{d.CONSTANT}{name}.*"] = self._values.digest(module)
-                for key, value in constants_in(vars(module)):
-                    self._digests[f"{d.CONSTANT}{name}.{key}"] = self._values.digest(value, key)
-
     def _code(self, plugins: Collection[str | None]) -> None:
         ran: dict[str, list[str]] = {}
         for path, name in self._recorder.loading.functions:
@@ -139,7 +138,9 @@ class SnapshotMaker:
                 self._piece(d.function(file, name), piece, namespace, path)
                 words = self._snapshot.words[d.function(file, name)]
                 words += [original for original, alias in outline.renamed if alias in words]
-            if path in plugins:
+            if namespace is not None:
+                self._digests[d.TOP_LEVEL + file] = self._values.digest_of_globals(namespace)
+            if path in plugins or not _PACKAGE_HOOKS.isdisjoint(namespace or ()):
                 # pytest finds a hook or a fixture by its name, so even a new one is in use.
                 whole = [piece.digest for piece in outline.pieces.values()]
                 self._digests[f"{d.LOADING}{d.FILE}{file}"] = d.digest(repr(whole))

@@ -5,12 +5,13 @@ taken of what its names lead to, and those signatures are compared when the case
 """
 
 import contextlib
+import copy
 import enum
 import functools
 import gc
 import logging
 import marshal
-import zlib
+from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
@@ -22,6 +23,7 @@ import numpy as np
 
 from lowtide.engines.adapter import Engine, System
 from lowtide.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
+from lowtide.engines.shared_values import checksum, is_a_table
 from lowtide.selection.outline import Piece
 from lowtide.selection.values import (
     ATOMS,
@@ -129,9 +131,28 @@ class State:
         try:
             return list(self._compare())
         finally:
-            self._owners, self._whole, self._results = {}, set(), {}
-            self._stored_into, self._is_comparing = set(), False
-            self._unnamed_prose = set(SYSTEM_PROSE)
+            self._forget()
+
+    def for_one_call(self) -> "State":
+        """Return a second watcher, for the part of a case that one function call takes."""
+        inner = copy.copy(self)
+        inner._forget()
+        return inner
+
+    def take_changes_of(self, call: "State") -> list[tuple[Any, str]]:
+        """Return what only that call has changed, and count those values as unchanged here."""
+        taken, owners = [], call._owners
+        for owner, name in call.changes():
+            _, before = self._owners.get(id(owner), (None, {}))
+            if id(owner) in owners and before.get(name) == owners[id(owner)][1].get(name):
+                before[name] = self._signature(self._attributes(owner).get(name))
+                taken.append((owner, name))
+        return taken
+
+    def _forget(self) -> None:
+        self._owners, self._whole, self._results = {}, set(), {}
+        self._stored_into, self._is_comparing = set(), False
+        self._unnamed_prose = set(SYSTEM_PROSE)
 
     def _compare(self) -> Iterator[tuple[Any, str]]:
         nothing, unproven = self._signature(None), self._stored_into - self._ever_changed
@@ -206,13 +227,11 @@ class State:
             # It keeps whatever it is asked to calculate.
             marks.append(self._is_comparing)
             return ()
-        if issubclass(kind, np.ndarray):
-            marks.append(zlib.crc32(value.tobytes()))
+        if issubclass(kind, np.ndarray | bytearray | array) or is_a_table(value):
+            marks.append(checksum(value))
             return ()
         if kind.__module__.startswith("pandas"):
-            # It builds indexes of its own as it is read, and its cells are C's.
-            marks.append(getattr(value, "shape", None))
-            return ()
+            return ()  # It builds indexes of its own as it is read.
         if issubclass(kind, dict):
             held = [*self._items(dict.keys(value), marks), *self._items(dict.values(value), marks)]
         elif issubclass(kind, list | tuple | set | frozenset | deque):

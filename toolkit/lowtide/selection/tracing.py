@@ -13,39 +13,70 @@ Started = Callable[[CodeType], bool]
 _TOOL_IDS = (3, 4, 2)
 
 
-class Monitor:
+class Tracer:
+    _awaited: FrameType | None = None
+
+    def call_at_end(self, frame: FrameType, ended: Callable[[], None]) -> None:
+        """Call `ended` when this frame returns or raises. Only one frame is awaited at a time."""
+        self._awaited, self._ended = frame, ended
+
+    def renew(self) -> bool:
+        """Turn tracing on, and return whether it had been on all along."""
+        raise NotImplementedError
+
+    def _left(self, frame: FrameType) -> None:
+        if frame is self._awaited:
+            self._awaited = None
+            self._ended()
+
+
+class _Monitor(Tracer):
     """From Python 3.12. Other code runs at full speed after its first call."""
 
     def __init__(self, started: Started) -> None:
         self._monitoring: Any = vars(sys)["monitoring"]
         monitoring, disable = self._monitoring, self._monitoring.DISABLE
         self._tool = next(tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None)
-        # A generator may have been started by an earlier case.
-        self._events = [monitoring.events.PY_START, monitoring.events.PY_RESUME]
         monitoring.use_tool_id(self._tool, "lowtide")
-        for event in self._events:
+        events = monitoring.events
+        # A generator may have been started by an earlier case.
+        for event in (events.PY_START, events.PY_RESUME):
             monitoring.register_callback(
                 self._tool, event, lambda code, offset: None if started(code) else disable
             )
+        for event in (events.PY_RETURN, events.PY_UNWIND):
+            monitoring.register_callback(
+                self._tool,
+                event,
+                lambda *_: self._left(sys._getframe(1)) if self._awaited else None,
+            )
+        self._events = events.PY_START | events.PY_RESUME | events.PY_UNWIND
         self.renew()
 
+    def call_at_end(self, frame: FrameType, ended: Callable[[], None]) -> None:
+        super().call_at_end(frame, ended)
+        monitoring = self._monitoring
+        monitoring.set_local_events(self._tool, frame.f_code, monitoring.events.PY_RETURN)
+
     def renew(self) -> bool:
-        """Turn it on. Returns whether it had been on all along."""
-        was_on = self._monitoring.get_events(self._tool) == sum(self._events)
+        was_on = self._monitoring.get_events(self._tool) == self._events
         if not was_on:
-            self._monitoring.set_events(self._tool, sum(self._events))
+            self._monitoring.set_events(self._tool, self._events)
         return bool(was_on)
 
 
-class CallProfiler:
+class _CallProfiler(Tracer):
     """For Python 3.11, where every call pays for it."""
 
     def __init__(self, started: Started) -> None:
         others: set[str] = set()
 
         def profile(frame: FrameType, event: str, argument: object) -> None:
-            if event == "call" and frame.f_code.co_filename not in others:
-                others.update(() if started(frame.f_code) else [frame.f_code.co_filename])
+            if event == "call":
+                if frame.f_code.co_filename not in others and not started(frame.f_code):
+                    others.add(frame.f_code.co_filename)
+            elif frame is self._awaited and event == "return":
+                self._left(frame)
 
         self._profile = profile
         threading.setprofile(profile)
@@ -58,5 +89,5 @@ class CallProfiler:
         return was_on
 
 
-def start_tracing(started: Started) -> Monitor | CallProfiler:
-    return Monitor(started) if hasattr(sys, "monitoring") else CallProfiler(started)
+def start_tracing(started: Started) -> Tracer:
+    return _Monitor(started) if hasattr(sys, "monitoring") else _CallProfiler(started)

@@ -76,6 +76,19 @@ class Values:
             self._digests[key] = (start, digest(repr(parts)))
         return self._digests[key][1]
 
+    def digest_of_globals(self, namespace: dict[str, Any]) -> str:
+        """Digest all that a module holds. Another module in it counts by its name alone."""
+        parts = [
+            (name, value.__name__ if type(value) is ModuleType else self.digest(value, name))
+            for name, value in constants_in(namespace)
+            if name != "__version__" and not self._is_a_submodule(namespace, name, value)
+        ]
+        return digest(repr(parts))
+
+    def _is_a_submodule(self, namespace: dict[str, Any], name: str, value: object) -> bool:
+        """Check for an attribute that a package has only because that module was imported."""
+        return sys.modules.get(f"{namespace.get('__name__')}.{name}") is value is not None
+
     def aliases(self) -> list[list[str]]:
         """Groups of the names given to `digest` that lead to one and the same mutable object."""
         groups: dict[_Node, set[str]] = {}

@@ -40,8 +40,6 @@ def execute(
             out.commit()
         elif not summary.interrupted:
             out.withdraw()
-        if summary.runs and all("reads" in run.setup.probes for run in summary.runs):
-            out.keep_only_records(run.batch for run in summary.runs)
         publish(
             summary,
             None if out.holds_earlier_results else out,

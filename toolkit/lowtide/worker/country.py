@@ -66,6 +66,10 @@ class Country:
         """The baseline's parameters, to be read and never written. Walking it copies nothing."""
         return self.copies.template if self.copies else self.baseline.parameters
 
+    @property
+    def has_shortcuts_on(self) -> bool:
+        return self._shortcuts is not None
+
     def settle(self, *, python_comes_first: bool) -> None:
         """The conftests have loaded: take the shortcuts that are still safe."""
         if self._imported and (python_comes_first or self.has_been_reached()):

@@ -1,5 +1,6 @@
 """Every use of pytest's private names, so that a new release can break only this module."""
 
+import ast
 import contextlib
 import functools
 import gc
@@ -12,6 +13,7 @@ from typing import Any
 
 import pytest
 from _pytest import unraisableexception
+from _pytest.assertion import rewrite
 from _pytest.fixtures import getfixturemarker
 from _pytest.mark import KeywordMatcher
 from _pytest.mark.expression import Expression
@@ -82,6 +84,11 @@ def fixtures_that_span_files(config: pytest.Config) -> list[Any]:
         for each in fixtures
         if getattr(getfixturemarker(each), "scope", None) in ("package", "session")
     ]
+
+
+def rewrite_asserts(tree: ast.Module, source: bytes, path: str) -> None:
+    """Change the syntax tree as pytest does when it imports a test module or a conftest."""
+    rewrite.rewrite_asserts(tree, source, path)
 
 
 def forget_output(item: pytest.Item) -> None:

@@ -67,8 +67,16 @@ class Server:
             probe.finish()
         self._context.observer.stop()
 
+    def _switch(self, *, to_cases: bool) -> None:
+        country = self._context.country
+        if country.copies and country.has_shortcuts_on != to_cases:
+            # The observer's patches lie on top of the shortcuts', and so must come off first.
+            self._context.observer.stop()
+            country.use_shortcuts(on=to_cases)
+
     def _open(self, path: str) -> FileCollected:
-        self._context.country.use_shortcuts(on=path.endswith(YAML_SUFFIXES))
+        if not self._collection.is_open(path):
+            self._switch(to_cases=path.endswith(YAML_SUFFIXES))
         report = self._collection.open(self._session, path)
         for probe in self._probes:
             probe.seen()
@@ -83,7 +91,8 @@ class Server:
             return Result("not_run", str(error))
         self._tear_down(but_for=item)
         following = message.following and self._collection.following(*message.following)
-        self._context.observer.start(is_case=self._context.engine.is_case(item))
+        self._switch(to_cases=(is_case := self._context.engine.is_case(item)))
+        self._context.observer.start(is_case=is_case)
         with contextlib.ExitStack() as watched:
             for probe in self._probes:
                 watched.enter_context(probe.watching(message.case, item))

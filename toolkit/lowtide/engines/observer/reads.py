@@ -89,7 +89,9 @@ class Reads:
             return name.partition(".<locals>")[0]
         return _OURS if module.startswith("lowtide.") or module in ("copy", "copyreg") else ""
 
-    def ignoring(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def ignoring(
+        self, function: Callable[..., Any], *, keeps_named: bool = False
+    ) -> Callable[..., Any]:
         @functools.wraps(function)
         def ignored(*arguments: Any, **named: Any) -> Any:
             outer, was_ignoring = self.current, self._is_ignoring
@@ -97,6 +99,8 @@ class Reads:
             try:
                 return function(*arguments, **named)
             finally:
+                if keeps_named:
+                    outer |= self.current - {EVERY_VARIABLE, WHOLE_TREE}
                 self.current, self._is_ignoring = outer, was_ignoring
 
         return ignored
@@ -124,9 +128,14 @@ class Reads:
             self.current.add(EVERY_VARIABLE)
 
     def ignore_clones(self, patches: Patches, system_type: type) -> None:
-        """To copy a system is to read none of it. Each part is noted when the copy is used."""
+        """Keep a copy of a system from counting as a read of all of it.
+
+        Each part is noted when the copy is used. What a country's own `clone` asks for by name or
+        by date still counts, since the copy may be made to depend on it.
+        """
         for kind in (kind for kind in system_type.__mro__ if "clone" in vars(kind)):
-            patches.set(kind, "clone", self.ignoring(vars(kind)["clone"]))
+            is_own = kind is not self._engine.system_type
+            patches.set(kind, "clone", self.ignoring(vars(kind)["clone"], keeps_named=is_own))
 
     def watch_parameters(self, patches: Patches, trees: LazyTrees | None) -> None:
         self._watch_instants(patches)

@@ -9,13 +9,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 from lowtide.engines.adapter import System
 from lowtide.engines.loaded import LoadedCountry
 from lowtide.engines.observer import Observer
-from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.protocol import messages
 from lowtide.protocol.messages import Inventory, Job, Snapshot
 from lowtide.results.events import Dependencies
@@ -24,6 +25,7 @@ from lowtide.selection.files import ProjectFiles
 from lowtide.selection.record import pack
 from lowtide.selection.recorder import Recorder
 from lowtide.selection.snapshot import SnapshotMaker
+from lowtide.worker.bytecode import is_stale
 from lowtide.worker.probes import Probe, ProbeContext
 
 
@@ -38,20 +40,25 @@ class Recording(Probe):
         self._known = inventory.files
         self._files = ProjectFiles(inventory.folder, inventory.packages, job.scratch)
         self._systems: weakref.WeakSet[System] = weakref.WeakSet()
-        self._fork = self._sender = 0
+        self._fork = self._sender = self._module_count = 0
+        self._module_files: set[str] = set()
+        self._has_run_python = False
         self._numbers: dict[str, int] = {}
         self._found: list[tuple[str, list[str], set[str]]] = []
 
     def starting(self, observer: Observer) -> None:
         self._observer = observer
-        self._recorder = Recorder(self._files, self._known, observer)
+        self._recorder = Recorder(self._files, self._known, observer, is_stale)
 
     @contextmanager
     def collecting(self, name: str) -> Iterator[None]:
         self._observer.start(is_case=False)
-        with self._watching(name):
+        # Before the fork, what an import leaves behind reaches the YAML cases of every worker.
+        is_early = self._recorder.is_loading
+        with self._watching_python(name, watches_state=is_early):
             yield
-        if self._recorder.is_loading:
+        self._has_run_python = not is_early
+        if is_early:
             self._observer.stop()
 
     def loaded(self, context: ProbeContext) -> None:
@@ -61,37 +68,38 @@ class Recording(Probe):
         if not self._snapshot_file.exists():
             self._take_snapshot(context)
         self._recorder.finish_loading()
-        context.session.config.pluginmanager.register(self)
+        # The system for the plain cases is about to be cloned, which may read parameters.
+        context.country.use_shortcuts(on=True)
+        self._observer.start(is_case=True)
         if context.release:
             context.release.listeners.append(self)
 
     def prepared(self) -> None:
         if self._fork:
             os.waitpid(self._fork, 0)
-        # Since `loaded` the baseline has only been cloned, and a copy reads nothing.
-        self._recorder.forget_reads()
+        self._observer.stop()
         self.seen()
 
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[None]:
-        if item.path.suffix in YAML_SUFFIXES:
-            return self._watching(case)
-        return self._watching_a_python_test(self._layout.name(item.path))
+        if self._observer.engine.is_case(item):
+            # What a Python test left in this process was not watched, and this case may use it.
+            found = {dependencies.ANY_CHANGE} if self._has_run_python else set()
+            return self._watching(case, found, watches_state=True)
+        self._has_run_python = True
+        is_in_a_case_file = item.path.suffix in YAML_SUFFIXES
+        name = case if is_in_a_case_file else self._layout.name(item.path)
+        return self._watching_python(name, watches_state=False)
 
-    @contextmanager
-    def _watching_a_python_test(self, file: str) -> Iterator[None]:
-        first = len(links := self._recorder.links)
-        with self._watching(file):
-            yield
-        links[first:] = [
-            (list(map(dependencies.left_by_a_python_test, keys)), names)
-            for keys, names in links[first:]
-        ]
+    def _watching_python(self, name: str, *, watches_state: bool) -> AbstractContextManager[None]:
+        """Watch a test that runs after any change. Its reads serve only `lowtide untested`."""
+        found = set() if watches_state else {dependencies.ANY_CHANGE}
+        return self._watching(name, found, watches_state=watches_state)
 
-    @contextmanager
-    def _watching(self, reader: str) -> Iterator[None]:
-        self._found.append((reader, [], found := set[str]()))
-        with self._recorder.watching(reader, found):
-            yield
+    def _watching(
+        self, reader: str, found: set[str], *, watches_state: bool
+    ) -> AbstractContextManager[None]:
+        self._found.append((reader, [], found))
+        return self._recorder.watching(reader, found, watches_state=watches_state)
 
     def system_acquired(self, system: System, key: str) -> None:
         self._recorder.system_acquired(system, key, is_new=system not in self._systems)
@@ -104,10 +112,30 @@ class Recording(Probe):
         found, self._found = self._found, []
         found += [("", keys, names) for keys, names in self._recorder.links]
         self._recorder.links.clear()
-        if between := self._recorder.take_between_cases():
+        if between := self._recorder.take_between_cases().union(self._new_modules()):
             found.append(("", [dependencies.EVERY_CASE], between))
         for each in found:
             self._log(self._event(*each))
+
+    def _new_modules(self) -> Iterator[str]:
+        """Yield a dependency for each newly imported module that no other digest covers."""
+        if len(sys.modules) == self._module_count:
+            return
+        self._module_count = len(sys.modules)
+        modules = (each for each in list(sys.modules.values()) if type(each) is ModuleType)
+        paths = {vars(module).get("__file__") or "" for module in modules} - self._module_files
+        self._module_files |= paths
+        for path in paths:
+            if (name := self._files.name(path)) is not None:
+                if name not in self._known:
+                    yield from (
+                        dependencies.OTHER_MODULE + each for each in self._files.names(path)
+                    )
+            elif path.endswith(".py"):
+                package = installed_package(Path(path))
+                # Installers write private modules that hold this machine's paths.
+                if package and not package.name.startswith("_"):
+                    yield dependencies.OTHER_MODULE + os.path.relpath(path, package.parent)
 
     def _event(self, case: str, links: list[str], names: set[str]) -> Dependencies:
         if self._sender != os.getpid():
