@@ -87,7 +87,8 @@ def test_each_reform_is_built_once_unless_file_order_is_asked_for(project):
 def test_an_order_dependent_failure_stays_red_and_names_what_ran_before(project):
     polluter = fault("pollutes", reforms=reformed(20)["reforms"])
     project.write("a.yaml", [fault("needs_clean_air"), polluter, failing()])
-    project.lowtide("run a.yaml::0 a.yaml::1 --order file --workers 1").exited(0)
+    in_order = project.lowtide("run a.yaml::0 a.yaml::1 --order file --workers 1")
+    assert in_order.outcomes == ["passed", "passed"]
     result = project.lowtide("run a.yaml --workers 1").exited(1)
     victim, _, broken = result.run["cases"]
     assert (victim["outcome"], victim["ran_after"]) == ("failed", ["a.yaml::1"])
@@ -113,6 +114,7 @@ def test_failing_cases_do_not_pile_up_under_a_retaining_plugin(project):
 
 
 def test_reruns_and_pdb(project):
+    project.settings("fail-on-changed-shared = false")
     project.write("a.yaml", [fault("fails_once")])
     result = project.lowtide("run a.yaml", PYTEST_ADDOPTS="--reruns 1 -p no:flaky").exited(0)
     assert result.run["cases"][0]["attempts"] == 2
@@ -131,6 +133,7 @@ def test_coverage_equals_one_process_even_when_a_worker_dies(project):
         data.read()
         return {file: set(data.lines(file)) for file in data.measured_files()}
 
+    project.settings("fail-on-changed-shared = false")
     project.write("t/a.yaml", [reformed(20), fault("pollutes"), fault("carries", 1), case()])
     source = f"--coverage {COUNTRIES / 'tideland'}"
     alone = lines(

@@ -12,9 +12,7 @@ from lowtide.plan.sources import LEDGER
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, failing, linux_only, wait_until
 
-HOLDS = (
-    "import os, time\nopen('held', 'w').close()\nwhile os.path.exists('hold'): time.sleep(0.02)\n"
-)
+HOLDS = "import os, time\nopen('docs/held', 'w').close()\nwhile os.path.exists('docs/hold'): time.sleep(0.02)\n"
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +34,9 @@ def project(green, tmp_path):
 
 
 def stop_while_held(project, command, how=signal.SIGKILL):
-    hold = project.write("hold", "")
+    hold = project.write("docs/hold", "")
     with project.start(f"lowtide {command}") as running:
-        wait_until((project.root / "held").exists)
+        wait_until((project.root / "docs/held").exists)
         running.send_signal(how)
         running.communicate()
     hold.unlink()
@@ -133,7 +131,7 @@ def test_a_file_whose_name_is_not_utf8_is_recorded(project):
     project.lowtide("run t/a.yaml --record --out o").exited(0)
     odd.write_text("2")
     text = project.lowtide("run t/a.yaml --affected-since o").exited(0).text
-    assert "depend on file tideland/caf" in text
+    assert "depend on project file tideland/caf" in text
 
 
 COMMANDS = {

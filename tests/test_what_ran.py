@@ -113,7 +113,7 @@ def test_results_stay_until_there_are_others(project, command):
     assert project.call(command).code in (2, 3)
     assert {file: file.read_bytes() for file in before} == before
     assert project.call("run a.yaml::0").exited(0).run["batch"] == "a.yaml::0"
-    assert len(list(out.rglob("*.jsonl"))) == 2
+    assert len([*out.glob("journals/*"), *out.glob("incoming/**/*.jsonl")]) == 1
 
 
 def assert_report_repeats(project, result):
