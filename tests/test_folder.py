@@ -12,7 +12,10 @@ from lowtide.plan.sources import LEDGER
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, failing, linux_only, wait_until
 
-HOLDS = "import os, time\nopen('docs/held', 'w').close()\nwhile os.path.exists('docs/hold'): time.sleep(0.02)\n"
+HOLDS = (
+    "import os, time\nopen('docs/held', 'w').close()\n"
+    "while os.path.exists('docs/hold'): time.sleep(0.02)\n"
+)
 
 
 @pytest.fixture(scope="module")

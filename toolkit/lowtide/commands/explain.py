@@ -69,7 +69,7 @@ def _compared(
     if (before is None or before.raised) and (borrowed := revision.copy_ignored_files()):
         run = run_aside(command_runs, earlier, outputs)
         before = run.last(events.Calculated)
-    if before is None or not before.outputs:
+    if before is None or not (before.outputs or before.unknown):
         causes = [case.cause.text for case in run.cases.values() if case.cause]
         why = next(iter([*causes, *(problem.text for problem in run.problems)]), run.tally)
         return events.Problem(Exit.INCOMPLETE, f"the case cannot be run on {revision.name}: {why}")

@@ -59,6 +59,8 @@ class Engine(ABC):
     getter_parameters: ClassVar[tuple[str, ...]]
     has_back_link: ClassVar[bool]
     has_lazy_copies: ClassVar[bool]
+    default_margin: ClassVar[float]
+    """The absolute margin of a case that gives none."""
     never_stop: ClassVar[tuple[str, ...]] = ()
     """What the engine's own command passes to pytest to override a project's --exitfirst."""
 
@@ -67,6 +69,7 @@ class Engine(ABC):
             for name in names:
                 self.find(module, name)
         self.runner = self.find("tools.test_runner")
+        self.assert_near = self.find("tools.test_runner", "assert_near")
         self.simulation_type = self.find("simulations", "Simulation")
         self.system_type = self.find("taxbenefitsystems", "TaxBenefitSystem")
         self.node_type = self.find("parameters", "ParameterNode")
@@ -145,6 +148,10 @@ class Engine(ABC):
     @abstractmethod
     def names_no_reform(self, item: Item) -> bool:
         """Whether the case runs on the reform-free system and nothing else."""
+
+    def read_case(self, fields: dict[str, Any]) -> Any:
+        """Turn a case's YAML mapping into what the engine's item keeps as its `test`."""
+        return fields
 
     @abstractmethod
     def give_idle_reform(self, item: Item) -> None:

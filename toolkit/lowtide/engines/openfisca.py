@@ -16,6 +16,7 @@ class OpenFisca(Engine):
     getter_parameters = ("baseline", "reforms", "extensions")
     has_back_link = False
     has_lazy_copies = False
+    default_margin = 0
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,6 +46,9 @@ class OpenFisca(Engine):
         # Before release 44 a case cannot have parameters of its own.
         inline = getattr(item.test, "parameters", None)
         return not (item.test.reforms or item.test.extensions or inline)
+
+    def read_case(self, fields: dict[str, Any]) -> Any:
+        return self.runner.build_test(dict(fields))
 
     def case_name(self, item: Item) -> str:
         return str(item.test.name or "")

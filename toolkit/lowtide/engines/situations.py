@@ -148,11 +148,18 @@ def setting_of(item: Item) -> dict[str, Any]:
     return given | {"input": dotted}
 
 
-def build_like(engine: Engine, item: Item, given: dict[str, Any]) -> Any:
-    """Another simulation on the system and in the period of a case that is running."""
+def build_like(
+    engine: Engine, item: Item, given: dict[str, Any], *, is_joined: bool = False
+) -> Any:
+    """Build another simulation on the system and in the period of a case that is running.
+
+    A joined input names every entity in full. Read as a case's input, an entity whose key is also
+    its plural would be taken for the short form, which has one member.
+    """
     builder = engine.find("simulations", "SimulationBuilder")()
     builder.set_default_period(fields_of(item).get("period"))
-    simulation = builder.build_from_dict(item.tax_benefit_system, copy.deepcopy(given))
+    build = builder.build_from_entities if is_joined else builder.build_from_dict
+    simulation = build(item.tax_benefit_system, copy.deepcopy(given))
     for name in ("default_calculation_period", "max_spiral_loops"):
         if hasattr(item.simulation, name):
             setattr(simulation, name, getattr(item.simulation, name))

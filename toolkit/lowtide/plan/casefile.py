@@ -1,5 +1,6 @@
 """Read as much of a YAML test file as planning needs. The engine reads the rest."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from lowtide.plan.keys import CaseOutline
 
 MAX_BYTES = 32 * MIB
 MAX_DEPTH = 100
+_MOST_LINES_SHOWN = 80
 MAX_ALIASED_NODES = 5_000_000
 LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
 """As YAML counts lines."""
@@ -23,7 +25,7 @@ LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
 Fields = dict[str, tuple[Node, Node]]
 """The nodes of a mapping's keys and values."""
 
-_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _READ_KEYS = ("name", "keywords", "reforms", "extensions")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
@@ -58,11 +60,29 @@ def case_digests(path: Path) -> list[str]:
         return []
 
 
+def text_of_case(path: Path, index: int) -> str:
+    """Return the lines of one case as they are written, cut to what a report has room for."""
+    lines = next(iter(_lines_of_each_case(path)[index:]), [])
+    more = ["..."] if len(lines) > _MOST_LINES_SHOWN else []
+    return "\n".join([*(line[:300] for line in lines[:_MOST_LINES_SHOWN]), *more]).rstrip()
+
+
+@functools.lru_cache(maxsize=1)
+def _lines_of_each_case(path: Path) -> list[list[str]]:
+    try:
+        with composed(path) as (text, _, nodes):
+            lines, starts = LINE_END.split(text), [_line(node) - 1 for node in nodes]
+    except UnreadableError:
+        return []
+    ends = [*starts[1:], len(lines)]
+    return [lines[start : max(end, start + 1)] for start, end in zip(starts, ends, strict=False)]
+
+
 @contextmanager
 def composed(path: Path) -> Iterator[tuple[str, Any, list[Node]]]:
     """A file's text, its loader and its cases' nodes, once it is known to be within the limits."""
     text = _read_text(path)
-    loader = _Loader(text)
+    loader = Loader(text)
     try:
         _refuse_deep_source(text)
         root = loader.get_single_node()
@@ -110,7 +130,7 @@ def _refuse_deep_source(text: str) -> None:
     if text.count("[") + text.count("{") < 1000 and not re.search(r"[ \t?:-]{1000}", text):
         return
     depth = 0
-    for event in yaml.parse(text, Loader=_Loader):
+    for event in yaml.parse(text, Loader=Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             depth += 1
             if depth > MAX_DEPTH:

@@ -119,7 +119,8 @@ class Linter:
             return None
         if name == "keywords" and not isinstance(value, SequenceNode):
             return "a list"
-        if name in MARGINS and not value.tag.endswith((":int", ":float", ":bool")):
+        items = value.value if isinstance(value, SequenceNode) else [value]
+        if name in MARGINS and not all(x.tag.endswith((":int", ":float", ":bool")) for x in items):
             return "a number, written as YAML reads one: 0.001 or 1.0e-3"
         return None
 

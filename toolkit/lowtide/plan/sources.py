@@ -73,6 +73,10 @@ def package_homes(plan: Plan) -> list[Path]:
         str(target.path if target.path.is_dir() else target.path.parent) for target in plan.targets
     }
     homes: list[Path] = []
+    # policyengine-core's example country lies inside it, and the rest of an engine is no country.
+    for top, _, rest in (name.partition(".") for name in [plan.batch.country, *options.extensions]):
+        if top in ENGINES and rest and (spec := importlib.util.find_spec(top)) and spec.origin:
+            homes.append(Path(spec.origin).parent.joinpath(*rest.split(".")))
     for top in sorted({name.partition(".")[0] for name in names} - set(ENGINES)):
         if top.isidentifier() and (
             spec := importlib.machinery.PathFinder.find_spec(top, [*filter(None, search)])

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.plan.casefile import Fields, fields_of
+from lowtide.plan.expressions import evaluate
 
 MARGINS = ("absolute_error_margin", "relative_error_margin")
 
-_BOOL, _INT, _FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float"))
+_BOOL, _INT, _FLOAT, _TEXT = (f"tag:yaml.org,2002:{x}" for x in ("bool", "int", "float", "str"))
 _PERIOD = re.compile(r"(?:[a-z]+:)?\d{4}[-\dW:]*|(?i:eternity)")
 _ONE_UNIT = re.compile(r"(?:year:(\d{4})|month:(\d{4}-\d\d))(?::1)?")
 _POLICYENGINE_MARGIN = 0.001
@@ -74,19 +75,28 @@ class OutputRules:
     def _of_margins(self) -> Iterator[Fault]:
         given = [self._fields[name][1] if name in self._fields else None for name in MARGINS]
         tables = [fields_of(self._loader, x) if x and self._is_openfisca else {} for x in given]
-        checked = {key for output in self.outputs for key in output.keys}
+        checked = {output.variable for output in self.outputs}
         for name, (key, _) in (each for table in tables for each in table.items()):
             if name != "default" and name not in checked:
                 text = f"this case has no output {name!r} to use this margin"
                 yield Fault("ignored-key", key, text)
+        for node, table in zip(given, tables, strict=True):
+            if node and table and "default" not in table and (lacking := checked - table.keys()):
+                text = f"this table of margins has no 'default', and none for {min(lacking)}"
+                yield Fault("refused", node, text)
         for output in self.outputs:
-            margins = Margins(
-                *(self._margin(x, t, output) for x, t in zip(given, tables, strict=True))
-            )
-            if margins == (None, None):
-                margins = Margins(0 if self._is_openfisca else _POLICYENGINE_MARGIN, None)
-            if fault := self._too_wide(output, margins):
-                yield fault
+            lists = [
+                self._margins(x, table, output) for x, table in zip(given, tables, strict=True)
+            ]
+            nodes = _scalars(output.node)
+            # A list of margins is matched with the members, and a single value stands for them all.
+            for position in range(max(len(nodes), *map(len, lists)) if nodes else 0):
+                margins = Margins(*(each[position % len(each)] for each in lists))
+                if margins == (None, None):
+                    margins = Margins(0 if self._is_openfisca else _POLICYENGINE_MARGIN, None)
+                if fault := self._too_wide(output, nodes[position % len(nodes)], margins):
+                    yield fault
+                    break
 
     def _values_under(self, key: str) -> list[Value]:
         node = self._fields[key][1] if key in self._fields else None
@@ -126,46 +136,55 @@ class OutputRules:
             )
             yield Fault("output-is-input", self._case, text, output.variable)
 
-    def _margin(self, node: Node | None, table: Fields, output: Value) -> float | None:
-        node = next((table[k][1] for k in (*reversed(output.keys), "default") if k in table), node)
-        return self._number(node) if node else None
+    def _margins(self, node: Node | None, table: Fields, output: Value) -> list[float | None]:
+        """Return the output's margin, or one for each member if it is written as a list."""
+        node = next((table[key][1] for key in (output.variable, "default") if key in table), node)
+        return [self._margin(each) for each in _scalars(node)] or [None] if node else [None]
 
-    def _number(self, node: Node) -> float | None:
+    def _margin(self, node: Node) -> float | None:
         try:
-            is_number = node.tag in (_INT, _FLOAT)
-            return float(self._loader.construct_object(node) if is_number else node.value)
+            is_plain = node.tag in (_INT, _FLOAT, _BOOL)
+            return float(self._loader.construct_object(node) if is_plain else node.value)
         except (ValueError, TypeError, OverflowError):
             return None
 
-    def _too_wide(self, output: Value, margins: Margins) -> Fault | None:
-        """The first reason that applies."""
-        nodes, label = _scalars(output.node), output.label
-        truths = [self._loader.construct_object(node) for node in nodes if node.tag == _BOOL]
-        numbers = [(n, node) for node in nodes if (n := self._number(node)) is not None]
-        numbers = [(n, node) for n, node in numbers if abs(n) < _LARGEST_FLOAT32]
-        written = margins.relative if margins.absolute is None else margins.absolute
-        if any(margins.allowed(n) == math.inf for n in (*truths, *(n for n, _ in numbers))):
+    def _expected(self, node: Node, *, stands_alone: bool) -> float | bool | None:
+        """Return the number or the truth that the engine compares with, if it is one."""
+        if node.tag == _BOOL:
+            return bool(self._loader.construct_object(node))
+        if node.tag != _TEXT:
+            return self._margin(node)
+        # In a list there are no expressions, and OpenFisca takes even a quoted number for text.
+        if stands_alone:
+            return evaluate(node.value)
+        return None if self._is_openfisca else self._margin(node)
+
+    def _too_wide(self, output: Value, node: Node, margins: Margins) -> Fault | None:
+        """Return the first reason why a wrong value would pass too, if there is one."""
+        number, label = self._expected(node, stands_alone=node is output.node), output.label
+        if number is None or not abs(number) < _LARGEST_FLOAT32:
+            return None
+        allowed = margins.allowed(number)
+        if allowed == math.inf:
             text = f"with an infinite margin, {label} passes with any value"
             return Fault("margin-too-wide", self._case, text, output.variable)
-        if any(margins.allowed(truth) >= 1 for truth in truths):
+        if isinstance(number, bool):
+            written = margins.relative if margins.absolute is None else margins.absolute
             text = f"with a margin of {written:g}, {label} passes as true and as false"
-            return Fault("either-answer", output.node, text, output.variable)
-        for number, node in numbers:
-            allowed = margins.allowed(number)
-            if 0 < abs(number) <= allowed and margins.relative:
-                text = f"with a relative margin of {margins.relative:g}, {label} passes as 0"
-                return Fault("accepts-zero", output.node, text, output.variable)
-            if 0 < abs(number) <= allowed:
-                text = (
-                    f"{label} expects {node.value}, and with a margin of {allowed:g}, 0 passes too"
-                )
-                return Fault("margin-too-wide", self._case, text, output.variable)
-            if twin := _same_in_float32(number, allowed):
-                text = (
-                    f"{label} expects {node.value}, and {twin} passes too in spite of the margin, "
-                    "because they are the same number in float32"
-                )
-                return Fault("margin-too-wide", self._case, text, output.variable)
+            fault = Fault("either-answer", output.node, text, output.variable)
+            return fault if allowed >= 1 else None
+        if 0 < abs(number) <= allowed and margins.relative:
+            text = f"with a relative margin of {margins.relative:g}, {label} passes as 0"
+            return Fault("accepts-zero", output.node, text, output.variable)
+        if 0 < abs(number) <= allowed:
+            text = f"{label} expects {node.value}, and with a margin of {allowed:g}, 0 passes too"
+            return Fault("margin-too-wide", self._case, text, output.variable)
+        if twin := _same_in_float32(float(number), allowed):
+            text = (
+                f"{label} expects {node.value}, and {twin} passes too in spite of the margin, "
+                "because they are the same number in float32"
+            )
+            return Fault("margin-too-wide", self._case, text, output.variable)
         return None
 
 

@@ -194,6 +194,7 @@ class Result(Message):
     message: str = ""
     output: str = ""
     cause: Cause | None = None
+    yaml: str = ""
     attempts: int = 1
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -275,6 +276,9 @@ class Definitions(msgspec.Struct):
     """The values and scales in each file, with any other names that the country gives them."""
     uprates: dict[str, list[str]] = {}
     """For an index, the parameters that the engine works out from it while loading."""
+    latest: dict[str, tuple[str, str]] = {}
+    """For a parameter, the date of the last value in its file, and the first date at which a case
+    reads that value. The second is earlier in a country that moves dates to the start of a year."""
 
 
 class Snapshot(Message):

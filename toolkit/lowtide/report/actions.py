@@ -8,7 +8,7 @@ from lowtide.config.quantities import MIB
 from lowtide.config.text import printable
 from lowtide.plan.planner import PlannedCase
 from lowtide.report.document import Block
-from lowtide.report.failures import cases_that_changed_a_system, how_to_explain
+from lowtide.report.failures import cases_that_changed_a_system, cause_lines, how_to_explain
 from lowtide.report.markdown import to_markdown
 from lowtide.report.terminal import emit, say
 from lowtide.results.model import Case, Run
@@ -69,7 +69,7 @@ def _errors(summary: Summary) -> Iterator[str]:
         for check in run.failed_checks:
             yield _command("error", check.detail, title=f"Leak: {check.name}")
     for case, runs in summary.failures:
-        cause = case.cause and "\nat ".join(filter(None, [case.cause.text, case.cause.place]))
+        cause = case.cause and "\n".join(cause_lines(case.cause))
         yield _at(
             runs[0], case, case.outcome, (cause or case.message) + how_to_explain(runs[0], case)
         )

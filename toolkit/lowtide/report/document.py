@@ -29,8 +29,10 @@ class Table:
 @dataclass(frozen=True)
 class Verbatim:
     text: str
-    is_indented: bool = True
-    """On a terminal."""
+    is_exact: bool = False
+    """Whether a program may read it from a pipe, so that not a byte may change."""
+    beside: str = ""
+    """More text for a page, which has room to show the two side by side."""
 
 
 class Row(NamedTuple):

@@ -6,7 +6,7 @@ from lowtide.config.quantities import counted
 from lowtide.config.text import one_line, shortened, some_of
 from lowtide.report.document import Block, Heading, Text, Verbatim
 from lowtide.report.rerun import explain_command, pollution_command, rerun_command
-from lowtide.results.events import LoadWarnings
+from lowtide.results.events import Cause, LoadWarnings, WrongOutput
 from lowtide.results.model import Case, Run
 from lowtide.results.summary import Summary
 
@@ -14,19 +14,41 @@ _CAUSES_IN_FULL = 50
 _TEXT_LIMIT = 6000
 _PREDECESSORS = 10
 _LINES_OF_ONE_CAUSE = 3
-_BRIEF_HEADLINE = 80
+_FEW_FAILURES = 5
 # The country is loaded before pytest starts, so nothing can be done about a plugin that it imports.
 _EARLY_IMPORT = "PytestAssertRewriteWarning: Module already imported"
 
 
 def headline(case: Case) -> str:
+    """Return the failure in one line."""
+    if case.cause and case.cause.outputs:
+        first, *others = case.cause.outputs
+        more = f", and {counted(len(others), 'more wrong output')}" if others else ""
+        return one_line(_describe_output(first), 400) + more
     return one_line(case.cause.text if case.cause else case.message or case.outcome, 200)
+
+
+def cause_lines(cause: Cause) -> list[str]:
+    """Return a line for each wrong output, or else the error and its place."""
+    if cause.outputs:
+        return [one_line(_describe_output(each), 2200) for each in cause.outputs]
+    return [cause.text, f"at {cause.place}: {cause.source}"] if cause.place else [cause.text]
+
+
+def _describe_output(output: WrongOutput) -> str:
+    whose = f" of {output.member}" if output.member else ""
+    when = "" if output.period == "None" else f" for {output.period}"
+    margin = f" (margin {output.margin})" if output.margin else ""
+    return f"{output.variable}{whose}{when}: expected {output.expected}, got {output.got}{margin}"
 
 
 def line_blocks(summary: Summary, *, is_brief: bool = False) -> Iterator[Block]:
     """A line for each failure or, to be brief, one for all of the many that share a cause."""
-    if summary.failures:
-        yield Heading(f"Failures: {len(summary.failures):,}")
+    is_few = len(summary.failures) <= _FEW_FAILURES and len(summary.runs) == 1
+    # A few are each shown in full, unless one stands for others that have the same cause.
+    if not summary.failures or (is_few and len(_by_cause(summary)) == len(summary.failures)):
+        return
+    yield Heading(f"Failures: {len(summary.failures):,}")
     listed: list[tuple[Case, list[Run], int]] = []
     for members in _by_cause(summary) if is_brief else [summary.failures]:
         if is_brief and len(members) > _LINES_OF_ONE_CAUSE:
@@ -38,8 +60,7 @@ def line_blocks(summary: Summary, *, is_brief: bool = False) -> Iterator[Block]:
         where = f" in {'; '.join(dict.fromkeys(run.label for run in runs))}"
         title = f"{_label(case)} {one_line(case.label, 400)}{where * (len(summary.runs) > 1)}"
         more = f", and {others:,} more" if others else ""
-        why = one_line(headline(case), _BRIEF_HEADLINE) if is_brief else headline(case)
-        yield Text(f"{one_line(title, 1000)}{more}: {why}", "bad")
+        yield Text(f"{one_line(title, 1000)}{more}: {headline(case)}", "bad")
     if rest := sum(1 + others for *_, others in listed[len(shown) :]):
         yield Text(f"--details lists the other {rest:,}.")
 
@@ -53,7 +74,7 @@ def _by_cause(summary: Summary) -> list[list[tuple[Case, list[Run]]]]:
     return list(groups.values())
 
 
-def cause_blocks(summary: Summary) -> Iterator[Block]:
+def cause_blocks(summary: Summary, *, with_yaml: bool = False) -> Iterator[Block]:
     groups = _by_cause(summary)
     if groups:
         yield Heading("What failed")
@@ -62,7 +83,8 @@ def cause_blocks(summary: Summary) -> Iterator[Block]:
         more = f", and {counted(others, 'other case')} for the same reason" if others else ""
         yield Text(f"{_label(case)} {one_line(case.label, 400)}{more}", "bad")
         lines = [*_details(case, run), f"Rerun: {rerun_command(run, case)}"]
-        yield Verbatim("\n".join(lines) + how_to_explain(run, case))
+        text = "\n".join(lines) + how_to_explain(run, case)
+        yield Verbatim(text, beside=case.yaml if with_yaml else "")
     if len(groups) > _CAUSES_IN_FULL:
         yield Text(f"results.json has the other {len(groups) - _CAUSES_IN_FULL:,} in full.")
 
@@ -81,9 +103,7 @@ def _label(case: Case) -> str:
 
 def _details(case: Case, run: Run) -> Iterator[str]:
     if cause := case.cause:
-        yield cause.text
-        if cause.place:
-            yield f"at {cause.place}: {cause.source}"
+        yield from cause_lines(cause)
     else:
         yield shortened(case.message, _TEXT_LIMIT).rstrip()
     if case.output.strip():

@@ -1,6 +1,7 @@
 """report.html: one file, with its data, style and script inside."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lowtide.config.quantities import MIB
@@ -19,6 +20,7 @@ _THINNEST_FLAME = 1 / 50_000
 def to_html(
     summary: Summary,
     verdict: Text,
+    totals: Sequence[Block],
     failures: Sequence[Block],
     answer: Sequence[Block],
     rest: Sequence[Block],
@@ -38,14 +40,19 @@ def to_html(
         for run in whole.shards or [whole]
         if not run.only_read_files
     ]
+    prefix = _common_folder(paths)
+    templates.filters["cell"] = lambda text: printable(text.removeprefix(prefix) or text)
     data: dict[str, Any] = {
         "runs": curves,
-        "paths": list(map(printable, paths)),
+        "paths": [printable(path.removeprefix(prefix)) for path in paths],
+        "prefix": printable(prefix),
         "outcomes": OUTCOMES,
     }
     data["profiles"] = [_profile(run) for run in summary.runs if run.all(events.Profile)]
     page = templates.get_template("page.html")
-    return page.render(verdict=verdict, failures=failures, answer=answer, summary=rest, data=data)
+    return page.render(
+        verdict=verdict, totals=totals, failures=failures, answer=answer, summary=rest, data=data
+    )
 
 
 def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
@@ -107,3 +114,10 @@ def _thinned(samples: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
     step = len(samples) // _MAX_POINTS + 1
     stretches = (samples[start : start + step] for start in range(0, len(samples), step))
     return [max(stretch, key=lambda sample: sample[1]) for stretch in stretches]
+
+
+def _common_folder(paths: Iterable[str]) -> str:
+    """Return the folder that all the paths start with, including its last slash."""
+    columns = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
+    return "".join(f"{names[0]}/" for names in shared)

@@ -1,5 +1,6 @@
 """junit.xml, in the schema that Jenkins checks. Whatever makes the exit status red is red here."""
 
+import posixpath
 from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -56,12 +57,20 @@ def _suite(run: Run) -> Element:
     return suite
 
 
+def _class_of(path: str) -> str:
+    """Name a file as a class. Jenkins takes what follows the last dot for the class's own name."""
+    return posixpath.splitext(path)[0].replace(".", "_").strip("/").replace("/", ".")
+
+
 def _case(run: Run, case: Case) -> Element:
     # The index keeps repeated and missing names apart, and stays the same as lines are added.
     name = case.name if case.index is None else f"[{case.index}] {case.name}"
     path = printable(case.path)
     element = Element(
-        "testcase", classname=path, name=one_line(name or path), time=f"{case.seconds:.3f}"
+        "testcase",
+        classname=_class_of(path),
+        name=one_line(name or path),
+        time=f"{case.seconds:.3f}",
     )
     # A case that was never reached has not erred. What stopped the run is the error.
     if tag := _TAGS.get(case.outcome, "error" if case.ended else "skipped"):

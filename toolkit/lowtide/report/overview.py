@@ -44,7 +44,10 @@ def verdict(summary: Summary) -> Text:
     parts = ", ".join(dict.fromkeys(run.part for run in summary.runs if run.part))
     is_notable = parts and not summary.last(events.Explained)
     partial = f" This is only part of the suite: {one_line(parts)}." if is_notable else ""
-    return Text(f"{_VERDICTS[status]} (exit {int(status)}).{partial}", "bad" if status else "good")
+    word = _VERDICTS[status]
+    if any(problem.status == status == Exit.NO_CASES for problem in summary.problems):
+        word = "Nothing was checked"
+    return Text(f"{word} (exit {int(status)}).{partial}", "bad" if status else "good")
 
 
 def measurement_blocks(summary: Summary) -> Iterator[Block]:
@@ -211,6 +214,7 @@ def notes_to_act_on(run: Run) -> Iterator[str]:
 
 def _all_notes(run: Run) -> Iterator[str]:
     yield from notes_to_act_on(run)
+    yield from run.details
     if run.header.compared:
         return
     if run.setup.run.elastic and run.manifest and run.setup.memory:

@@ -31,7 +31,8 @@ def publish(
     problems = list(overview.problem_blocks(summary))
     lines, causes = list(failures.line_blocks(summary)), list(failures.cause_blocks(summary))
     answer = answers.answer_blocks(summary)
-    page = [verdict, *answer, *lines, *problems, *causes, *measurements]
+    totals = list(brief.total_blocks(summary))
+    page = [verdict, *totals, *answer, *lines, *problems, *causes, *measurements]
     is_cut_short = (
         in_a_hurry and sum(len(run.cases) for run in summary.runs) > _MOST_CASES_IN_A_HURRY
     )
@@ -42,8 +43,9 @@ def publish(
         out.write("results.json", json.dumps(data.results(summary)) + "\n")
         out.write("benchmark.json", json.dumps(data.benchmark_entries(summary), indent=1) + "\n")
         out.write("junit.xml", to_junit(summary))
-        sections = [*problems, *causes], list(answers.page_blocks(summary)), [*measurements, *lines]
-        out.write("report.html", to_html(summary, verdict, *sections))
+        failed = [*problems, *failures.cause_blocks(summary, with_yaml=True)]
+        sections = failed, list(answers.page_blocks(summary)), [*measurements, *lines]
+        out.write("report.html", to_html(summary, verdict, totals, *sections))
         for name, content in answers.files(summary):
             out.write(name, content)
         if profiled := [run for run in summary.runs if "profile" in run.setup.probes]:
@@ -68,7 +70,7 @@ def publish(
     gap = [Text("")] if any(not isinstance(block, Text) for block in shown) else []
     last = Text(f"{verdict.text} {where * names_folder}", verdict.tone)
     # A terminal shows the end of its output, so there the verdict comes last.
-    terminal.show([*shown, *gap, *brief.total_blocks(summary), last])
+    terminal.show([*shown, *gap, *totals, last])
 
 
 def _shown(path: Path) -> Path:

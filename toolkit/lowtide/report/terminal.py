@@ -20,7 +20,7 @@ _LOG_WIDTH = 400
 
 def inert(text: str) -> str:
     """GitHub obeys a line that starts with `::`, even indented, and `##[` anywhere in one."""
-    return re.sub(r"(?m)^([^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
+    return re.sub(r"(?m)((?:^|\r)[^\S\n]*)::", r"\1\\::", text).replace("##[", "##\\[")
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
@@ -43,11 +43,18 @@ def show(blocks: Iterable[Block]) -> None:
     parts = []
     for block in blocks:
         if isinstance(block, Table):
-            parts.append(_through_rich(_table(block)))
+            parts.append(_trimmed(_through_rich(_table(block))))
+            continue
+        if isinstance(block, Verbatim) and block.is_exact and not sys.stdout.isatty():
+            parts.append(block.text)
             continue
         text, style = _plain(block)
-        parts.append(_through_rich(text, style) if style and has_colour else text + "\n")
-    emit(inert(re.sub(r"(?m) +$", "", "".join(parts))))
+        parts.append(_trimmed(_through_rich(text, style) if style and has_colour else text + "\n"))
+    emit(inert("".join(parts)))
+
+
+def _trimmed(text: str) -> str:
+    return re.sub(r"(?m) +$", "", text)
 
 
 def _through_rich(content: "RichTable | str", style: str = "") -> str:
@@ -86,5 +93,5 @@ def _plain(block: Heading | Text | Verbatim | Tree) -> tuple[str, str]:
         return "\n" + one_line(block.text), "bold"
     if isinstance(block, Text):
         return inert(printable(block.text)), _STYLES[block.tone]
-    indent = "    " * (isinstance(block, Verbatim) and block.is_indented)
+    indent = "    " if isinstance(block, Verbatim) and not block.is_exact else ""
     return "\n".join(indent + line for line in printable(block.text).splitlines()), ""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lowtide.config.quantities import counted
+from lowtide.config.text import one_line, some_of
 from lowtide.report.document import Block, Heading, Row, Table, Text, Tree
 from lowtide.report.lint import finding_line
 from lowtide.results import events
@@ -16,10 +17,12 @@ _COLUMNS = {
     "Always default>": "always-default",
     "Parameters>": "parameters",
     "Never read>": "never-read",
+    "Latest value unread>": "value-never-read",
 }
-_RULES = ("never-run", "always-default", "never-read")
+_RULES = ("never-run", "always-default", "never-read", "value-never-read")
 _MOST_FOLDERS = 16
 _MOST_LISTED = 20
+_FIRST_NAMED = 3
 
 
 def untested_blocks(summary: Summary, untested: events.Untested) -> Iterator[Block]:
@@ -27,6 +30,9 @@ def untested_blocks(summary: Summary, untested: events.Untested) -> Iterator[Blo
     is_short = len(untested.findings) <= _MOST_LISTED
     listed = summary.new_findings if has_baseline else untested.findings * is_short
     yield from map(finding_line, listed)
+    for rule in () if has_baseline or is_short else _RULES:
+        if names := [each.name or "" for each in untested.findings if each.rule == rule]:
+            yield Text(one_line(f"{rule}: {some_of(names, _FIRST_NAMED)}", 600))
     if untested.findings and not has_baseline:
         rows = [
             [name, *(f"{x[key]:,}" for key in _COLUMNS.values())] for name, x in _folders(counts)
@@ -39,6 +45,10 @@ def untested_blocks(summary: Summary, untested: events.Untested) -> Iterator[Blo
         f"their default value, and {total['never-read']:,} of "
         f"{counted(total['parameters'], 'parameter')} were never read."
     )
+    if unread := total["value-never-read"]:
+        yield Text(
+            f"Of the parameters that were read, no case read the latest value of {unread:,}."
+        )
     if has_baseline:
         yield Text(f"{counted(len(listed), 'finding')} that the baseline lacks.")
     if untested.not_run:

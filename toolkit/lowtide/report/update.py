@@ -12,7 +12,7 @@ DIFF = "update.diff"
 
 def update_blocks(updated: events.Updated) -> Iterator[Block]:
     if updated.diff:
-        yield Verbatim(updated.diff, is_indented=False)
+        yield Verbatim(updated.diff, is_exact=True)
     for path, line, text in updated.comments:
         yield Text(one_line(f"Check {path}:{line}: {text}", 1000))
     for path, line, text in updated.left:

@@ -10,16 +10,21 @@ from lowtide.plan.findings import Finding
 from lowtide.report.document import Block, Text, Verbatim
 from lowtide.results.summary import Summary
 
+_MOST_REASONS = 10
+
 
 def example_name(finding: Finding) -> str:
-    return f"examples/{re.sub(r'[^A-Za-z0-9_]', '_', finding.name or '')}.yaml"
+    name = re.sub(r"[^A-Za-z0-9_]", "_", finding.name or "")
+    return f"examples/{name}{'-edits' if finding.rule == 'edits-a-result' else ''}.yaml"
 
 
 def vectors_blocks(summary: Summary) -> Iterator[Block]:
     for each in summary.new_findings:
         yield Text(one_line(f"{each.path}:{each.line}: {each.rule}: {each.name}"), "bad")
-        example = [f"A case that shows it: {example_name(each)}, beside the report"]
-        yield Verbatim("\n".join([one_line(each.message, 1000), *example * bool(each.example)]))
+        example = f"A case that shows it: {example_name(each)}, beside the report"
+        if not each.example:
+            example = "No YAML case was found that fails now and would pass after a fix."
+        yield Verbatim(f"{one_line(each.message, 1000)}\n{example}")
     cases = [case for run in summary.runs for case in run.cases.values()]
     checked = sum(case.outcome == "passed" for case in cases)
     known = len(summary.findings) - len(summary.new_findings)
@@ -27,6 +32,8 @@ def vectors_blocks(summary: Summary) -> Iterator[Block]:
     more = f", and {known:,} that the baseline has" * bool(known)
     yield Text(f"{found}{more}. {checked:,} of {counted(len(cases), 'case')} could be checked.")
     reasons = Counter(case.message for case in cases if case.outcome == "skipped")
-    for reason, count in reasons.most_common():
-        why = one_line(reason).removeprefix("Skipped: ") or "pytest left it out"
+    for reason, count in reasons.most_common(_MOST_REASONS):
+        why = one_line(reason, 400).removeprefix("Skipped: ") or "pytest left it out"
         yield Text(f"Not checked, because {why}: {count:,}")
+    if len(reasons) > _MOST_REASONS:
+        yield Text(f"results.json has {counted(len(reasons) - _MOST_REASONS, 'more reason')}.")

@@ -158,10 +158,22 @@ class Start(Event):
     purpose: Purpose
 
 
+class WrongOutput(Struct, frozen=True):
+    variable: str
+    period: str
+    member: str
+    """The id of the one member that is checked, or nothing if it is the whole entity."""
+    expected: str
+    got: str
+    margin: str
+    """Empty for a value that is not a number."""
+
+
 class Cause(Struct, omit_defaults=True, frozen=True):
     text: str
     place: str = ""
     source: str = ""
+    outputs: tuple[WrongOutput, ...] = ()
 
 
 class End(Event, omit_defaults=True):
@@ -171,6 +183,8 @@ class End(Event, omit_defaults=True):
     message: str = ""
     output: str = ""
     cause: Cause | None = None
+    yaml: str = ""
+    """The text of a YAML case that failed."""
     attempts: int = 1
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -265,6 +279,8 @@ class Problem(Event):
 class Note(Event):
     text: str
     urgent: bool = False
+    is_detail: bool = False
+    """Whether it calls for no action, so that the terminal shows it only under --details."""
 
 
 class Halted(Event):
@@ -377,6 +393,12 @@ class Selection(Event):
         }
 
 
+class ChangesRead(Event, tag="changes_read"):
+    """The changes that no recorded case had read, and that a case of this run did read."""
+
+    names: list[str]
+
+
 class Lint(Event):
     findings: list[Finding]
     files: int
@@ -396,6 +418,10 @@ class Calculated(Event):
     outputs: list[Output]
     raised: bool
     country_file: str
+    remarks: list[str] = []
+    """What is odd about the case's inputs, or about the date of a parameter."""
+    unknown: list[str] = []
+    """On another revision: the keys of the outputs that it has no variable for."""
 
 
 class WrongValues(Event, tag="wrong_values"):
@@ -403,6 +429,8 @@ class WrongValues(Event, tag="wrong_values"):
 
     case: str
     values: list[WrongValue]
+    doubts: list[str] = []
+    """What is odd about the case's inputs, and may be the real reason that it fails."""
 
 
 class Fixed(Event):

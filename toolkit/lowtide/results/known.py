@@ -6,28 +6,30 @@ from collections.abc import Iterator, Sequence
 from lowtide.plan.findings import Finding
 from lowtide.results.events import KnownFindings
 
-_OF_VECTORS = ("depends-on-others", "fails-on-many")
-_OF_UNTESTED = ("never-run", "always-default", "never-read")
+_KNOWN_BY_NAME = ("depends-on-others", "fails-on-many")
+_KNOWN_BY_DATE = ("never-run", "always-default", "never-read", "value-never-read", "edits-a-result")
 
 
 def as_known(findings: Sequence[Finding]) -> KnownFindings:
-    names = [each.name for each in findings if each.name and each.rule in _OF_VECTORS]
+    names = [each.name for each in findings if each.name and each.rule in _KNOWN_BY_NAME]
     # A formula that is run at last is better tested than it was, even if it only gives its default.
     better = [("always-default", *_key(x)[1:]) for x in findings if x.rule == "never-run"]
-    return KnownFindings(
-        names, [*(_key(x) for x in findings if x.rule not in _OF_VECTORS), *better]
-    )
+    keys = [_key(each) for each in findings if each.rule not in _KNOWN_BY_NAME]
+    return KnownFindings(names, [*keys, *better])
 
 
 def new_among(findings: Sequence[Finding], known: KnownFindings) -> Iterator[Finding]:
-    """Cases can share a name, so each known finding stands for only one of today's."""
+    """Yield the new findings. Cases can share a name, so a known one stands for only one."""
     names, left = set(known.names), Counter(known.keys)
     for each in findings:
+        # A parameter that no case read is now read, if only at an earlier date.
+        if each.rule == "value-never-read" and ("never-read", each.name or "", "") in left:
+            continue
         left[key := _key(each)] -= 1
-        if left[key] < 0 and not (each.rule in _OF_VECTORS and each.name in names):
+        if left[key] < 0 and not (each.rule in _KNOWN_BY_NAME and each.name in names):
             yield each
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
-    where = [finding.since] if finding.rule in _OF_UNTESTED else [finding.path, finding.case]
+    where = [finding.since] if finding.rule in _KNOWN_BY_DATE else [finding.path, finding.case]
     return finding.rule, finding.name or "", *where

@@ -26,6 +26,7 @@ _JOINED = (
     events.KnownFindings,
     events.Selection,
     events.SharedChange,
+    events.ChangesRead,
     events.LoadWarnings,
 )
 
@@ -141,6 +142,7 @@ def _join(shards: list[Run]) -> Run:
         name = f"shard {shard.shard_label}"
         whole.problems += [Problem(p.status, f"{name}: {p.text}", p.detail) for p in shard.problems]
         whole.notes += [f"{name}: {note}" for note in shard.notes]
+        whole.details += [note for note in shard.details if note not in whole.details]
         whole.halted = whole.halted or shard.halted
         whole.session_wide = whole.session_wide or shard.session_wide
         whole.deselected |= shard.deselected

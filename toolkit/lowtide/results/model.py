@@ -45,6 +45,7 @@ class Case:
     message: str = ""
     output: str = ""
     cause: events.Cause | None = None
+    yaml: str = ""
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     peak_bytes: int = 0
@@ -90,6 +91,8 @@ class Run:
     cases: dict[str, Case] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+    """The notes that call for no action."""
     manifest: events.Manifest | None = None
     finish: events.Finish | None = None
     halted: str | None = None
@@ -151,6 +154,9 @@ class Run:
         selection = self.last(events.Selection)
         if selection is None:
             return []
+        if confirmed := self.all(events.ChangesRead):
+            read = {name for each in confirmed for name in each.names}
+            return [name for name in selection.unread if name not in read]
         return [
             x for x in selection.unread if selection.read_as.get(x, x) not in self.dependencies_read
         ]
@@ -176,8 +182,8 @@ class Run:
     @property
     def can_be_resumed(self) -> bool:
         """`run --resume` gives a verdict, so it cannot finish what ran for another purpose."""
-        is_check = self.setup.mode in ("vectors", "explain", "update", "untested")
-        return self.setup.run.elastic and self.has_sources and not is_check
+        is_plain = self.setup.mode == "run" and not (self.header.verifies or self.header.replays)
+        return is_plain and self.has_sources and self.setup.run.coverage is None
 
     @property
     def only_read_files(self) -> bool:

@@ -92,7 +92,9 @@ class _Reader:
             case events.Problem():
                 run.problems.append(event)
             case events.Note():
-                run.notes += [] if event.text in run.notes else [event.text]
+                notes = run.details if event.is_detail else run.notes
+                if event.text not in notes:
+                    notes.append(event.text)
             case events.Halted():
                 run.halted = event.reason
             case events.Resumed():
@@ -153,7 +155,7 @@ class _Reader:
             self._incomplete(f"{case.id} has a second or unknown outcome")
             return
         case.ended, case.outcome, case.cause = True, event.outcome, event.cause
-        case.message, case.output = event.message, event.output
+        case.message, case.output, case.yaml = event.message, event.output, event.yaml
         case.attempts += event.attempts - 1
         case.seconds, case.cpu_seconds = event.seconds, event.cpu_seconds
         case.peak_bytes, case.added_bytes = event.peak_bytes, event.added_bytes

@@ -58,7 +58,7 @@ class Summary:
     def findings(self) -> list[Finding]:
         found = [x for run in self.runs for each in run.all(events.Findings) for x in each.findings]
         found.sort(key=lambda each: (each.path, each.line, len(each.example), each.message))
-        once = {each.name: each for each in reversed(found)}
+        once = {(each.name, each.rule == "edits-a-result"): each for each in reversed(found)}
         linted = [
             each for run in self.runs for lint in run.all(events.Lint) for each in lint.findings
         ]
@@ -104,7 +104,23 @@ class Summary:
         if (total := self.coverage) and total.required is not None:
             text = f"Coverage is {total.percent or 0:.2f}%, and fail_under is {total.required:g}%"
             found.append(Problem(Exit.FAILED, text))
+        if why := self._why_nothing_was_checked():
+            found.append(Problem(Exit.NO_CASES, why))
         return found
+
+    def _why_nothing_was_checked(self) -> str | None:
+        """Return why a check must not pass although it found nothing, if there is a reason."""
+        cases = [case for run in self.runs for case in run.cases.values()]
+        is_whole = not any(run.is_one_of_several_shards for run in self.runs)
+        are_all_skipped = is_whole and {case.outcome for case in cases} == {"skipped"}
+        lint, untested = self.last(events.Lint), self.last(events.Untested)
+        if are_all_skipped and any(run.setup.mode in ("vectors", "leaks") for run in self.runs):
+            return "no case could be checked"
+        if lint and lint.files and not (lint.cases or lint.findings):
+            return "the files hold no case"
+        if untested and not untested.defined:
+            return "no formula or parameter was found in the country's own files"
+        return "no case ran" if untested and not untested.cases else None
 
     @property
     def refusals(self) -> list[str]:

@@ -8,6 +8,8 @@ from lowtide.results.model import UNFINISHED, Case, Run
 
 # CPU time varies by about this much between identical runs, so a smaller saving is no evidence.
 _CPU_NOISE = 0.10
+_LEAST_CPU_SAVING = 2.0
+_PEAK_NOISE = 0.03
 _SPARE = 0.20
 
 
@@ -68,6 +70,12 @@ def _recommend(cells: Sequence[Run]) -> Recommendation:
         reason = f"no size leaves {_SPARE:.0%} of {runner.name} free: use `lowtide run --memory`"
         return Recommendation(batch, None, reason)
     fastest = min(fitting, key=lambda run: run.cpu_seconds)
+    peaks, slowest = [run.peak_bytes for run in cells], max(run.cpu_seconds for run in cells)
+    is_same_peak = max(peaks) - min(peaks) <= min(peaks) * _PEAK_NOISE
+    is_same_time = slowest <= fastest.cpu_seconds * (1 + _CPU_NOISE) + _LEAST_CPU_SAVING
+    builds_nothing = not any(run.reform_builds for run in cells)
+    if len(fitting) == len(cells) and (builds_nothing or (is_same_peak and is_same_time)):
+        return Recommendation(batch, None, "the size makes no difference to its peak or its time")
     fewest_builds = min(run.reform_builds for run in fitting)
     quick = [
         run

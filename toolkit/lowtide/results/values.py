@@ -25,7 +25,7 @@ class Calculation(Struct, omit_defaults=True):
     name: str
     period: str
     value: str
-    source: Literal["formula", "input", "default", "engine", "error"]
+    source: Literal["formula", "input", "uprated", "default", "engine", "error"]
     """The engine makes some values itself, as when it adds up months."""
     branch: str = ""
     is_default: bool = False

@@ -46,4 +46,7 @@ def for_selection(plan: Plan, setup: Setup, machine: Machine) -> dict[str, str]:
         for home in package_homes(plan)
         for name in owners.get(home.name, [home.name])
     }
-    return {k: v for k, v in verdict_inputs(plan.batch, setup, machine).items() if k not in own}
+    # Neither changes what a case depends on, and a case whose verdict they change fails the run.
+    left_out = own | {"--exact", "--order"}
+    inputs = verdict_inputs(plan.batch, setup, machine)
+    return {name: value for name, value in inputs.items() if name not in left_out}

@@ -43,6 +43,7 @@ class CollectionCheck:
     ) -> None:
         self._spec = spec
         self._select = select
+        self.selection: events.Selection | None = None
         self._plan = spec.plan
         self._journal = journal
         self._past = spec.resumed.cases if spec.resumed else {}
@@ -144,6 +145,7 @@ class CollectionCheck:
         selection = resumed.last(events.Selection) if resumed else None
         if selection is None and (selection := self._select(ready)):
             self._journal.write(selection)
+        self.selection = selection
         if not selection or selection.is_audit or selection.everything:
             return entries, [], {}
         reasons, shard = selection.reasons(), self._spec.shard

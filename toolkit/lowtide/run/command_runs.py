@@ -253,6 +253,8 @@ class CommandRuns:
         if selector and is_worth_keeping and (record := selector.record(self.journals[-1])):
             is_part = bool(spec.part or spec.shard.count > 1 or not supervisor.is_going_well)
             store(record, self.out, spec.plan.layout.bases, is_part=is_part)
+            if check.selection:
+                journal.write(selector.changes_read(record, check.selection))
         elif selector and selector.trouble and supervisor.has_loaded:
             journal.write(events.Note(f"no record was made: {selector.trouble}.", urgent=True))
         # As with memory, our own cost counts where we are the way that the suite is run.

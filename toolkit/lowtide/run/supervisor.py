@@ -372,6 +372,7 @@ def _end_of(
         message=result.message,
         output=result.output,
         cause=result.cause,
+        yaml=result.yaml,
         attempts=result.attempts,
         seconds=result.seconds,
         cpu_seconds=result.cpu_seconds,

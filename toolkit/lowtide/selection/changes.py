@@ -69,7 +69,7 @@ class Changes:
             if not self._claim(name):
                 self.everywhere.append(name)
         for attribute, names in self._descriptions.items():
-            self._add([*self._users_of(f".{attribute}"), *self._users.get(ANY_NAME, ())], names)
+            self._add(self._users_of(f".{attribute}"), names)
         # The loaded country can also differ because of an ignored file, or of the environment.
         in_the_country = (
             n for n in differing if not n.startswith((d.PROJECT_FILE, *d.OUTSIDE_THE_COUNTRY))
@@ -78,6 +78,31 @@ class Changes:
             self._reach(d.ANY_CHANGE, d.ANY_CHANGE)
         self._claim_parameters()
         self._follow_links(old)
+
+    def descriptions_read_by(self, flags: np.ndarray) -> list[str]:
+        """Return the changed descriptions that a case may have read by a name made at run time.
+
+        That takes a function which can look up any name, and the object that is described.
+        """
+        if not (self._descriptions and flags[self._columns_using(ANY_NAME)].any()):
+            return []
+        return [name for name, columns in self._described.items() if flags[columns].any()]
+
+    @functools.cached_property
+    def _described(self) -> dict[str, list[int]]:
+        """For each changed description, the columns of the cases that had its object."""
+        found = {}
+        for name in itertools.chain.from_iterable(self._descriptions.values()):
+            owner = name.removeprefix(d.DESCRIPTION).rpartition(".")[0]
+            if owner == d.THE_SYSTEM:
+                found[name] = self._columns_using(f"{ANY_NAME}tax_benefit_system")
+            else:
+                columns = (d.VARIABLE + owner, d.EVERY_VARIABLE)
+                found[name] = [self._numbers[each] for each in columns if each in self._numbers]
+        return found
+
+    def _columns_using(self, word: str) -> list[int]:
+        return [self._numbers[function] for function in self._users.get(word, ())]
 
     def _claim(self, name: str) -> bool:
         if name.startswith(_DIRECT):
@@ -107,11 +132,13 @@ class Changes:
 
     def _claim_parameters(self) -> None:
         parameters = ChangedParameters(self._old.parameters, self._new.parameters)
-        for name in parameters.names:
-            if parameters.is_leaf(name) and name in self._new.parameters:
-                self.reviewed[d.PARAMETER + name.partition("[")[0]] = (
-                    d.PARAMETER + name.partition("[")[0]
-                )
+        # The engine's own copies and additions, such as those under `baseline`, are in no file.
+        written = {name for names in self._new.definitions.parameters.values() for name in names}
+        for name in filter(parameters.is_leaf, parameters.names):
+            whole = name.partition("[")[0]
+            is_a_copy = whole.startswith("baseline.") and whole[len("baseline.") :] in written
+            if whole in written and not is_a_copy:
+                self.reviewed[d.PARAMETER + whole] = d.PARAMETER + whole
         for column in self._numbers:
             if column.startswith(d.ALWAYS):
                 self._reach(column, column.removeprefix(d.ALWAYS))

@@ -5,7 +5,7 @@ import functools
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -15,6 +15,7 @@ from lowtide.engines.calculations import formula_in_force, is_default
 from lowtide.engines.edits import is_part_of
 from lowtide.engines.observer import Observer, Subscriber, reads
 from lowtide.engines.observer.reads import Read
+from lowtide.engines.replaced import History, is_replaced_at
 from lowtide.selection import dependencies as d
 from lowtide.selection.caches import watch_lru_caches
 from lowtide.selection.files import ProjectFiles
@@ -100,6 +101,7 @@ class Recorder(Subscriber):
         self._left_behind: set[str] = set()
         self._assigned: dict[int, tuple[Any, set[str]]] | None = None
         """What the project has set on the engine's objects, while a case has its system."""
+        self.written_dates = observer.note_written_dates()
         observer.subscribe(self)
         self._inputs = Inputs(self, observer.engine.package, self._name_of)
         watch_lru_caches(self, self._name_of)
@@ -110,6 +112,7 @@ class Recorder(Subscriber):
         return self._scope is self.loading
 
     def finish_loading(self) -> None:
+        self._observer.loading_patches.undo()
         if not self._tracer.renew():
             self.loading.others.add(d.ALWAYS + "a profiler kept lowtide from seeing what ran")
         # Only the supervisor knows what values the environment started with.
@@ -154,6 +157,13 @@ class Recorder(Subscriber):
         self._observer.reads.check_system(system)
         self._state.watch_system(system)
         self._assigned = {}
+
+    def note_replaced(self, histories: Iterable[tuple[str, History, History]]) -> None:
+        """Note the parameters for which the running case has read only its own reform's values."""
+        dates = {read[3] for read in self._observer.reads.current if type(read) is tuple} - {""}
+        for name, new, old in histories:
+            if is_replaced_at(dates, new, old):
+                self._scope.others.add(d.REPLACED + name)
 
     def system_released(self, system: System) -> None:
         """Now, so that nothing here keeps the system from being evicted."""

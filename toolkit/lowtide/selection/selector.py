@@ -26,6 +26,7 @@ from lowtide.results.reader import read_run
 from lowtide.selection import dependencies as d
 from lowtide.selection.changes import Changes, among, is_ignored
 from lowtide.selection.files import ProjectFiles, files_under
+from lowtide.selection.parameters import ChangedParameters
 from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
 
@@ -132,6 +133,16 @@ class Selector:
             snapshot = self._snapshot()
             return None if snapshot is None else self._build_record(journal, snapshot)
 
+    def changes_read(self, record: Record, selection: events.Selection) -> events.ChangesRead:
+        """Find which of the changes that no recorded case read are read in the new record."""
+        if not (selection.unread and (old := self._selected_with(selection))):
+            return events.ChangesRead([])
+        parameters = ChangedParameters(old.head.parameters, record.head.parameters)
+        read = set(record.head.columns)
+        for column in record.head.columns:
+            read.update(d.PARAMETER + name.partition("[")[0] for name in parameters.behind(column))
+        return events.ChangesRead([x for x in selection.unread if selection.read_as[x] in read])
+
     def _snapshot(self) -> Snapshot | None:
         file = self._snapshot_file
         found = (
@@ -165,11 +176,14 @@ class Selector:
         by_columns: dict[bytes, list[str]] = {}
         entries = {row: case for case, row in rows.items()}
         for row, flags in enumerate(itertools.islice(old.rows(), len(old.head.links), None)):
-            if row in entries and (columns := reached[flags[reached]]).size:
-                if (key := columns.tobytes()) not in by_columns:
-                    by_columns[key] = among(changes.causes, columns.tolist())
-                counts.update(by_columns[key])
-                reasons.setdefault(entries[row], by_columns[key][0])
+            if row not in entries:
+                continue
+            columns = reached[flags[reached]]
+            if (key := columns.tobytes()) not in by_columns:
+                by_columns[key] = among(changes.causes, columns.tolist())
+            if causes := [*by_columns[key], *changes.descriptions_read_by(flags)]:
+                counts.update(dict.fromkeys(causes, 1))
+                reasons.setdefault(entries[row], causes[0])
         everywhere = list(dict.fromkeys(changes.everywhere))
         shown = some_of(everywhere, _MOST_NAMED)
         selection = self._everything(f"lowtide cannot tell which cases depend on {shown}")
@@ -297,6 +311,7 @@ class Selector:
             [each._replace(file=shown(each.file)) for each in definitions.formulas],
             {shown(file): names for file, names in definitions.parameters.items()},
             definitions.uprates,
+            definitions.latest,
         )
 
     def _selected_with(self, selection: events.Selection | None) -> Record | None:

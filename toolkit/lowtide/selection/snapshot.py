@@ -101,6 +101,9 @@ class SnapshotMaker:
         definitions, (name, bracket, _) = self._snapshot.definitions, part.name.partition("[")
         if part.uprated_by and part.kind == "leaf":
             definitions.uprates.setdefault(part.uprated_by, []).append(name)
+        if part.kind == "leaf" and (written := self._recorder.written_dates.get(part.name)):
+            start = next((date for date, _ in part.content if date <= written), written)
+            definitions.latest[name] = max(definitions.latest.get(name, ("", "")), (written, start))
         # One with no file was filled in by the engine.
         is_written = part.kind in ("leaf", "scale") and part.file and not bracket
         if is_written and (file := self._name_of(os.path.abspath(str(part.file)))):
@@ -124,7 +127,7 @@ class SnapshotMaker:
                 self._digests.get(key, "") + digest(value, name.rpartition(".")[2])
             )
         for name, value in country.system_prose():
-            self._digests[f"{d.DESCRIPTION}the system.{name}"] = digest(value)
+            self._digests[f"{d.DESCRIPTION}{d.THE_SYSTEM}.{name}"] = digest(value)
 
     def _code(self, plugins: Collection[str | None]) -> None:
         ran: dict[str, list[str]] = {}

@@ -10,8 +10,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
 from lowtide.config.text import MAX_OUTPUT_BYTES, last_megabyte
+from lowtide.engines.adapter import Engine
+from lowtide.engines.outputs import wrong_outputs
 from lowtide.process.meters import system_meter
 from lowtide.protocol.channel import Channel
 from lowtide.protocol.messages import Job, Log, Result, Warnings
@@ -26,7 +29,8 @@ _METER = system_meter()
 class CaseRunner:
     """A case passes only if pytest reported that its call passed, and that no phase failed."""
 
-    def __init__(self, channel: Channel, job: Job) -> None:
+    def __init__(self, channel: Channel, job: Job, engine: Engine) -> None:
+        self._engine = engine
         self.channel = channel
         self.has_seen_failure = False
         self._job = job
@@ -92,7 +96,7 @@ class CaseRunner:
             message,
             self._output(reports) if is_shown else "",
             self._causes.get(failed[0].when or "") if failed else None,
-            max(self._setups, 1),
+            attempts=max(self._setups, 1),
             warnings=self.take_warnings(),
             **measures,
         )
@@ -124,10 +128,15 @@ class CaseRunner:
             self.channel.send(Log.of(Build(0, kind, size, round(seconds, 4))))
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> None:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
         self._setups += call.when == "setup"
-        if call.excinfo is not None:
-            self._causes[call.when] = cause_of(call.excinfo.value, self._job)
+        if call.excinfo is None:
+            return
+        cause = cause_of(call.excinfo.value, self._job)
+        # The unaided runner must calculate no more than the engine's own command does.
+        if self._engine.is_case(item) and not self._job.setup.is_unaided:
+            cause = replace(cause, outputs=wrong_outputs(self._engine, item, call.excinfo.value))
+        self._causes[call.when] = cause
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)

@@ -26,7 +26,17 @@ def unwrapped(error: BaseException) -> BaseException:
         or "Traceback (most recent call last)" in "".join(traceback.format_exception_only(error))
     ):
         error = error.__context__
+    if isinstance(error, SyntaxError) and error.filename in (None, "<unknown>"):
+        error.filename = _file_being_parsed(error) or error.filename
     return error
+
+
+def _file_being_parsed(error: SyntaxError) -> str | None:
+    """Find the file whose text an engine parsed without giving the parser its name."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    values = (value for frame in reversed(frames) for value in frame.f_locals.values())
+    paths = (os.fspath(value) for value in values if isinstance(value, str | Path))
+    return next((path for path in paths if path.endswith(".py") and os.path.isfile(path)), None)
 
 
 def cause_of(raised: BaseException, job: Job) -> Cause:

@@ -7,6 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -159,4 +160,7 @@ class Country:
             traceback.print_exception(raised)
             error = unwrapped(raised)
             reason = " ".join(f"{type(error).__name__}: {error}".split())
+            if isinstance(error, SyntaxError) and error.filename:
+                place = f"{self._layout.name(Path(error.filename))}:{error.lineno}"
+                reason = f"{type(error).__name__} at {place}: {error.msg}"
             raise InputError(f"cannot load the country {self._batch.country!r}: {reason}") from None

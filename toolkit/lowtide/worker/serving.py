@@ -11,9 +11,12 @@ from msgspec.structs import replace
 
 from lowtide.config.errors import Exit
 from lowtide.plan.batch import YAML_SUFFIXES
+from lowtide.plan.case_id import CaseId
+from lowtide.plan.casefile import text_of_case
 from lowtide.protocol import messages
 from lowtide.protocol.messages import CacheCounts, FileCollected, Result, RunCase
 from lowtide.results.events import Problem
+from lowtide.results.model import RED
 from lowtide.worker import internals
 from lowtide.worker.causes import with_traceback
 from lowtide.worker.collection import Collection, DiffersError
@@ -100,6 +103,9 @@ class Server:
         for probe in self._probes:
             probe.case_ended(message)
             probe.seen()
+        index = CaseId.parse(message.case).within
+        if result.outcome in RED and isinstance(index, int):
+            result = replace(result, yaml=text_of_case(item.path, index))
         return replace(result, counts=self._counts())
 
     def _abandon(self, error: BaseException) -> None:

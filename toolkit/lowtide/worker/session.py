@@ -56,7 +56,7 @@ class Session:
             probe.starting(self._observer)
         self._country = Country(engine, job)
         self._observer.baseline = self._country.baseline
-        self._runner = CaseRunner(channel, job)
+        self._runner = CaseRunner(channel, job, engine)
         self._isolation = Isolation(setup.leaks.allow_plugins) if setup.leaks.isolated else None
         self._systems: Release | Unaided
         if setup.release:
@@ -100,7 +100,7 @@ class Session:
         option = config.option
         if option.maxfail and self._setup.run.elastic:
             text = "pytest's own --exitfirst or --maxfail is ignored: give lowtide -x or --maxfail."
-            self._channel.send(Log.of(events.Note(text)))
+            self._channel.send(Log.of(events.Note(text, is_detail=True)))
         option.maxfail, option.verbose, option.usepdb = 0, 0, self._setup.pdb
         option.stepwise = option.stepwise_skip = option.stepwise_reset = False
         if hasattr(option, "numprocesses"):
@@ -147,7 +147,7 @@ class Session:
         if reason and not self._plugins.session_wide():
             # At once, because this may be what the budget cannot hold.
             text = f"collected every file before the first case: {reason}."
-            self._channel.send(Log.of(events.Note(text)))
+            self._channel.send(Log.of(events.Note(text, is_detail=True)))
         return bool(reason)
 
     def _settle(self, session: pytest.Session, items: list[pytest.Item]) -> None:

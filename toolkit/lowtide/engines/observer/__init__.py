@@ -70,6 +70,24 @@ class Observer:
         self._is_case = False
         self._patches = Patches()
         self._tree_patches = Patches()
+        self.loading_patches = Patches()
+
+    def note_written_dates(self) -> dict[str, str]:
+        """Gather the date of each parameter's last value, as its file has it before uprating."""
+        dates: dict[str, str] = {}
+        construct = self.engine.leaf_type.__init__
+
+        @functools.wraps(construct)
+        def constructing(leaf: Any, *arguments: Any, **named: Any) -> None:
+            construct(leaf, *arguments, **named)
+            state = vars(leaf)
+            # A last value of null ends the parameter, and no case can read it.
+            for entry in state["values_list"][:1] if state.get("file_path") else ():
+                if entry.value is not None:
+                    dates.setdefault(state["name"], entry.instant_str)
+
+        self.loading_patches.set(self.engine.leaf_type, "__init__", constructing)
+        return dates
 
     def subscribe(self, subscriber: Subscriber) -> None:
         """One that needs reads must subscribe before the country is imported."""

@@ -19,6 +19,7 @@ def explain_blocks(summary: Summary, asked: events.Explained) -> Iterator[Block]
             yield Text(
                 one_line(" at ".join(filter(None, [case.cause.text, case.cause.place])), 600)
             )
+    yield from (Text(f"Note: {one_line(text, 600)}.") for text in now.remarks)
     if asked.before is None:
         rows, is_whole = rows_on_a_screen(now, asked.open, asked.depth)
         yield from [Tree(rows)] * bool(rows)

@@ -37,8 +37,18 @@ class Changes:
         for old, new in self._differing([each.calculation for each in before.outputs], positions):
             self._outputs.append(change := self._change(old, new))
             change.text += wording.expectation(outputs[new])
-        # A revision stops at the first output that raises, and then has none of the later ones.
-        self._unreached = before.raised and len(before.outputs) < len(now.outputs)
+        self._new_rows = [
+            Row(
+                0,
+                f"{wording.statement(each)}{wording.expectation(output)} (a new variable)",
+                each.place,
+            )
+            for output in now.outputs
+            if (each := self._new[output.calculation]).name in before.unknown
+        ]
+        compared = len(before.outputs) + len(self._new_rows)
+        self._unreached = before.raised and compared < len(now.outputs)
+        self._are_others_equal = bool(self._new_rows and before.outputs and not self._outputs)
 
     def rows_on_a_screen(self) -> list[Row]:
         """The shortest path to each cause, and then from each other output, while there is room."""
@@ -49,7 +59,9 @@ class Changes:
             is_new = firsts[path[-1].cause] is path or all(path[0] is not x[0] for x in chosen)
             if is_new and len(_merged([*chosen, _shortened(path)])) <= _SCREEN:
                 chosen.append(_shortened(path))
-        rows = _merged(chosen)
+        rows = [*self._new_rows, *_merged(chosen)]
+        if self._are_others_equal:
+            rows.append(Row(0, "Every other output has the same value."))
         if causes := [x for x in reversed(firsts) if all(path[-1].cause != x for path in chosen)]:
             rows.append(Row(0, f"The report has the paths from {some_of(causes, 5)}."))
         if others := len(self._outputs) - len({path[0] for path in chosen}):
@@ -68,7 +80,7 @@ class Changes:
             for each in () if is_repeated else change.below:
                 yield from rows(each, depth + 1)
 
-        return [row for output in self._outputs for row in rows(output, 0)]
+        return [*self._new_rows, *(row for output in self._outputs for row in rows(output, 0))]
 
     def _differing(self, old: list[int], new: list[int]) -> Iterator[tuple[int, int]]:
         before: dict[str, list[int]] = {}

@@ -3,7 +3,7 @@
 from lowtide.results.values import Calculation, Output, ParameterRead
 
 _LONGEST = 70
-_SOURCES = {"input": " (input)", "default": " (default)"}
+_SOURCES = {"input": " (input)", "uprated": " (uprated)", "default": " (default)"}
 
 
 def title(calculation: Calculation) -> str:

@@ -140,7 +140,7 @@ const COLUMNS = [
   { key: "seconds", title: "Time", show: (value) => value.toFixed(3) + " s" },
   { key: "added", title: "Added", show: mib },
   { key: "peak", title: "Worker peak", show: mib },
-];
+].filter(({ key }) => key !== "run" || data.runs.length > 1);
 const rows = data.runs.flatMap((run) => run.cases);
 const table = byId("cases");
 let matching = rows;
@@ -154,7 +154,12 @@ function showPage() {
     const line = add(table.tBodies[0], "tr");
     for (const { key, show } of COLUMNS) {
       const isBad = key === "outcome" && !["passed", "skipped", "unaffected"].includes(row.outcome);
-      add(line, "td", { class: show ? "number" : isBad ? "bad" : "" }, show ? show(row[key]) : row[key]);
+      const cell = add(line, "td", { class: show ? "number" : isBad ? "bad" : key });
+      // A long path may break after a slash, and not inside a word.
+      for (const part of (show ? show(row[key]) : row[key]).split(/(?<=\/)/)) {
+        cell.append(part);
+        if (part.endsWith("/")) add(cell, "wbr");
+      }
     }
   }
   const total = matching.length.toLocaleString("en");
@@ -169,7 +174,7 @@ function applyFilters() {
   const words = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
   const outcome = byId("outcome").value;
   matching = rows.filter((row) => {
-    row.text ??= `${row.run} ${row.place} ${row.name}`.toLowerCase();
+    row.text ??= `${row.run} ${data.prefix}${row.place} ${row.name}`.toLowerCase();
     return (!outcome || row.outcome === outcome) && words.every((word) => row.text.includes(word));
   });
   page = 0;

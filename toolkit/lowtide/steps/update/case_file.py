@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import json
 import os
 import re
 import shutil
@@ -12,13 +13,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from yaml.nodes import MappingNode, Node, SequenceNode
+import yaml
+from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.plan import casefile
 from lowtide.results.values import NewValue, Remark, WrongValue
-from lowtide.steps.update.spelling import is_an_expression, spell, spell_list
+from lowtide.steps.update.spelling import (
+    is_an_expression,
+    is_mentioned,
+    spell,
+    spell_list,
+    usual_decimals,
+    with_decimals,
+)
 
 _ANCHOR_OR_TAG = re.compile(r"(?:[&!]\S*\s+)*")
+_TAG = re.compile(r"(?<!\S)!\S*\s+")
 _QUOTED_OR_COMMENT = re.compile(r"""(?<![\w'"])(?:"(?:\\.|[^"\\])*"|'[^']*')|(?<!\S)(#.*)""")
 
 
@@ -47,14 +57,22 @@ class CaseFile:
         with casefile.composed(path) as (self._text, self._loader, cases):
             self._line_starts = [0, *(end.end() for end in casefile.LINE_END.finditer(self._text))]
             self._uses = Counter(id(node) for case in cases for node in self._nodes(case))
+            self._decimals = usual_decimals(self._expected_numbers(cases))
+            self._stale_names: dict[int, Remark] = {}
             for index, values in wrong.items():
                 for value in values:
                     self._add(index, cases[index], value)
         self._loader = None
+        self._drop_unreadable_edits()
+
+    def remarks(self) -> list[Remark]:
+        """Point out the edited cases whose names hold a value that is being replaced."""
+        return [remark for index, remark in self._stale_names.items() if index in self.edits]
 
     def diff(self) -> str:
         old, new = (self._bom.decode() + text for text in (self._text, self.new_text()))
-        lines = difflib.unified_diff(_lines(old), _lines(new), f"a/{self.name}", f"b/{self.name}")
+        old_name, new_name = self._names_in_a_diff()
+        lines = difflib.unified_diff(_lines(old), _lines(new), old_name, new_name)
         end = "\n\\ No newline at end of file\n"
         return "".join(line if line.endswith("\n") else line + end for line in lines)
 
@@ -97,6 +115,33 @@ class CaseFile:
             done = edit.end
         return "".join([*parts, self._text[done:]])
 
+    def _names_in_a_diff(self) -> list[str]:
+        """Name the file as `git apply` wants: from the working folder, and past any link."""
+        real, here = self.path.resolve(), Path.cwd().resolve()
+        name = str(real.relative_to(here)) if real.is_relative_to(here) else self.name
+        if re.search(r'["\\\t\n\r]', name):
+            return [json.dumps(f"{side}/{name}", ensure_ascii=False) for side in "ab"]
+        # A tab marks where a name with a space in it ends.
+        return [f"{side}/{name}\t" if " " in name else f"{side}/{name}" for side in "ab"]
+
+    def _expected_numbers(self, cases: list[Node]) -> Iterator[str]:
+        for case in cases:
+            _, output = casefile.fields_of(self._loader, case).get("output", (None, None))
+            nodes = self._nodes(output) if output else ()
+            yield from (node.value for node in nodes if node.tag.endswith(":float"))
+
+    def _drop_unreadable_edits(self) -> None:
+        """Keep an edit that would make the file unreadable from spoiling the other cases'."""
+        if _is_readable(self.new_text()):
+            return
+        proposed, self.edits = self.edits, {}
+        for index, edits in proposed.items():
+            self.edits[index] = edits
+            if not _is_readable(self.new_text()):
+                del self.edits[index]
+                why = "the file would not be valid YAML with the new value in this place"
+                self.left[index] = [(WrongValue([]), Remark(self.name, edits[0].line, why))]
+
     def _nodes(self, node: Node) -> Iterator[Node]:
         """Once for each use. What a merge key brings in, and the case overrides, is not used."""
         yield node
@@ -128,6 +173,11 @@ class CaseFile:
         else:
             edits = [self._edit(node, wrong.new)]
         self.edits.setdefault(index, []).extend(edits)
+        _, title = casefile.fields_of(self._loader, case).get("name", (None, None))
+        for old in (each.value for each in changed if isinstance(each, ScalarNode)):
+            if isinstance(title, ScalarNode) and is_mentioned(old, title.value):
+                text = f"the case's name holds the old value {old}: {title.value}"
+                self._stale_names[index] = Remark(self.name, title.start_mark.line + 1, text)
 
     def _why_fixed(self, nodes: list[Node]) -> str:
         if any(self._uses[id(node)] > 1 for node in nodes):
@@ -150,6 +200,7 @@ class CaseFile:
         """With several values, one had stood for every member of an entity, and they now differ."""
         start, end = self._span(node)
         old = self._text[start:end]
+        new = [each and with_decimals(each, self._decimals) for each in new]
         text = spell(new[0], old) if len(new) == 1 and new[0] else spell_list(new, old)
         was_an_expression = any(is_an_expression(each, old) for each in new if each)
         rest = casefile.LINE_END.split(self._text[end : end + 2000], maxsplit=1)[0]
@@ -162,7 +213,20 @@ class CaseFile:
             remarks = [f"the comment above it may show the old working: {above}"]
         # A key with no value has nothing after its colon.
         gap = " " * (start == end and self._text[start - 1] != " ")
+        first = self._line_starts[line] + node.start_mark.column
+        prefix = self._text[first:start]
+        if _TAG.search(prefix) and not _is_readable(prefix + text):
+            # A tag such as !!int does not suit the new value, which needs none.
+            start, text = first, _TAG.sub("", prefix) + text
         return Edit(start, end, gap + text, node.end_mark.line + 1, ", and ".join(remarks))
+
+
+def _is_readable(text: str) -> bool:
+    try:
+        yaml.load(text, Loader=casefile.Loader)
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError):
+        return False
+    return True
 
 
 def _copy_owner(status: os.stat_result, path: Path) -> bool:

@@ -36,6 +36,13 @@ class Proposal:
             if case.is_failure and (case.index is None or case.path not in spec.plan.files)
         ]
         self._is_written = False
+        self._doubts = [
+            Remark(case.path, case.line, text)
+            for _, run in runs
+            for event in run.all(events.WrongValues)
+            for case in [run.cases[event.case]]
+            for text in event.doubts
+        ]
         wrong: dict[Path, dict[int, list[WrongValue]]] = {}
         planned: dict[Path, tuple[str, str]] = {}
         for (path, index), seen in self._failing_cases().items():
@@ -101,12 +108,13 @@ class Proposal:
         files = self._edited_files()
         edits = [(file, edit) for file in files for each in file.edits.values() for edit in each]
         left = [x for file in self._files.values() for each in file.left.values() for _, x in each]
+        remarks = (Remark(file.name, x.line, x.remark) for file, x in edits if x.remark)
         return events.Updated(
             "".join(file.diff() for file in files),
             len(edits),
             len(files),
             self._is_written,
-            sorted({Remark(file.name, x.line, x.remark) for file, x in edits if x.remark}),
+            sorted({*self._doubts, *remarks, *(x for file in files for x in file.remarks())}),
             sorted({*self._left, *left}),
         )
 

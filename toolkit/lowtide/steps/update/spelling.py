@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import yaml
 
@@ -36,6 +37,32 @@ def spell_list(new: Sequence[NewValue | None], old: str) -> str:
 def is_an_expression(new: NewValue, old: str) -> bool:
     bare = old.strip("'\"")
     return new.kind == "number" and bool(re.search(r"\d", bare)) and not _NUMBER.fullmatch(bare)
+
+
+def usual_decimals(numbers: Iterable[str]) -> int:
+    """Return how many decimals most of these amounts have. A rate below 1 is not an amount."""
+    styles = filter(None, map(_NUMBER.fullmatch, numbers))
+    amounts = (each for each in styles if each["whole"].strip("0_") and each["fraction"])
+    counts = Counter(len(each["fraction"].replace("_", "")) for each in amounts)
+    return max(counts, key=lambda decimals: (counts[decimals], decimals), default=0)
+
+
+def with_decimals(new: NewValue, decimals: int) -> NewValue:
+    """Give a number at least that many decimals, unless it is whole."""
+    is_fraction = new.kind == "number" and not round(float(new.value), decimals).is_integer()
+    return new._replace(decimals=max(new.decimals, decimals)) if is_fraction else new
+
+
+def is_mentioned(old: str, name: str) -> bool:
+    """Check whether a case's name holds this value, however it groups the digits."""
+    if not re.fullmatch(r"[-+]?\d[\d_]*(\.\d*)?", old):
+        is_a_truth = any(old.lower() in pair for pair in _TRUTHS)
+        return bool(old and not is_a_truth and re.search(rf"(?<!\w){re.escape(old)}(?!\w)", name))
+    value = abs(float(old.replace("_", "")))
+    written = re.findall(r"\d+(?:[,_ \xa0\u202f]\d{3}(?!\d))*(?:[.,]\d+)?", name)
+    numbers = (re.sub(r"[,_ \xa0\u202f](?=\d{3}(?!\d))", "", each) for each in written)
+    # A single digit in a name usually numbers the case, or counts its people.
+    return value not in range(10) and value in (float(x.replace(",", ".")) for x in numbers)
 
 
 def _number(new: NewValue, old: str) -> str:

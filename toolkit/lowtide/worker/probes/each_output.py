@@ -31,10 +31,16 @@ class EachOutput(Probe):
 
     def _check(self, case: str, item: Any, own_check: Any) -> None:
         engine, other = self.context.engine, self._other_outputs.get(case)
-        checks = check_each_output(engine, item, own_check, other and output_in(engine, *other))
+        # Another revision may lack an output's variable, and must still give the other outputs.
+        on_error = self.output_raised if self.job.checkout else None
+        output = other and output_in(engine, *other)
+        checks = check_each_output(engine, item, own_check, output, on_error)
         for check in self.look_at(case, item, checks):
             if check.error:
                 raise check.error
+
+    def output_raised(self, keys: tuple[object, ...]) -> None:
+        """Hear that an output could not be calculated on another revision."""
 
     def look_at(self, case: str, item: Any, checks: Iterator[OutputCheck]) -> list[OutputCheck]:
         """Returns them all. Each output is calculated as it is taken from `checks`."""

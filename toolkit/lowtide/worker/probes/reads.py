@@ -10,12 +10,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import pytest
 
 from lowtide.engines.adapter import System
 from lowtide.engines.loaded import LoadedCountry
 from lowtide.engines.observer import Observer
+from lowtide.engines.replaced import replaced_histories
 from lowtide.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.protocol import messages
 from lowtide.protocol.messages import Inventory, Job, Snapshot
@@ -40,6 +43,7 @@ class Recording(Probe):
         self._known = inventory.files
         self._files = ProjectFiles(inventory.folder, inventory.packages, job.scratch)
         self._systems: weakref.WeakSet[System] = weakref.WeakSet()
+        self._replaced: WeakKeyDictionary[System, list[Any]] = WeakKeyDictionary()
         self._fork = self._sender = self._module_count = 0
         self._module_files: set[str] = set()
         self._has_run_python = False
@@ -62,7 +66,8 @@ class Recording(Probe):
             self._observer.stop()
 
     def loaded(self, context: ProbeContext) -> None:
-        self._log = context.log
+        self._log, self._country = context.log, context.country
+        context.session.config.pluginmanager.register(self)
         # Before the fork, which would otherwise get its own copy of each page that this touches.
         self._recorder.find_functions()
         if not self._snapshot_file.exists():
@@ -100,6 +105,18 @@ class Recording(Probe):
     ) -> AbstractContextManager[None]:
         self._found.append((reader, [], found))
         return self._recorder.watching(reader, found, watches_state=watches_state)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: Any) -> None:
+        engine, copies = self._observer.engine, self._country.copies
+        system = item.tax_benefit_system if engine.is_case(item) else None
+        if system is None or engine.names_no_reform(item):
+            return
+        if system not in self._replaced:
+            is_untouched = copies.trees.is_lazy if copies else lambda node: False
+            found = replaced_histories(system.parameters, self._country.tree, is_untouched)
+            self._replaced[system] = self._observer.reads.ignoring(list)(found)
+        self._recorder.note_replaced(self._replaced[system])
 
     def system_acquired(self, system: System, key: str) -> None:
         self._recorder.system_acquired(system, key, is_new=system not in self._systems)

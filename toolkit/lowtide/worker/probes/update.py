@@ -2,15 +2,21 @@
 
 import datetime
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lowtide.config.quantities import counted
+from lowtide.engines.calculations import place_of
+from lowtide.engines.edited_results import EditedResults
+from lowtide.engines.inputs import CaseInputs
+from lowtide.engines.observer import Subscriber
 from lowtide.engines.outputs import OutputCheck
 from lowtide.engines.situations import plain_values
 from lowtide.results.events import WrongValues
 from lowtide.results.values import NewValue, WrongValue
+from lowtide.worker.probes import ProbeContext
 from lowtide.worker.probes.each_output import EachOutput
 
 # Enough to write out any float32 in full.
@@ -22,20 +28,50 @@ class LeftError(Exception):
     """With the reason."""
 
 
-class Update(EachOutput):
+class Update(EachOutput, Subscriber):
+    _results: EditedResults | None = None
+
+    def loaded(self, context: ProbeContext) -> None:
+        super().loaded(context)
+        context.observer.subscribe(self)
+
     def look_at(self, case: str, item: Any, checks: Iterator[OutputCheck]) -> list[OutputCheck]:
-        made = list(checks)
-        if wrong := [_wrong_value(check) for check in made if check.error]:
-            self.context.log(WrongValues(case, wrong))
+        inputs, made, wrong = CaseInputs(self.context.engine, item), [], []
+        self._results = results = EditedResults()
+        try:
+            with inputs.watch():
+                for check in checks:
+                    made.append(check)
+                    if check.error:
+                        wrong.append(self._wrong_value(item, check, results))
+        finally:
+            self._results = None
+        if wrong:
+            self.context.log(WrongValues(case, wrong, [*inputs.unread(), *inputs.altered()]))
         return made
 
+    def calculation_started(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
+        if self._results:
+            self._results.start(name, simulation, arguments, named)
 
-def _wrong_value(check: OutputCheck) -> WrongValue:
-    keys = list(map(str, check.keys))
-    try:
-        return WrongValue(keys, _new_values(check))
-    except LeftError as reason:
-        return WrongValue(keys, why_left=str(reason))
+    def calculation_ended(self, value: Any) -> None:
+        if self._results:
+            self._results.end(value)
+
+    def _wrong_value(self, item: Any, check: OutputCheck, results: EditedResults) -> WrongValue:
+        keys = list(map(str, check.keys))
+        if edit := results.spoiled.get(check.variable):
+            file, line = place_of(item.tax_benefit_system, edit.formula, str(edit.period))
+            why = (
+                f"its value depends on the order of calculation, because the formula of "
+                f"{edit.formula} ({self.job.layout.name(Path(file))}:{line}) changes "
+                f"{edit.victim} in place"
+            )
+            return WrongValue(keys, why_left=why)
+        try:
+            return WrongValue(keys, _new_values(check))
+        except LeftError as reason:
+            return WrongValue(keys, why_left=str(reason))
 
 
 def _new_values(check: OutputCheck) -> list[NewValue | None]:

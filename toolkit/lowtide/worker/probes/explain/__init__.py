@@ -8,15 +8,17 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from lowtide.engines.inputs import CaseInputs
 from lowtide.engines.observer import Subscriber
 from lowtide.engines.outputs import OutputCheck
+from lowtide.engines.showing import shown
 from lowtide.results.events import Calculated
 from lowtide.results.values import Output
 from lowtide.selection.tracing import start_tracing
 from lowtide.worker.causes import is_the_projects
 from lowtide.worker.probes import ProbeContext
 from lowtide.worker.probes.each_output import EachOutput
-from lowtide.worker.probes.explain.tree import TreeBuilder, shown
+from lowtide.worker.probes.explain.tree import TreeBuilder
 
 
 class Explain(EachOutput, Subscriber):
@@ -27,25 +29,54 @@ class Explain(EachOutput, Subscriber):
         context.observer.subscribe(self)
 
     def look_at(self, case: str, item: Any, checks: Iterator[OutputCheck]) -> list[OutputCheck]:
-        self._tree = tree = TreeBuilder(self.context.engine, item.simulation, self.job.layout)
+        inputs = CaseInputs(self.context.engine, item)
+        self._tree = tree = TreeBuilder(self.context.engine, item, inputs, self.job.layout)
         self._is_ours = functools.cache(lambda file: is_the_projects(Path(file), self.job))
         start_tracing(self._started)
         made: list[OutputCheck] = []
-        outputs: dict[int, Output] = {}
-        raised = True
+        self._outputs: dict[int, Output] = {}
+        self._unknown: list[str] = []
+        self._has_raised = False
         try:
-            for check in checks:
-                made.append(check)
-                output = outputs.setdefault(tree.last_output, Output(tree.last_output, []))
-                output.wrong += [_expected(check)] * bool(check.error)
-            raised = False
+            with inputs.watch(tree.input_read):
+                for check in checks:
+                    made.append(check)
+                    output = self._note_output()
+                    if output and check.error:
+                        output.wrong.append(_expected(check))
+        except Exception as error:
+            self._has_raised = True
+            self._note_output()
+            tree.note_missing_parameter(error)
+            raise
         finally:
             self._tree = None
-            if raised and tree.calculations:
-                outputs.setdefault(tree.last_output, Output(tree.last_output, []))
-            country = sys.modules[self.job.batch.country].__file__ or ""
-            self.context.log(Calculated(tree.calculations, [*outputs.values()], raised, country))
+            # After an error, an input may be unread only because its turn never came.
+            unread = [] if self._has_raised else inputs.unread()
+            self.context.log(
+                Calculated(
+                    tree.calculations,
+                    [*self._outputs.values()],
+                    self._has_raised,
+                    sys.modules[self.job.batch.country].__file__ or "",
+                    [*tree.remarks, *inputs.altered(), *unread],
+                    self._unknown,
+                )
+            )
         return made
+
+    def output_raised(self, keys: tuple[object, ...]) -> None:
+        if self._note_output():
+            self._has_raised = True
+        else:
+            self._unknown += map(str, keys)
+
+    def _note_output(self) -> Output | None:
+        """Note the output that was just calculated. There is none if its variable is unknown."""
+        position = self._tree.take_output() if self._tree else None
+        return (
+            None if position is None else self._outputs.setdefault(position, Output(position, []))
+        )
 
     def calculation_started(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
         if self._tree:
@@ -75,10 +106,7 @@ class Explain(EachOutput, Subscriber):
 
 
 def _expected(check: OutputCheck) -> str:
-    """With the member's id, if the case checks one member and not the whole entity."""
-    is_of_a_member = not getattr(check.actual, "ndim", 0)
-    member = f" for {check.keys[1]}" if is_of_a_member and len(check.keys) > 2 else ""
-    return shown(check.expected) + member
+    return f"{shown(check.expected)} for {check.member}" if check.member else shown(check.expected)
 
 
 create = Explain

@@ -1,7 +1,7 @@
 """Build a case's calculations from the observer's events. One that is read twice is kept once."""
 
-import datetime
 import functools
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from lowtide.engines import calculations, situations
+from lowtide.engines import calculations, trees
 from lowtide.engines.adapter import Engine
+from lowtide.engines.inputs import CaseInputs
+from lowtide.engines.showing import shown
+from lowtide.engines.situations import InputKey
 from lowtide.plan.batch import Layout
 from lowtide.results.values import Calculation, Helper, ParameterRead
 from lowtide.selection.dependencies import digest
 from lowtide.selection.outline import Outline
-
-_LONGEST_VALUE = 1000
 
 
 @dataclass
@@ -31,19 +32,44 @@ class _Open:
     """Whether the caller asked for it in another form, as with PolicyEngine's `map_to`."""
     formula_period: Any = None
     has_asked_formula: bool = False
+    inputs: dict[InputKey, None] = field(default_factory=dict)
+    """The inputs that the engine looked up for it."""
     variables: dict[int, None] = field(default_factory=dict)
     parameters: dict[ParameterRead, None] = field(default_factory=dict)
     functions: dict[CodeType, None] = field(default_factory=dict)
 
 
 class TreeBuilder:
-    def __init__(self, engine: Engine, simulation: Any, layout: Layout) -> None:
-        self._engine, self._simulation, self._layout = engine, simulation, layout
-        self._inputs = {name for name, _ in situations.situation_of(simulation, "").inputs}
+    def __init__(self, engine: Engine, item: Any, inputs: CaseInputs, layout: Layout) -> None:
+        self._engine, self._simulation, self._layout = engine, item.simulation, layout
+        self._inputs = inputs.given
         self._open: list[_Open] = []
         self._by_name: dict[str, list[int]] = {}
         self.calculations: list[Calculation] = []
-        self.last_output = 0
+        self.remarks: dict[str, None] = {}
+        self._last_output: int | None = None
+
+    def take_output(self) -> int | None:
+        """Return the position of the outermost calculation since the last call, if any."""
+        position, self._last_output = self._last_output, None
+        return position
+
+    def input_read(self, key: InputKey) -> None:
+        for call in self._open[-1:]:
+            call.inputs[key] = None
+
+    def note_missing_parameter(self, error: Exception) -> None:
+        if isinstance(error, self._engine.find("errors", "ParameterNotFoundError")):
+            self._note_first_date(error.name, error.instant_str)
+
+    def _note_first_date(self, name: str, date: str) -> None:
+        tree = self._simulation.tax_benefit_system.parameters
+        found = trees.find(tree, re.sub(r"\[(\D[^]]*)\]", r".\1", name))
+        leaves = trees.leaves_of(found) if hasattr(found, "get_at_instant") else ()
+        starts = [x.instant_str for leaf in leaves for x in leaf.values_list if x.value is not None]
+        if starts and str(date) < min(starts):
+            text = f"the parameter {name} is not in force at {date}: it starts on {min(starts)}"
+            self.remarks[text] = None
 
     def start(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
         period = calculations.period_asked(self._engine, simulation, arguments, named)
@@ -55,6 +81,8 @@ class TreeBuilder:
             call.has_asked_formula, call.formula_period = True, period
 
     def parameter_read(self, name: str, date: str, value: Any) -> None:
+        if value is None or (hasattr(value, "thresholds") and not value.thresholds):
+            self._note_first_date(name, date)
         for call in self._open[-1:]:
             call.parameters[ParameterRead(_plain(name), _plain(date), shown(value))] = None
 
@@ -67,11 +95,12 @@ class TreeBuilder:
         if call.is_converted and value is not None:
             value = call.simulation.calculate(call.name, call.period)
         is_own = call.simulation is self._simulation
+        is_an_input = self._follow_inputs(call, value)
         found = Calculation(
             call.name,
             _plain(call.period or "eternity"),
             "" if value is None else shown(value),
-            "error" if value is None else "engine",
+            "error" if value is None else "input" if is_an_input else "engine",
             "" if is_own else getattr(call.simulation, "branch_name", "copy"),
             variables=list(call.variables),
             parameters=list(call.parameters),
@@ -84,7 +113,24 @@ class TreeBuilder:
         if self._open:
             self._open[-1].variables[position] = None
         else:
-            self.last_output = position
+            self._last_output = position
+
+    def _follow_inputs(self, call: _Open, value: Any) -> bool:
+        """Check whether the value is an input as the case gave it, and for that very period.
+
+        Any other input that the engine used, as it does to uprate one, becomes something it read.
+        """
+        for name, period in call.inputs:
+            given = self._inputs[name, period]
+            text = shown(given[0] if len(given) == 1 else given)
+            if name == call.name and period.lower() in (_plain(call.period), "eternity"):
+                # A formula may have set another value in a branch.
+                return value is not None and text == shown(value)
+            read = Calculation(name, period, text, "input")
+            if read not in self.calculations:
+                self.calculations.append(read)
+            call.variables[self.calculations.index(read)] = None
+        return False
 
     def _stored(self, found: Calculation) -> int | None:
         """The earlier calculation that gave this value. A branch starts with its parent's."""
@@ -121,10 +167,10 @@ class TreeBuilder:
             found.place = self._place(file, line)
         if formula and not has_raised:
             found.source = "formula"
-        elif not (found.variables or has_raised):
-            found.source = (
-                "input" if call.name in self._inputs else "default" if is_default else "engine"
-            )
+        elif found.source == "engine" and call.inputs and call.parameters:
+            found.source = "uprated"
+        elif found.source == "engine" and is_default and not found.variables:
+            found.source = "default"
         own = [_digest(code) if code else "", formula and (formula.start, formula.terms)]
         found.definition = digest(repr([own, calculations.settings_of(variable)]))
         found.helpers = [
@@ -151,26 +197,3 @@ def _digest(code: CodeType) -> str:
 @functools.cache
 def _digests_in(file: str) -> dict[str, str]:
     return {name: piece.digest for name, piece in Outline(file).pieces.items()}
-
-
-def shown(value: Any) -> str:
-    """A long one is cut, and ends with a digest so that two of them can still be compared."""
-    text = _text(value)
-    return text if len(text) < _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... {digest(text)}"
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic):
-        values = situations.plain_values(value if np.ndim(value) == 1 else np.ravel(value))
-        return _text(values[0] if len(values) == 1 else values)
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_text, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return repr(value + 0.0).removesuffix(".0")
-    if value is None or isinstance(value, str | int | datetime.date):
-        return str(value) or "''"
-    if brackets := calculations.brackets_of(value):
-        return "{" + ", ".join(f"{_text(start)}: {_text(rate)}" for start, rate in brackets) + "}"
-    return f"a {type(value).__name__}"

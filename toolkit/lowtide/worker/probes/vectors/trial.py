@@ -5,14 +5,11 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lowtide.config.text import some_of
-from lowtide.engines import calculations, situations
+from lowtide.engines import situations
 from lowtide.engines.situations import InputKey, Situation
-from lowtide.plan.findings import Finding
-from lowtide.results.events import Findings
 from lowtide.worker.probes.vectors.calculations import Calculations, Comparison, Key
 from lowtide.worker.probes.vectors.example import Example
 from lowtide.worker.probes.vectors.neighbours import Group
@@ -57,8 +54,8 @@ class Trial:
         others = [self._completed([each])[0] for each in others]
         together = self._calculate([self._own, *others])
         if together.error:
-            if self._calculate([self._own]).error:
-                return "it raises an error when its inputs are written out in full"
+            if error := self._calculate([self._own]).error:
+                return f"it raises an error when its inputs are written out in full ({error})"
             sound = [x for x in (*others, self._one_person()) if not self._calculate([x]).error]
             others = sound or [replace(self._own)]
             together = self._calculate([self._own, *others])
@@ -68,7 +65,7 @@ class Trial:
             together = together if layout is layouts[0] else self._calculate(layout)
             if together.error:
                 if (key := together.raised_in) is None:
-                    return "the engine cannot build it together with other households"
+                    return f"the engine cannot build it with other households ({together.error})"
                 self._report_error(key, layout, together)
                 return self._run_with_input_for(key.name, partners)
             self._compare(self._own, self._alone, layout, together)
@@ -268,9 +265,7 @@ class Trial:
 
     def _report(self, rule: str, key: Key, message: str, example: str) -> None:
         self._probe.known.add(key.name)
-        file, line = calculations.place_of(self._system, key.name, key.period)
-        path = self._probe.layout.name(Path(file)) if file else "?"
-        self._probe.context.log(Findings([Finding(rule, path, line, message, key.name, example)]))
+        self._probe.report(rule, self._item, key.name, key.period, message, example)
 
 
 def _labels(layout: Sequence[Situation], but: Situation) -> str:
