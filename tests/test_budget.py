@@ -110,7 +110,7 @@ def test_failing_cases_do_not_pile_up_under_a_retaining_plugin(project):
 
     one = peak("run one.yaml --workers 1 --order file")
     assert peak("run many.yaml --workers 1 --order file") < one + 100
-    assert peak("reproduce many.yaml") > one + 700
+    assert peak("reproduce many.yaml --out unaided") > one + 700
 
 
 def test_reruns_and_pdb(project):

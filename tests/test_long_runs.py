@@ -174,10 +174,11 @@ def test_k_matches_the_names_of_cases_and_tests_and_is_no_shard_of_the_whole(pro
     assert "not all of the whole suite" in project.call("report shards").exited(3).text
 
 
-def test_an_ignored_exitfirst_is_mentioned_once(project):
+def test_an_ignored_exitfirst_is_mentioned_once_under_details(project):
     project.write("pytest.ini", "[pytest]\naddopts = --exitfirst\n")
     project.write("a.yaml", [failing(), case(), failing()])
-    assert project.call("run a.yaml --no-fork").exited(1).text.count("--exitfirst") == 1
+    assert "--exitfirst" not in project.call("run a.yaml --no-fork").exited(1).text
+    assert project.call("report lowtide-results --details").text.count("--exitfirst") == 1
 
 
 def test_progress_names_the_phase_the_time_left_and_each_failure(project):

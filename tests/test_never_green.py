@@ -57,7 +57,7 @@ def test_a_teardown_error_is_red_when_a_worker_is_retired_early(project):
     result = project.lowtide(f"run test_a.py --workers 1 --memory {project.loaded_mib() + 300}MiB")
     assert result.exited(1).outcomes == ["error", "passed"]
     assert len(result.events("teardown")) == 1
-    assert "Error in teardown: OSError: cannot clean up" in result.text
+    assert "Error in teardown:\n    OSError: cannot clean up" in result.text
 
 
 @pytest.mark.engine
@@ -79,7 +79,7 @@ def test_pytest_exit_with_status_zero(project):
     )
     result = project.lowtide("run test_a.py").exited(3)
     assert result.outcomes == ["crashed", "passed"]
-    assert "pytest stopped during this case: Exit: bye" in result.text
+    assert "pytest stopped during this case:\n    Exit: bye" in result.text
 
 
 def test_a_conftest_that_fails_the_session_sees_the_tests(project):

@@ -51,10 +51,7 @@ def test_a_red_run_gives_each_cause_once_and_then_one_line(project):
     alike = [case(f"Twin {number}", tax=2) for number in range(5)]
     project.write("tests/a.yaml", [case(), case("Low salary", tax=1), *alike])
     result = project.lowtide("run tests").exited(1)
-    one, two = (
-        f"tax@2020-01: [100.] differs from {tax}.0 with an absolute margin [{100 - tax}.] > 0"
-        for tax in (1, 2)
-    )
+    one, two = (f"tax for 2020-01: expected {tax}, got 100 (margin 0)" for tax in (1, 2))
     assert lines(result) == [
         "lowtide: tests: found 7 YAML cases",
         "",
@@ -76,7 +73,7 @@ def test_a_red_run_gives_each_cause_once_and_then_one_line(project):
         "Failed (exit 1). Report: lowtide-results/report.html",
     ]
     page = (result.out / "report.html").read_text()
-    assert page.index("differs from") < page.index('id="charts"')
+    assert page.index("expected 2, got 100") < page.index('id="charts"')
 
 
 def test_an_affected_run_says_what_changed(project):

@@ -276,9 +276,8 @@ def test_a_failure_leads_with_its_cause_and_the_countrys_own_line(project):
     *_, first, second, _, _, _ = result.text.splitlines()
     assert first.startswith("FAILED t/a.yaml:1 number 0, and 3 more: ParameterNotFoundError")
     assert second.startswith("ERROR t/b.yaml:1 twice: Found duplicate key")
-    assert (
-        (result.out / "summary.md").read_text().split("\n\n")[2].startswith("**FAILED t/a.yaml:1 ")
-    )
+    _, _, heading, first, *_ = (result.out / "summary.md").read_text().split("\n\n")
+    assert (heading, first[:20]) == ("### Failures: 5", "**FAILED t/a.yaml:1 ")
 
 
 def test_a_leak_is_reported_with_its_cases_name(project):

@@ -36,7 +36,7 @@ def test_each_rule_names_exactly_what_no_case_exercises(listed):
     path, line = places["dated"]
     assert "def formula_2030" in (project.root / path).read_text().splitlines()[line - 1]
     rows = [line.split() for line in result.text.splitlines()]
-    assert ["marsh/variables/aid", "5", "2", "1", "0", "0"] in rows
+    assert ["marsh/variables/aid", "5", "2", "1", "0", "0", "0"] in rows
     stored = project.call("untested --from found --out stored").exited(0)
     assert stored.data["findings"] == result.data["findings"]
     assert project.call("report stored").exited(0).text == stored.text

@@ -33,14 +33,14 @@ EVERY_KIND = """\
     lent:{| 12350.67}
     daily: {2020-01-05: {1|12345.67}}
 
-- name: a wide margin needs no cents, é 😀
+- name: a wide margin takes the usual decimals, é 😀
   period: 2020-01
   absolute_error_margin: 1
   input: {persons: {é😀: {pay: 1234.56}, bo: {pay: 2000}}, household: {members: [é😀, bo]}}
   output:
-    persons: {é😀: {tax: {7|123}, toll: 12}, bo: {tax: {2020-01: 200, 2020-02: {5|0}}}}
-    tax: [{1|123}, 200.4]
-    lent: {"2005"|[1240, 2005]}
+    persons: {é😀: {tax: {7|123.5}, toll: 12}, bo: {tax: {2020-01: 200, 2020-02: {5|0}}}}
+    tax: [{1|123.5}, 200.4]
+    lent: {"2005"|[1239.6, 2005]}
     toll:
       - 12.1
       - &unused {1|20}

@@ -170,7 +170,7 @@ def test_each_example_fails_under_the_engine_and_passes_once_corrected(faulty, t
     corrected.write("t/test_never_imported.py", "raise SystemExit")
     again = corrected.call(f"vectors {project.root}/t t").exited(0)
     assert again.data["findings"] == []
-    assert "Not checked, because the engine cannot build it: 1" in again.text
+    assert "Not checked, because the engine cannot build it (" in again.text
     # Its cases were not judged, so it must never be finished as a run.
     corrected.call("run t --resume").refused("can be resumed")
 

@@ -102,7 +102,7 @@ class SnapshotMaker:
         if part.uprated_by and part.kind == "leaf":
             definitions.uprates.setdefault(part.uprated_by, []).append(name)
         if part.kind == "leaf" and (written := self._recorder.written_dates.get(part.name)):
-            start = next((date for date, _ in part.content if date <= written), written)
+            start = next((str(date) for date, _ in part.content if date <= written), written)
             definitions.latest[name] = max(definitions.latest.get(name, ("", "")), (written, start))
         # One with no file was filled in by the engine.
         is_written = part.kind in ("leaf", "scale") and part.file and not bracket

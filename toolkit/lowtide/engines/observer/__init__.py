@@ -84,7 +84,7 @@ class Observer:
             # A last value of null ends the parameter, and no case can read it.
             for entry in state["values_list"][:1] if state.get("file_path") else ():
                 if entry.value is not None:
-                    dates.setdefault(state["name"], entry.instant_str)
+                    dates.setdefault(state["name"], str(entry.instant_str))
 
         self.loading_patches.set(self.engine.leaf_type, "__init__", constructing)
         return dates

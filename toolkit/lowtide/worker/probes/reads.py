@@ -185,12 +185,13 @@ class Recording(Probe):
             loaded = LoadedCountry(
                 context.engine, country.baseline, country.tree, country.exposed, table_type
             )
-            snapshot = SnapshotMaker(loaded, self._recorder, self._files, self._known).take(plugins)
+            maker = SnapshotMaker(loaded, self._recorder, self._files, self._known)
+            content = messages.encode(maker.take(plugins))
         except Exception as error:
             traceback.print_exc()
-            snapshot = Snapshot(error=repr(error))
+            content = messages.encode(Snapshot(error=repr(error)))
         partial = self._snapshot_file.with_suffix(f".{os.getpid()}")
-        partial.write_bytes(messages.encode(snapshot))
+        partial.write_bytes(content)
         partial.replace(self._snapshot_file)
 
 
