@@ -112,3 +112,12 @@ def replace_in(project, name, old, new):
     file = project.root / name
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
+
+
+def add_variable(project, name, body="", **attributes):
+    text = "from marsh.api import *\n" + variable(name, body, **attributes)
+    project.write(f"marsh/variables/{name}.py", text)
+
+
+def add_a_formula_that_edits_tax(project):
+    add_variable(project, "gross", "total = person('tax', period)\ntotal += 50\nreturn total")

@@ -130,3 +130,10 @@ def test_workflows_pin_actions_and_keep_inputs_out_of_scripts(file):
     for step in (step for job in workflow["jobs"].values() for step in job["steps"]):
         assert "uses" not in step or re.search("@[0-9a-f]{40}$", step["uses"])
         assert "${{" not in step.get("run", "")
+
+
+def test_init_takes_a_new_python_and_warns_of_a_source_that_a_runner_cannot_reach(country):
+    country.write(".python-version", "3.15\n")
+    text = country.call("init --source git+ssh://git@example.org/lowtide.git").exited(0).text
+    assert "a hosted runner cannot reach git+ssh" in text
+    assert "3.15" in (country.root / ".github/workflows/lowtide.yml").read_text()

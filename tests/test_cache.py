@@ -96,3 +96,10 @@ def test_peaks_follow_the_cache_size_and_every_summary_says_so(project):
         assert f"{every:,.0f} MiB" in text
         assert "Recommended cache size" in text
         assert "heavy 20" in text
+
+
+def test_no_size_is_recommended_where_it_makes_no_difference(project):
+    project.write("a.yaml", [case()])
+    result = project.call("sweep a.yaml --reform-cache-size 0,2").exited(0)
+    assert result.data["recommendations"][0]["reform_cache_size"] is None
+    assert "makes no difference" in result.text

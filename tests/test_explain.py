@@ -1,5 +1,6 @@
 """`lowtide explain` shows how a case's outputs came about, and what made them change."""
 
+import re
 import shlex
 
 import pytest
@@ -8,8 +9,8 @@ from lowtide.report.explain.changes import Changes
 from lowtide.report.explain.tree import rows_on_a_screen, whole_tree
 from lowtide.results.events import Calculated
 from lowtide.results.values import Calculation, Output, ParameterRead
-from marsh_files import marsh, marsh_case, replace_in
-from support import slow_on_policyengine
+from marsh_files import add_variable, marsh, marsh_case, replace_in
+from support import policyengine_only, slow_on_policyengine
 
 FEN = {"pay": 1000, "zone": "fen"}
 CASES = [
@@ -184,3 +185,102 @@ def test_a_large_tree_fits_a_screen_unless_more_is_asked_for():
     rows = Changes(case, large("2")).rows_on_a_screen()
     assert len(rows) <= 20
     assert "cause: parameter rate at 2020-01-01: 1 -> 2" in [row.text for row in rows]
+
+
+def commit(project):
+    git(project, "add -A")
+    git(project, "commit -qm more")
+
+
+@pytest.mark.engine
+def test_only_a_given_period_is_an_input_and_doubtful_inputs_are_pointed_out(project):
+    add_variable(project, "before", "return person('pay', period.offset(-1)) + 1")
+    project.write("t/c.yaml", [marsh_case("unread", {"pay": 1000}, before=1)])
+    text = project.call("explain t/c.yaml --open before").exited(0).text
+    assert "pay@2019-12 = 0 (default)" in text
+    assert "the input pay is not read: it is given for 2020-01, and asked for in 2019-12" in text
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_an_input_that_the_engine_altered_is_pointed_out(project):
+    project.write("t/b.yaml", [marsh_case("cut", {"size": [2.5]}, grant=20)])
+    assert "the input size is 2.5, and is held as 2" in project.call("explain t/b.yaml").text
+
+
+@policyengine_only
+@pytest.mark.engine
+def test_an_uprated_input_has_its_index_for_a_cause(project):
+    index = {"values": {"2020-01-01": {"value": 100}, "2021-01-01": {"value": 110}}}
+    project.write("marsh/parameters/gov/cpi.yaml", index)
+    add_variable(project, "wage", definition_period="YEAR", uprating="'gov.cpi'")
+    project.write("t/b.yaml", [marsh_case("later", {"wage": {"2020": 1000}}, 2021, wage=1100)])
+    commit(project)
+    replace_in(project, "marsh/parameters/gov/cpi.yaml", "110", "120")
+    text = project.call("explain later --against HEAD").exited(0).text
+    assert ("cause: parameter gov.cpi" in text, "cause: input" in text) == (True, False)
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_parameter_that_is_not_yet_in_force_is_named_with_its_first_date(project):
+    project.write("t/b.yaml", [marsh_case("early", {"pay": 1}, "1999-01", tax=1)])
+    assert re.search(r"tax.rate.* starts on 2000-01-01", project.call("explain early").text)
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_against_marks_a_new_variable_and_compares_the_outputs_after_it(project):
+    add_variable(project, "fresh", "return person('pay', period)")
+    replace_in(project, "marsh/parameters/tax/rate.yaml", "0.1", "0.2")
+    project.write("t/b.yaml", [marsh_case("new", {"pay": 1000}, fresh=1000, tax=200)])
+    text = project.call("explain t/b.yaml --against HEAD").exited(0).text
+    assert "fresh@2020-01 = 1000 (a new variable)" in text
+    assert "cause: parameter tax.rate at 2020-01-01: 0.1 -> 0.2" in text
+
+
+EDITABLE_FINDER = """import importlib.util, pathlib, sys
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        file = pathlib.Path(__file__).parents[1].joinpath(*name.split('.'))
+        for each in (file / '__init__.py', file.with_suffix('.py')):
+            if name.startswith('marsh') and each.exists():
+                return importlib.util.spec_from_file_location(name, each)
+sys.meta_path.append(Finder)
+"""
+
+
+def test_against_takes_no_module_from_an_editable_install(project):
+    optional = "try:\n    from marsh.extra import FLOOR\nexcept ImportError:\n    FLOOR = 3"
+    replace_in(project, "marsh/api.py", "FLOOR = 3", optional)
+    project.write("site/sitecustomize.py", EDITABLE_FINDER)
+    commit(project)
+    project.write("marsh/extra.py", "FLOOR = 4")
+    result = project.lowtide("explain fen --against HEAD", PYTHONPATH=str(project.root / "site"))
+    assert "rebate@2020-01: 503 -> 504" in result.exited(0).text
+
+
+def test_against_keeps_gits_own_explanation(project, tmp_path_factory):
+    clone = marsh(tmp_path_factory.mktemp("clone"))
+    project.write(".gitattributes", "*.bin filter=store\n")
+    project.write("a.bin", "pointer")
+    commit(project)
+    git(project, f"clone -q --depth 1 --no-checkout file://{project.root} {clone.root}/shallow")
+    (clone.root / "shallow/.git").rename(clone.root / ".git")
+    clone.write("t/a.yaml", CASES)
+    clone.call("explain fen --against HEAD~1").refused("shallow clone", "--unshallow")
+    git(project, "config filter.store.required true")
+    git(project, "config filter.store.smudge 'echo the object is missing >&2; false'")
+    project.call("explain fen --against HEAD").refused("the object is missing")
+    foreign = project.call("explain fen --against HEAD", GIT_TEST_ASSUME_DIFFERENT_OWNER="1")
+    foreign.refused("dubious ownership")
+
+
+def test_against_works_in_a_git_hook_and_removes_a_killed_runs_checkout(project, tmp_path_factory):
+    temporary = tmp_path_factory.mktemp("temporary")
+    (left := temporary / "lowtide-scratch-killed/checkout").mkdir(parents=True)
+    replace_in(project, "marsh/api.py", "/ 2", "/ 4")
+    in_a_hook = {"GIT_DIR": ".git", "GIT_INDEX_FILE": ".git/index", "TMPDIR": str(temporary)}
+    assert "503 -> 253" in project.lowtide("explain fen --against HEAD", **in_a_hook).text
+    assert not left.exists()

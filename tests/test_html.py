@@ -133,3 +133,14 @@ def test_a_tree_can_be_folded_and_searched(visit, tmp_path):
     page.click("text=Fold all")
     assert not rate.is_visible()
     assert page.title() == "lowtide: Done (exit 0)."
+
+
+def test_a_red_run_has_its_totals_first_and_each_cases_yaml_beside_its_failure(visit, project):
+    project.write("tests/deep/a.yaml", [case(), failing("too low")])
+    project.write("tests/deep/b.yaml", [case()])
+    page = visit(project.call("run tests").exited(1))
+    text = page.inner_text("body")
+    assert text.index("2 passed, 1 failed") < text.index("What failed")
+    assert "salary: 1000" in page.inner_text("#failures")
+    assert "Run" not in page.locator("#cases th").all_inner_texts()
+    assert "tests/deep" not in page.inner_text("#cases tbody")

@@ -17,6 +17,7 @@ def truth(name, expected, **margins):
     return fault("reads_environment", len(name), expect=expected, **margins) | {"name": name}
 
 
+MARGIN_TABLES = [{"default": 1.5}, {"default": 0, "reads_environment": 1.5}]
 # Each case expects a wrong value. It passes under the engine exactly if a rule objects to it.
 WRONG = {
     "either-answer": [
@@ -24,7 +25,14 @@ WRONG = {
         truth("bb", [True], absolute_error_margin=5),
         truth("ccc", True, relative_error_margin=1),
     ],
-    "accepts-zero": [truth("dddd", 700, relative_error_margin=1.5)],
+    "accepts-zero": [
+        truth("dddd", 700, relative_error_margin=1.5),
+        truth("m" * 13, "350 * 2", relative_error_margin=1.5),
+        *(
+            truth("n" * (14 + number), 700, relative_error_margin=table)
+            for number, table in enumerate([] if IS_POLICYENGINE else MARGIN_TABLES)
+        ),
+    ],
     "margin-too-wide": [
         truth("i" * 9, 700, absolute_error_margin=float("inf")),
         truth("j" * 10, [0.5], absolute_error_margin=0.5),

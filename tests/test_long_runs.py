@@ -248,3 +248,12 @@ def test_a_file_that_turns_out_to_have_no_test_leaves_nothing_set_up(project):
     project.write("t/test_b.py", "def test_b(): pass\n")
     result = project.call("run t --workers 1 --no-fork").exited(0)
     assert result.outcomes.count("passed") == 2
+
+
+def test_an_interrupted_profile_does_not_recommend_resuming(project):
+    project.write("a.yaml", [case(), fault("sleeps", 30)])
+    process = project.start("lowtide profile a.yaml --workers 1")
+    wait_until(lambda: any('"end"' in x.read_text() for x in project.root.glob("**/*.jsonl")))
+    process.send_signal(signal.SIGINT)
+    text, _ = process.communicate(timeout=30)
+    assert ("nterrupted" in text, "--resume" in text) == (True, False)

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from lowtide.cli import COMMANDS, main
+from marsh_files import marsh, marsh_case, replace_in
 from support import COUNTRIES, case, openfisca_only
 
 PASSED = "Passed (exit 0). Report: lowtide-results/report.html"
@@ -104,3 +105,30 @@ def test_help_fits_80_columns_and_starts_with_an_example(command, capsys, monkey
     text = capsys.readouterr().out
     assert text.index(f"example:\n  lowtide {command}") < text.index("--details")
     assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.engine
+def test_a_failure_labels_every_wrong_output_and_is_shown_once(tmp_path):
+    project = marsh(tmp_path)
+    outputs = {"tax": 1, "toll": 10, "moves_to": "town", "lent": "2 * 3"}
+    wrong = marsh_case("wrong", {"pay": 1000}, **outputs) | {"absolute_error_margin": 0.5}
+    project.write("t/a.yaml", [wrong])
+    result = project.call("run t").exited(1)
+    assert lines(result)[3:7] == [
+        "FAILED t/a.yaml:1 wrong",
+        "    tax for 2020-01: expected 1, got 100 (margin 0.5)",
+        "    moves_to for 2020-01: expected town, got fen",
+        "    lent for 2020-01: expected 2 * 3 = 6, got 1005 (margin 0.5)",
+    ]
+    assert result.text.count("expected 1,") == 1
+    assert "differs from" in result.run["cases"][0]["message"]
+    assert 'classname="t.a"' in (result.out / "junit.xml").read_text()
+
+
+@pytest.mark.engine
+def test_a_syntax_error_in_a_variables_file_names_the_file(tmp_path):
+    project = marsh(tmp_path)
+    project.write("t/a.yaml", [marsh_case("a", {}, tax=0)])
+    replace_in(project, "marsh/variables/net.py", "return", "return (")
+    result = project.call("run t")
+    assert ("net.py" in result.text, "<unknown>" in result.text) == (True, False)

@@ -261,3 +261,19 @@ def test_a_run_of_a_part_keeps_the_record_of_the_whole(project):
     result = project.call("run t --affected-since lowtide-results").exited(0)
     assert result.outcomes == ["passed", "unaffected", "unaffected"]
     assert list(project.root.glob("lowtide-results/records/*")) == [whole]
+
+
+def test_affected_can_use_a_record_that_was_made_under_exact(project):
+    with_cases(project, one="1")
+    project.call("run t --record --exact --out old").exited(0)
+    assert "Every case is selected" not in project.call("affected old t").exited(0).text
+
+
+def test_a_reason_for_selecting_everything_is_short(project):
+    with_cases(project, one="1")
+    record(project)
+    for number in range(40):
+        project.write(f"marsh/a_folder_with_a_long_name/table_number_{number}.csv", "1")
+    text = project.call("affected old t").text
+    assert "Every case is selected" in text
+    assert max(map(len, text.splitlines())) < 400

@@ -1,10 +1,14 @@
 """`lowtide untested` lists what no case exercises."""
 
+import importlib.util
+import re
+from pathlib import Path
+
 import pytest
 
-from marsh_files import VARIABLES, marsh, marsh_case, replace_in
+from marsh_files import VARIABLES, add_variable, marsh, marsh_case, replace_in
 from shire_files import value
-from support import IS_POLICYENGINE, REPOSITORY, slow_on_policyengine
+from support import IS_POLICYENGINE, REPOSITORY, TEMPLATE, policyengine_only, slow_on_policyengine
 
 pytestmark = pytest.mark.engine
 
@@ -93,3 +97,56 @@ def test_skipped_cases_and_shards_count_and_an_unfinished_run_lists_nothing(list
     replace_in(other, "marsh/variables/broken.py", "raise", "__import__('os')._exit(1) or")
     other.write("t/a.yaml", [marsh_case("dies", {}, broken=1)])
     assert "findings" not in other.call("untested t").exited(3).data
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_replaced_parameter_and_an_unread_latest_value_are_not_tested(tmp_path):
+    project = marsh(tmp_path)
+    later = {"values": {"2000-01-01": {"value": 0.01}, "2030-01-01": {"value": 0.02}}}
+    project.write("marsh/parameters/tax/levy.yaml", later)
+    add_variable(project, "levy", "return person('pay', period) * parameters(period).tax.levy")
+    project.write(
+        "marsh/reforms.py",
+        "from marsh.api import *\n"
+        "def edit(tree):\n"
+        "    tree.tax.rate.update(period='year:2000:50', value=0.5)\n"
+        "    return tree\n"
+        "class high(Reform):\n    def apply(self): self.modify_parameters(edit)\n",
+    )
+    replaces = marsh_case("replaces", {"pay": 10}, tax=5) | {"reforms": "marsh.reforms.high"}
+    project.write("t/a.yaml", [replaces, marsh_case("early", {"pay": 100}, levy=1)])
+    result = project.call("untested t").exited(0)
+    assert result.outcomes == ["passed", "passed"]
+    assert "tax.rate" in names(result, "never-read")
+    (dated,) = (each for each in result.data["findings"] if each["rule"] == "value-never-read")
+    assert (dated["name"], dated["since"], dated["line"]) == ("tax.levy", "2030-01-01", 4)
+    assert re.search(r"never-read: .*aid.grant", result.text)
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+def test_the_engines_own_template_has_formulas_to_check(project):
+    tests = Path(importlib.util.find_spec(TEMPLATE).origin).parent / "tests"
+    result = project.call(f"untested {tests} -c {TEMPLATE}").exited(0)
+    assert re.search(r"of [1-9]\d* formulas never ran", result.text)
+
+
+@policyengine_only
+@pytest.mark.engine
+def test_the_engines_copies_are_not_listed_as_unread_and_the_real_ones_stay(tmp_path):
+    project = marsh(tmp_path)
+    copies = (
+        "\n        self.parameters.add_child('baseline', self.parameters.clone())\n    def get_"
+    )
+    replace_in(project, "marsh/__init__.py", "\n    def get_", copies)
+    project.write("t/a.yaml", [marsh_case("a", {"pay": 10}, tax=1)])
+    project.call("run t --record --out old").exited(0)
+    replace_in(project, "marsh/parameters/tax/old_rate.yaml", "0.5", "0.6")
+    with (project.root / "marsh/parameters/tax/rate.yaml").open("a") as file:
+        file.write("  '2030-01-01':\n    value: 0.3\n")
+    project.write("t/b.yaml", [marsh_case("new", {"pay": 20}, tax=2)])
+    listed = project.call("affected old t").text
+    assert ("    parameter tax.rate\n" in listed, "baseline." in listed) == (True, False)
+    unread = "Changed, and read by no case: parameter tax.old_rate, parameter tax.rate\n"
+    assert unread in project.call("run t --affected-since old").text

@@ -9,7 +9,7 @@ import pytest
 from lowtide.results.values import NewValue, WrongValue
 from lowtide.steps.update.case_file import CaseFile, EditedError
 from lowtide.steps.update.spelling import spell
-from marsh_files import marsh
+from marsh_files import add_a_formula_that_edits_tax, add_variable, marsh, marsh_case
 from support import ENGINE_COMMAND, slow_on_policyengine
 
 # Each {old|new} is a value that must change. All else must stay.
@@ -225,3 +225,56 @@ def test_a_protected_file_is_never_written_even_through_a_link(tmp_path):
 )
 def test_a_new_value_is_spelt_like_the_old(old, new, text):
     assert spell(new, old) == text
+
+
+@pytest.mark.engine
+def test_a_value_that_a_formula_edited_is_left_and_an_unread_input_is_pointed_out(tmp_path):
+    project = marsh(tmp_path)
+    add_a_formula_that_edits_tax(project)
+    add_variable(project, "income", definition_period="YEAR")
+    add_variable(project, "levy", "return person('income', period.last_year) / 10")
+    edited = project.write("t/a.yaml", [marsh_case("a", {"pay": 1000}, gross=150, tax=100)])
+    project.write("t/b.yaml", [marsh_case("b", {"income": {"2024": 50}}, "2024-10", levy=5)])
+    text = edited.read_text()
+    result = project.call("update t --write")
+    assert edited.read_text() == text
+    assert re.search(r"t/a.yaml.*gross.*in place", result.text)
+    assert "the input income is not read: it is given for 2024" in result.text
+
+
+SAVED_AS = {
+    "plain": lambda text: text,
+    "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "a byte order mark": lambda text: "\ufeff" + text,
+    "no last line end": lambda text: text.rstrip(),
+    "tabs and form feeds": lambda text: text.replace("# note", "# a\tb\u2028# c"),
+    'é "quoted"': lambda text: text,
+}
+
+
+def test_a_tag_spoils_no_other_edit_and_the_printed_diff_applies(tmp_path):
+    project = marsh(tmp_path)
+    text = (
+        "- name: a  # note\n  period: 2020-01\n  input: {pay: 1000}\n"
+        "  output:\n    toll: !!int {5|10}\n    tax: {1|100}\n"
+    )
+    for name, save in SAVED_AS.items():
+        project.write(f"t/{name}.yaml", before(save(text)))
+    project.shell("git init -q").exited(0)
+    project.shell(["sh", "-c", "lowtide update t > printed.diff"])
+    project.shell("git apply printed.diff").exited(0)
+    for name, save in SAVED_AS.items():
+        assert (project.root / f"t/{name}.yaml").read_bytes() == after(save(text))
+
+
+def test_a_new_amount_has_the_usual_decimals_and_a_stale_name_is_pointed_out(tmp_path):
+    project = marsh(tmp_path)
+    text = (
+        "- name: Pays 14,000 in tax\n  period: 2020-01\n  absolute_error_margin: 1\n"
+        "  input: {pay: 142_881.8}\n"
+        "  output:\n    tax: {14_000|14_288.18}\n    lent: 142_886.80\n"
+    )
+    file = project.write("t/a.yaml", before(text))
+    result = project.call("update t --write").exited(0)
+    assert file.read_bytes() == after(text)
+    assert re.search(r"Check t/a.yaml:\d: .*name", result.text)

@@ -6,6 +6,14 @@ import signal
 
 import pytest
 
+from marsh_files import (
+    ZONE,
+    add_a_formula_that_edits_tax,
+    add_variable,
+    marsh,
+    marsh_case,
+    replace_in,
+)
 from shire_files import ENGINE, ENUMS, variable
 from support import ENGINE_COMMAND, Project, policyengine_only, slow_on_policyengine, wait_until
 
@@ -362,3 +370,65 @@ def test_a_generated_country_has_no_finding_until_one_formula_is_spoilt(tmp_path
     assert findings() == []
     formulas["v9"] += f" + np.mean({PAY})"
     assert findings() == ["v9"]
+
+
+def test_an_entity_whose_key_is_its_plural_is_checked(tmp_path):
+    project = marsh(tmp_path)
+    replace_in(project, "marsh/api.py", "'household', 'households'", "'foyers', 'foyers'")
+    add_variable(project, "top", f"return {PAY} * 0 + np.max({PAY})")
+    project.write("t/a.yaml", [marsh_case(str(pay), {"pay": pay}, top=pay) for pay in (1, 9)])
+    result = project.call("vectors t").exited(1)
+    assert "1 finding. 2 of 2 cases could be checked." in result.text
+
+
+@slow_on_policyengine
+def test_a_run_that_could_check_nothing_does_not_pass_and_says_why(tmp_path):
+    project = marsh(tmp_path)
+    project.write("t/a.yaml", [marsh_case("typo", {"pai": 1}, pay=1)])
+    result = project.call("vectors t").exited(5)
+    assert "Nothing was checked" in result.text
+    assert re.search(r"cannot build it \(\w+Error: ", result.text)
+
+
+# For each type: the variable's attributes, and what it is above and below the threshold.
+TYPES = {
+    "float": ({}, 1.5, 0.5),
+    "int": ({"value_type": "int"}, 3, 2),
+    "bool": ({"value_type": "bool"}, True, False),
+    "text": ({"value_type": "str"}, "no", "12"),
+    "enum": (ZONE, "fen", "town"),
+    "date": ({"value_type": "date"}, "2021-02-03", "2020-01-01"),
+}
+
+
+@slow_on_policyengine
+def test_the_example_for_each_type_fails_before_the_fix_and_passes_after_it(tmp_path):
+    project = marsh(tmp_path)
+
+    def write_formulas(condition):
+        for name, (attributes, high, low) in TYPES.items():
+            cast = ".astype('datetime64[D]')" if name == "date" else ""
+            body = f"return np.where({condition}, {high!r}, {low!r}){cast}"
+            add_variable(project, f"a_{name}", body, **attributes)
+
+    write_formulas(f"{PAY} * 0 + np.max({PAY}) > 500")
+    for name, (_, high, low) in TYPES.items():
+        pairs = ((1000, high), (100, low))
+        cases = [marsh_case(name, {"pay": pay}, **{f"a_{name}": x}) for pay, x in pairs]
+        project.write(f"t/{name}.yaml", cases)
+    assert len(project.call("vectors t --out found").exited(1).data["findings"]) == len(TYPES)
+    assert project.call("run found/examples").outcomes == ["failed"] * len(TYPES)
+    write_formulas(f"{PAY} > 500")
+    assert project.call("run found/examples").outcomes == ["passed"] * len(TYPES)
+
+
+def test_a_formula_that_edits_another_variables_result_is_named(tmp_path):
+    project = marsh(tmp_path)
+    add_a_formula_that_edits_tax(project)
+    add_variable(project, "copies", "total = person('tax', period) * 1\ntotal += 50\nreturn total")
+    add_variable(project, "outer", "return person('gross', period)")
+    project.write("t/a.yaml", [marsh_case("a", {"pay": 1000}, copies=150, outer=150)])
+    (finding,) = project.call("vectors t").exited(1).data["findings"]
+    place = finding["rule"], finding["name"], finding["path"]
+    assert place == ("edits-a-result", "gross", "marsh/variables/gross.py")
+    assert "tax" in finding["message"]

@@ -123,7 +123,7 @@ class LoadedCountry:
                         type(value) in (list, dict, set) and key[0] != "_" and owner is not module
                     )
                     is_theirs = type(code) is FunctionType and is_the_projects(code)
-                    if is_theirs or (is_plain and key[:2] != "__"):
+                    if is_theirs or (is_plain and not key.startswith(("__", "_pytest"))):
                         yield f"{owner.__name__}.{key}", value
 
     def tree_parts(self, is_the_projects: Callable[[Any], bool]) -> Iterator[TreePart]:

@@ -60,7 +60,8 @@ class TreeBuilder:
 
     def note_missing_parameter(self, error: Exception) -> None:
         if isinstance(error, self._engine.find("errors", "ParameterNotFoundError")):
-            self._note_first_date(error.name, error.instant_str)
+            # Python overwrites the `name` of an AttributeError, so only the text has the full name.
+            self._note_first_date(str(error).split("'")[1], error.instant_str)
 
     def _note_first_date(self, name: str, date: str) -> None:
         tree = self._simulation.tax_benefit_system.parameters
