@@ -277,3 +277,13 @@ def test_a_reason_for_selecting_everything_is_short(project):
     text = project.call("affected old t").text
     assert "Every case is selected" in text
     assert max(map(len, text.splitlines())) < 400
+
+
+def test_a_label_that_a_helper_reaches_by_such_a_name_selects_only_its_readers(project):
+    helper = "def describe(thing):\n    return getattr(thing, 'lebal'[::-1], 'pay')\nFLOOR"
+    replace_in(project, "marsh/api.py", "FLOOR", helper)
+    reads = f"describe({SYSTEM}.variables['pay']) == 'pay'"
+    with_cases(project, one=reads, other="describe(1) == 'pay'")
+    record(project)
+    replace_in(project, "marsh/variables/pay.py", "label = 'pay'", "label = 'wage'")
+    assert select(project) == {"one": "failed"}

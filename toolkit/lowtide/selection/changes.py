@@ -6,6 +6,7 @@ not selects every case.
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -80,29 +81,40 @@ class Changes:
         self._follow_links(old)
 
     def descriptions_read_by(self, flags: np.ndarray) -> list[str]:
-        """Return the changed descriptions that a case may have read by a name made at run time.
-
-        That takes a function which can look up any name, and the object that is described.
-        """
-        if not (self._descriptions and flags[self._columns_using(ANY_NAME)].any()):
-            return []
-        return [name for name, columns in self._described.items() if flags[columns].any()]
+        """Return the changed descriptions that a case may have read by a name made at run time."""
+        return [
+            name
+            for name, (readers, owners) in self._described.items()
+            if flags[readers].any() and flags[owners].any()
+        ]
 
     @functools.cached_property
-    def _described(self) -> dict[str, list[int]]:
-        """For each changed description, the columns of the cases that had its object."""
+    def _described(self) -> dict[str, tuple[list[int], list[int]]]:
+        """For each changed description: the functions that could read it, and its variable."""
         found = {}
         for name in itertools.chain.from_iterable(self._descriptions.values()):
             owner = name.removeprefix(d.DESCRIPTION).rpartition(".")[0]
-            if owner == d.THE_SYSTEM:
-                found[name] = self._columns_using(f"{ANY_NAME}tax_benefit_system")
-            else:
-                columns = (d.VARIABLE + owner, d.EVERY_VARIABLE)
-                found[name] = [self._numbers[each] for each in columns if each in self._numbers]
+            is_the_system = owner == d.THE_SYSTEM
+            words = ("tax_benefit_system",) if is_the_system else ("variables", "get_variable")
+            users = {function for word in words for function in self._users.get(word, ())}
+            readers = self._columns(users & self._dynamic_functions)
+            owners = self._columns([d.VARIABLE + owner, d.EVERY_VARIABLE])
+            found[name] = readers, readers if is_the_system else owners
         return found
 
-    def _columns_using(self, word: str) -> list[int]:
-        return [self._numbers[function] for function in self._users.get(word, ())]
+    @functools.cached_property
+    def _dynamic_functions(self) -> set[str]:
+        """The functions that can get at any attribute, by themselves or through a helper."""
+        found: set[str] = set()
+        pending = list(self._users.get(ANY_NAME, ()))
+        while pending:
+            if (function := pending.pop()) not in found:
+                found.add(function)
+                pending += self._users.get(re.split("[:.]", function)[-1], ())
+        return found
+
+    def _columns(self, names: Iterable[str]) -> list[int]:
+        return [self._numbers[name] for name in names if name in self._numbers]
 
     def _claim(self, name: str) -> bool:
         if name.startswith(_DIRECT):
