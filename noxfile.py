@@ -8,7 +8,7 @@ import nox
 # nox reads this file before anything is installed.
 sys.path.insert(0, str(Path(__file__).parent / "toolkit"))
 
-from lowtide.steps.nox_sessions import COMMANDS, install, run_lowtide
+from lowtide.cli.nox_sessions import COMMANDS, install, run_lowtide
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
@@ -43,7 +43,7 @@ def country_of(session):
 
 
 def on_a_real_country(session, name, example=(), always=()):
-    """The UK's small batches, or with `--us` the US's large ones, unless other cases are named."""
+    """Run the UK's small batches, or with `--us` the US's, unless other cases are named."""
     words = [word for word in session.posargs or example if word not in ("--uk", "--us")]
     names_cases = any(
         word in ("--", "--from", "--batch") or word.startswith(("--batch=", "policyengine_"))

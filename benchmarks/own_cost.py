@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from runs import OUT, UNCAPPED, environment, figures, lowtide, read_run, with_lowtide
 
-from lowtide.steps.compare.environments import parse_engine, prepare
+from lowtide.tools.compare.environments import parse_engine, prepare
 
 TEMPLATE = [".", "-c", "policyengine_core.country_template"]
 NOXFILE = "from lowtide.nox import register_sessions\nregister_sessions()\n"

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lowtide.steps.compare.environments import parse_engine, prepare
+from lowtide.tools.compare.environments import parse_engine, prepare
 
 HERE = Path(__file__).resolve().parent
 OUT = HERE.parent / "lowtide-results" / "benchmark"

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
-from lowtide.results.events import Manifest, Selection
-from lowtide.results.journal import read_events
-from lowtide.steps.compare.bisection import between
-from lowtide.steps.compare.environments import releases, uv
+from lowtide.core.results.events import Manifest, Selection
+from lowtide.core.results.journal import read_events
+from lowtide.tools.compare.bisection import between
+from lowtide.tools.compare.environments import releases, uv
 
 NEEDS_A_DATA_SET = "test_uprating_extensions.py"
 """Of the US. It downloads one, and so would run at every step."""

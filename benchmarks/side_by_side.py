@@ -11,8 +11,8 @@ from pathlib import Path
 import own_cost
 from runs import HYPOTHESIS, OUT, UNCAPPED, environment, figures, lowtide, read_run
 
-from lowtide.results.events import End, Sample
-from lowtide.results.journal import read_events
+from lowtide.core.results.events import End, Sample
+from lowtide.core.results.journal import read_events
 
 STATES = [f"baseline/gov/states/{state}" for state in ("ny", "oh", "ok")]
 ONE_FILE = "baseline/gov/states/oh/tax/income/oh_educator_expense_deduction.yaml"

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from runs import OUT, lowtide
 
+from lowtide.checks.untested.gaps import find_untested
 from lowtide.selection import dependencies
 from lowtide.selection.record import Record
-from lowtide.selection.untested import find_untested
 
 MARK = "planted_by_the_benchmark"
 
@@ -58,7 +58,7 @@ def planted(home, formulas):
 
 
 def case_that_ran(record, formula):
-    """The quickest that passed."""
+    """Return the quickest case that passed."""
     head = record.head
     names = (dependencies.GAVE_A_VALUE + formula.key, formula.function)
     column = next(head.columns.index(name) for name in names if name in head.columns)

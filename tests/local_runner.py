@@ -151,7 +151,7 @@ class LocalRunner:
         return codes[index]
 
     def run(self, pull_request=None):
-        """A new run of the whole workflow: each job's status, and the last job."""
+        """Run the whole workflow, and return each job's status, and the last job."""
         self.context["github.run_id"] += 1
         self.context["github.event_name"] = "pull_request" if pull_request else "push"
         self.context["github.ref"] = f"refs/pull/{pull_request}/merge" if pull_request else MAIN

@@ -10,7 +10,7 @@ import signal
 import sys
 
 from lowtide.cli import main
-from lowtide.results.journal import Journal
+from lowtide.core.results.journal import Journal
 
 how, last, folder, *words = sys.argv[1:]
 steps = 0

@@ -64,7 +64,7 @@ def fault(name, amount=0, *, expect=1, **more):
 
 
 def every_kind_of_failure():
-    """A wrong output, an unknown variable, and a failed build on each of the builder's paths."""
+    """Return a wrong output, an unknown variable, and a failed build of each kind."""
     return [
         failing(),
         case("unknown variable", output={"no_such_variable": 1}),
@@ -161,7 +161,7 @@ class Project:
         return self.shell(f"lowtide {arguments}", **env)
 
     def call(self, arguments, **env):
-        """The same in this process, which saves importing lowtide. Its peak then counts ours."""
+        """Run in this process, which saves importing lowtide. Its peak then counts ours."""
         words, text, env = shlex.split(arguments), io.StringIO(), self.env | env
         with (
             contextlib.chdir(self.root),
@@ -184,7 +184,7 @@ class Project:
         return Result(code, text, self.root / out)
 
     def loaded_mib(self):
-        """What a run of one trivial case takes, so that budgets can be set relative to it."""
+        """Measure a run of one trivial case, so that budgets can be set relative to it."""
         if not _LOADED:
             self.write("trivial.yaml", [case()])
             result = self.lowtide("run trivial.yaml --out trivial").exited(0)

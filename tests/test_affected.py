@@ -10,7 +10,7 @@ import pytest
 
 import shire_files as shire
 from differential.selecting import try_edits
-from lowtide.selection.outline import Outline
+from lowtide.core.worker.outline import Outline
 from lowtide.selection.record import Record
 from support import (
     COUNTRIES,
@@ -27,7 +27,7 @@ from support import (
 class QuickProject(Project):
     def lowtide(self, arguments, **env):
         # Most runs here are meant to fail, and rerunning each failure would take most of the time.
-        with mock.patch("lowtide.run.command_runs.recheck_failures"):
+        with mock.patch("lowtide.core.run.command_runs.recheck_failures"):
             return self.call(arguments, **env)
 
 
@@ -443,7 +443,7 @@ def selected_by_a_new_tithe(project, bodies):
     for name, body in bodies.items():
         project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
     project.write("u/a.yaml", [case(name, output={name: 10}) for name in bodies])
-    project.lowtide("run u --record --out old").exited(0)
+    project.lowtide("run u --record --out old --workers 1").exited(0)
     apply(project, shire.parameter("tithe"))
     return selected(project.lowtide("run u --affected-since old").exited(1))
 

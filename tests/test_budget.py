@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from lowtide.process.machine import available_memory, usable_cores
-from lowtide.run.budget import Budget
+from lowtide.core.process.machine import available_memory, usable_cores
+from lowtide.core.run.budget import Budget
 from support import (
     COUNTRIES,
     MIB,
@@ -209,7 +209,7 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_a_heartbeat(project):
     on_a_terminal = "import pty; pty.spawn(['lowtide', 'run', 'a.yaml'])"
     assert "\u2501" in project.shell([sys.executable, "-c", on_a_terminal], TERM="xterm").text
     impatient = (
-        "import lowtide.report.progress as p, lowtide.cli as c;"
+        "import lowtide.core.report.progress as p, lowtide.cli as c;"
         "p._HEARTBEAT_SECONDS = 0.2; c.main(['run', 'a.yaml', '--workers', '1'])"
     )
     text = project.shell([sys.executable, "-c", impatient]).text

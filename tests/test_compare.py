@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.config.errors import InputError
-from lowtide.steps.compare.bisection import between, bisect
-from lowtide.steps.compare.environments import parse_engine
+from lowtide.core.config.errors import InputError
+from lowtide.tools.compare.bisection import between, bisect
+from lowtide.tools.compare.environments import parse_engine
 from support import COUNTRIES, case, openfisca_only, outcomes
 
 RELEASES = [f"1.{minor}" for minor in range(20)]

@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from lowtide.cli import COMMANDS
-from lowtide.cli.parser import parse
-from lowtide.config.errors import InputError
+from lowtide.cli import parse
+from lowtide.core.config.errors import InputError
+from lowtide.core.registry import COMMANDS
 from support import COUNTRIES, REPOSITORY, case
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -24,7 +24,7 @@ def commands(page, kind):
 def check(words):
     # These two would look for an earlier run.
     name, *rest = (word for word in words if word not in ("--resume", "--last-failed"))
-    parse(name, COMMANDS[name], rest)
+    parse(name, rest)
 
 
 def test_every_command_has_options_that_exist():

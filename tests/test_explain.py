@@ -5,10 +5,9 @@ import shlex
 
 import pytest
 
-from lowtide.report.explain.changes import Changes
-from lowtide.report.explain.tree import rows_on_a_screen, whole_tree
-from lowtide.results.events import Calculated
-from lowtide.results.values import Calculation, Output, ParameterRead
+from lowtide.checks.explain.calculation_rows import rows_on_a_screen, whole_tree
+from lowtide.core.report.changed_calculations import Changes
+from lowtide.core.results.calculations import Calculated, Calculation, Output, ParameterRead
 from marsh_files import add_variable, marsh, marsh_case, replace_in
 from support import policyengine_only, slow_on_policyengine
 

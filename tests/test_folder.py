@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from lowtide.plan.sources import LEDGER
+from lowtide.core.plan.folders import LEDGER
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, failing, linux_only, wait_until
 
@@ -20,7 +20,7 @@ HOLDS = (
 
 @pytest.fixture(scope="module")
 def green(tmp_path_factory):
-    """A green run with a record in `o`, and two shards of a red suite in `shards`."""
+    """Make a green run with a record in `o`, and two shards of a red suite in `shards`."""
     project = Project(tmp_path_factory.mktemp("green"))
     project.write("t/a.yaml", [case()])
     project.call("run t --record --workers 1 --out o").exited(0)
@@ -75,7 +75,7 @@ def test_a_signal_after_the_last_case_does_not_outlast_a_resume(project):
     project.write(
         "late.py",
         "import os, signal, sys\nfrom lowtide.cli import main\n"
-        "from lowtide.results.journal import Journal\n"
+        "from lowtide.core.results.journal import Journal\n"
         "def write(journal, event, write=Journal.write):\n    write(journal, event)\n"
         "    if type(event).__name__ == 'Finish': os.kill(os.getpid(), signal.SIGTERM)\n"
         "Journal.write = write\nsys.exit(main(sys.argv[1:]))\n",

@@ -107,7 +107,7 @@ def test_a_profiles_table_sorts_and_its_flame_graph_zooms(visit, project):
     assert page.inner_text(first) == "sleeps"
     page.click(".variables th:has-text('Added') button")
     assert page.inner_text(first) == "spikes"
-    page.fill("#profiles input", "NEEDS")
+    page.fill("#added input", "NEEDS")
     assert page.locator(".variables tbody tr").count() == 1
 
     whole, bar = (

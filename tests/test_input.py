@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from lowtide.config.errors import InputError
-from lowtide.config.quantities import parse_cache_sizes, parse_size
-from lowtide.plan import casefile
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.quantities import parse_cache_sizes, parse_size
+from lowtide.core.plan import casefile
 from support import ENGINE, case, failing
 
 PLAIN = "period: 2020-01\ninput: {salary: 1000}\noutput: {tax: 100}\n"
@@ -171,7 +171,7 @@ def test_an_engine_that_lacks_something(project):
     project.write(
         "site/sitecustomize.py",
         "import sys\n"
-        "if 'lowtide.worker' in sys.orig_argv:\n"
+        "if 'lowtide.core.worker' in sys.orig_argv:\n"
         f"    import {ENGINE}.tools.test_runner as runner\n"
         "    del runner._get_tax_benefit_system\n",
     )
@@ -212,7 +212,7 @@ def test_planning_imports_neither_country_nor_engine(project):
         "print(json.dumps(sorted(sys.modules)))"
     )
     modules = json.loads(project.shell([sys.executable, "-c", script]).text.splitlines()[-1])
-    assert "lowtide.plan.planner" in modules
+    assert "lowtide.core.plan.planner" in modules
     assert not {"tideland", ENGINE} & set(modules)
 
 

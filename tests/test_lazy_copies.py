@@ -7,10 +7,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lowtide.engines import load_engine
-from lowtide.engines.lazy.copies import CheapCopies, UnrecognisedError, describe
-from lowtide.engines.lazy.histories import Histories
-from lowtide.engines.lazy.tree import LazyTrees
+from lowtide.core.engines import load_engine
+from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError, describe
+from lowtide.core.engines.lazy.histories import Histories
+from lowtide.core.engines.lazy.nodes import LazyTrees
 from support import ENGINE, case, openfisca_only, policyengine_only, reformed
 
 pytestmark = pytest.mark.engine
@@ -167,7 +167,9 @@ def test_every_tree_equals_the_engines_own(engine, data, chain):
 def test_the_comparison_and_the_start_up_check_notice_a_faulty_copy(engine, monkeypatch):
     data = {"a": {"values": {DATES[0]: {"value": ["x"]}}}}
     chain = [(0, False, [("modify", [("append", [0], 1)])])]
-    monkeypatch.setattr("lowtide.engines.lazy.values.SharedValues.value", lambda self, value: value)
+    monkeypatch.setattr(
+        "lowtide.core.engines.lazy.at_instant.SharedValues.value", lambda self, value: value
+    )
     with pytest.raises(UnrecognisedError, match="differ"):
         play(engine, data, chain, lazy=True)
     monkeypatch.setattr(CheapCopies, "_check_against_the_engine", lambda self: None)

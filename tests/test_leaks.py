@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from lowtide.worker.probes.holders import find_chains
+from lowtide.checks.leaks.holders import find_chains
 from support import (
     IS_POLICYENGINE,
     case,

@@ -149,5 +149,5 @@ def test_it_imports_neither_country_nor_engine(project):
         "import sys; from lowtide.cli import main; main(['lint', 'a.yaml']); print(*sys.modules)"
     )
     modules = project.shell([sys.executable, "-c", script]).text.splitlines()[-1].split()
-    assert "lowtide.plan.lint" in modules
+    assert "lowtide.checks.lint.rules" in modules
     assert not {"tideland", ENGINE} & set(modules)

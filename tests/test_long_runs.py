@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from lowtide.config.setup import Setup
-from lowtide.report.progress import Display
-from lowtide.results import events
-from lowtide.results.previous import Cost
+from lowtide.core.config.setup import Setup
+from lowtide.core.report.progress import Display
+from lowtide.core.results import events
+from lowtide.core.results.earlier_results import Cost
 from support import COUNTRIES, MIB, Result, case, failing, fault, linux_only, wait_until
 
 HEAVY_MODULE = (
@@ -52,7 +52,7 @@ def test_random_ids_survive_a_retirement(project, way):
     assert {line for line in lines if "ran" in line} == {f"ran {n}" for n in range(6)}
 
 
-def test_a_cramped_budget_is_named_before_the_first_case_with_one_that_would_do(project):
+def test_a_cramped_budget_is_named_before_the_first_case_with_one_recommended_size(project):
     project.write("a.yaml", [case()] * 3)
     budget = project.loaded_mib() + 400 + 60
     env = {"TIDELAND_WEIGHT_MIB": "400"}
@@ -184,7 +184,7 @@ def test_an_ignored_exitfirst_is_mentioned_once_under_details(project):
 def test_progress_names_the_phase_the_time_left_and_each_failure(project):
     project.write("a.yaml", [failing(), *[fault("sleeps", 0.2)] * 6])
     impatient = (
-        "import lowtide.report.progress as p, lowtide.cli as c;"
+        "import lowtide.core.report.progress as p, lowtide.cli as c;"
         "p._HEARTBEAT_SECONDS = 0.1; c.main(['run', 'a.yaml', '--workers=1', '--details'])"
     )
     # A quick machine would otherwise load the country between two lines of progress.

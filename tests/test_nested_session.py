@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lowtide.testing import NestedSessionError
+from lowtide.core.run.nested import NestedSessionError
 from support import COUNTRIES, case, failing
 
 RETENTION = """

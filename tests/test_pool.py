@@ -4,25 +4,25 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
-from lowtide.config.setup import Setup
-from lowtide.plan.batch import Batch
-from lowtide.plan.planner import make_plan
-from lowtide.plan.shards import split
-from lowtide.plan.sources import Sources
-from lowtide.process.interrupts import Interrupts
-from lowtide.results import events
-from lowtide.results.journal import Journal
-from lowtide.run.collection_check import CollectionCheck
-from lowtide.run.job import job_for
-from lowtide.run.pool import Pool
-from lowtide.run.spec import RunSpec
-from lowtide.run.supervisor import Supervisor
+from lowtide.core.config.setup import Setup
+from lowtide.core.plan.batch import Batch
+from lowtide.core.plan.planner import make_plan
+from lowtide.core.plan.shards import split
+from lowtide.core.plan.sources import Sources
+from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.results import events
+from lowtide.core.results.journal import Journal
+from lowtide.core.run.collection_check import CollectionCheck
+from lowtide.core.run.job import job_for
+from lowtide.core.run.pool import Pool
+from lowtide.core.run.spec import RunSpec
+from lowtide.core.run.supervisor import Supervisor
 from support import case, fault, linux_only
 
 PROBE = """
 from contextlib import contextmanager
-from lowtide.results.events import Note
-from lowtide.worker.probes import Probe
+from lowtide.core.results.events import Note
+from lowtide.core.worker.probe import Probe
 
 class create(Probe):
     def __init__(self, job): self.cases = []
@@ -39,14 +39,9 @@ class create(Probe):
 def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
     project.write("a.yaml", [fault("needs_clean_air"), fault("pollutes"), case()])
     project.write("site/magpie.py", PROBE)
-    project.write(
-        "site/sitecustomize.py",
-        "import sys\nif 'lowtide.worker' in sys.orig_argv:\n"
-        "    import lowtide.worker.probes as p; p.__path__.append(__file__.rpartition('/')[0])\n",
-    )
     log = project.write("log", "")
     plan = make_plan(Batch("a", ["a.yaml"], "tideland", str(project.root)))
-    setup = Setup("any", exact=False, memory=2**32).with_run(elastic=True, fork=True, workers=2)
+    setup = Setup("any", exact=False, memory=2**32).changed(elastic=True, fork=True, workers=2)
     order = RunSpec(
         plan, split(plan.entries, 1, {})[0], replace(setup, probes=["magpie"]), Sources()
     )

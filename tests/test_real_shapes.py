@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from lowtide.cli.parser import parse
-from lowtide.process.machine import available_memory
-from lowtide.process.meters import linux
+from lowtide.cli import parse
+from lowtide.core.process.machine import available_memory
+from lowtide.core.process.meters import linux
 from support import (
     COUNTRIES,
     ENGINE,
@@ -153,7 +153,7 @@ def test_a_country_that_setuptools_installed_editable_is_found(project):
         f"        return PathFinder.find_spec(name, [{str(project.root / 'elsewhere')!r}])\n"
         "sys.meta_path.append(Finder)\n",
     )
-    script = "from lowtide.steps.batches import installed_countries as f; print(*f())"
+    script = "from lowtide.core.command.batches import installed_countries as f; print(*f())"
     found = project.shell([sys.executable, "-c", script], PYTHONPATH=str(project.root / "site"))
     assert "openfisca_own" in found.exited(0).text.split()
 
@@ -178,8 +178,8 @@ def test_every_flag_of_the_engine_means_the_same_here():
         expected = (
             True if not value else ["3"] if action.nargs == "*" else (action.type or str)("3")
         )
-        assert getattr(parse("run", "", ["a.yaml", flag, *value]), action.dest) == expected, flag
-    assert parse("run", "", ["t", "--extension", "x", "--country=y"]).extensions == ["x"]
+        assert parse("run", ["a.yaml", flag, *value]).given[action.dest] == expected, flag
+    assert parse("run", ["t", "--extension", "x", "--country=y"]).cases.extensions == ["x"]
 
 
 @pytest.mark.engine

@@ -11,8 +11,8 @@ import sys
 import pytest
 
 from lowtide.cli import main
-from lowtide.config.errors import InputError
-from lowtide.config.settings import load_settings
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.settings import load_settings
 from support import REPOSITORY
 
 RELEASED = sorted((REPOSITORY / "tests/released").iterdir())

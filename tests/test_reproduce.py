@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from lowtide.process.machine import available_memory
+from lowtide.core.process.machine import available_memory
 from support import (
     MIB,
     case,
@@ -105,7 +105,7 @@ def test_it_stops_before_this_machine_runs_out_and_then_projects(project):
     project.write("a.yaml", [case(**both)] * 200)
     # Other tests change what is available, so the watchdog is shown a machine of a fixed size.
     script = (
-        "import sys, psutil, lowtide.cli as cli, lowtide.process.watchdog as watchdog\n"
+        "import sys, psutil, lowtide.cli as cli, lowtide.core.process.watchdog as watchdog\n"
         "used = lambda: sum(p.memory_info().rss for p in psutil.Process().children(True))\n"
         f"watchdog.available_memory = lambda: {(project.loaded_mib() + 400) * MIB} - used()\n"
         "sys.exit(cli.main('reproduce a.yaml --memory 4GiB --reserve 100MiB'.split()))\n"

@@ -6,12 +6,12 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.config.setup import Setup
-from lowtide.results.events import Breach
-from lowtide.run import scheduler_messages as s
-from lowtide.run.budget import Budget
-from lowtide.run.queues import QueuedCase, queues_in_order
-from lowtide.run.scheduler import Scheduler
+from lowtide.core.config.setup import Setup
+from lowtide.core.results.events import Breach
+from lowtide.core.run import scheduler_messages as s
+from lowtide.core.run.budget import Budget
+from lowtide.core.run.queues import QueuedCase, queues_in_order
+from lowtide.core.run.scheduler import Scheduler
 from support import MIB
 
 LOADED = 200 * MIB
@@ -31,7 +31,7 @@ class World:
         coverage=None,
         **more,
     ):
-        self.setup = Setup("run", memory=memory, **more).with_run(
+        self.setup = Setup("run", memory=memory, **more).changed(
             coverage=coverage, elastic=True, fork=forks, order=order
         )
         self.budget = Budget(memory, workers)
@@ -82,10 +82,10 @@ class World:
         if owed == "load":
             if not self.has_work:
                 self.has_work = True
-                self.budget.open(LOADED, forks=self.setup.run.fork)
-                queues = queues_in_order(self.tasks, self.setup.run.order, self.budget.workers)
+                self.budget.open(LOADED, forks=self.setup.fork)
+                queues = queues_in_order(self.tasks, self.setup.order, self.budget.workers)
                 self.tell(s.Work(queues, {task.path for task in self.tasks}))
-            self.tell(s.CountryLoaded(worker, self.setup.run.fork))
+            self.tell(s.CountryLoaded(worker, self.setup.fork))
         elif owed == "free":
             self.tell(s.WorkerReady(worker))
         elif owed == "open":

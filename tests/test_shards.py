@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.plan.planner import PlannedCase
-from lowtide.plan.shards import split
+from lowtide.core.plan.planner import PlannedCase
+from lowtide.core.plan.shards import split
 from support import Project, case, fault, reformed
 
 cases = st.tuples(

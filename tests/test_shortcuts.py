@@ -129,7 +129,9 @@ def test_a_run_that_only_fills_caches_passes(project):
 @pytest.mark.skipif(IS_POLICYENGINE, reason="does not depend on the engine")
 def test_a_change_is_traced_to_its_case_when_values_are_compared_only_at_the_end(project):
     with_shared_values(project, HARMLESS | {"appends": CHANGES["appends"][0]} | {"last": "pass"})
-    rarely = "from lowtide.worker.probes import shared\nshared._SHARE_OF_TIME = -1e9\n"
+    rarely = (
+        "from lowtide.core.worker import shared_probe as shared\nshared._SHARE_OF_TIME = -1e9\n"
+    )
     project.write("t/conftest.py", rarely)
     cases = project.call("run t --workers 1").exited(1).run["cases"]
     assert [each["name"] for each in cases if "changed_shared" in each] == ["appends"]

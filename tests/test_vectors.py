@@ -142,7 +142,7 @@ def faulty(tmp_path_factory):
         fen_case("drawn", {}, drawn=0.5) | {"absolute_error_margin": 0.5},
         fen_case("given", {"pay": 5, "mixed": 7}, mixed=7),
     ]
-    project.write("t/sound.yaml", sound)
+    project.write("t/valid.yaml", sound)
     return project, project.call("vectors t --out found").exited(1)
 
 
@@ -312,8 +312,8 @@ def made_again(person, period):
 @pytest.mark.slow
 def test_two_branches_with_one_name_are_kept_apart(tmp_path):
     project = at(tmp_path)
-    sound = {name: f"{name}(person, period)" for name in ("nested", "made_again")}
-    formulas = {f"uses_{name}": text for name, text in sound.items()}
+    valid = {name: f"{name}(person, period)" for name in ("nested", "made_again")}
+    formulas = {f"uses_{name}": text for name, text in valid.items()}
     branch = f"in_branch(person.simulation, 'b', period, {PAY})"
     formulas["spoilt"] = f"{branch}.get_branch('inner').calculate('uses_max', period)"
     write_formulas(project, formulas | {"net": PAY, "uses_max": FAULTS["uses_max"][0]})
@@ -327,7 +327,7 @@ def test_two_branches_with_one_name_are_kept_apart(tmp_path):
 
 
 def correct_formula(dice, names, depth=3):
-    """An expression for each person, which reaches others only through their own household."""
+    """Draw an expression that reaches other people only through a person's own household."""
     if not depth:
         return dice.choice(
             [f"person({dice.choice(names)!r}, period)", "person.household('rent', period)"]

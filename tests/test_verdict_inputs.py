@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from msgspec import structs
 
-from lowtide.config.setup import Setup
-from lowtide.plan.batch import Batch, EngineOptions
-from lowtide.plan.sources import changed
-from lowtide.results.events import Machine
-from lowtide.results.verdict_inputs import verdict_inputs
+from lowtide.core.config.setup import Setup
+from lowtide.core.plan.batch import Batch, EngineOptions
+from lowtide.core.plan.sources import changed
+from lowtide.core.results.events import Machine
+from lowtide.core.results.verdict_inputs import verdict_inputs
 
 BATCH, SETUP = Batch("all", ["t"], "tideland", "/project"), Setup("run")
 MACHINE = Machine("CPython 3.12.1", "Linux x86_64", 2, 1, 1, {"numpy": "2.0"})
@@ -34,9 +34,9 @@ CHANGES = {
     "--only-variables": with_options(only_variables=[]),
     "--ignore-variables": with_options(ignore_variables=["tax"]),
     "--exact": {"setup": replace(SETUP, exact=not SETUP.exact)},
-    "--order": {"setup": SETUP.with_run(order="given")},
+    "--order": {"setup": SETUP.changed(order="given")},
     "independent-plugins": {"setup": replace(SETUP, independent_plugins=["conftest.py"])},
-    "fail-on-changed-shared": {"setup": SETUP.with_run(fail_on_changed_shared=True)},
+    "fail-on-changed-shared": {"setup": SETUP.changed(fail_on_changed_shared=True)},
 }
 
 
@@ -48,6 +48,6 @@ def test_each_input_is_named_when_it_differs(name):
 def test_the_budget_the_checkouts_place_and_a_bug_fix_of_python_are_no_inputs():
     assert not differences(
         replace(BATCH, folder="/elsewhere"),
-        replace(SETUP, memory=2**30).with_run(workers=7),
+        replace(SETUP, memory=2**30).changed(workers=7),
         structs.replace(MACHINE, python="CPython 3.12.9", cores=8),
     )

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from lowtide.run.blame import MAX_RERUNS, Search
-from lowtide.run.queues import QueuedCase
+from lowtide.core.run.blame import MAX_RERUNS, Search
+from lowtide.core.run.queues import QueuedCase
 from support import COUNTRIES, MIB, case, fault, reformed
 
 
@@ -91,7 +91,7 @@ def search(fails, seconds=1e9):
         ran = set()
         return [ran.add(task.id) or (task is VICTIM and fails(ran)) for task in tasks]
 
-    return Search(rerun, seconds).explain(VICTIM, EARLIER)
+    return Search(rerun, seconds).find_culprits(VICTIM, EARLIER)
 
 
 def test_one_polluter_among_five_hundred_takes_at_most_twenty_replays():

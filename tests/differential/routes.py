@@ -337,7 +337,7 @@ def another_variable(c, expression):
 
 @step
 def a_cache(c, expression):
-    """Filled by the first case that needs it, and read by the later ones."""
+    """Make a table that the first case fills and the later ones read."""
     name = c.name("cache")
     make = f"lambda: {expression}"
     definition = c.dice.choice(

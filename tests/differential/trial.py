@@ -63,7 +63,7 @@ def under_lowtide(project, suite, way):
 
 
 def differences(theirs, ours):
-    """The exceptions here are those that docs/engines.md lists under "Departures"."""
+    """Allow only the exceptions that docs/engines.md lists as departures."""
     if theirs.is_green != ours.is_green:
         yield f"the engine is {'green' if theirs.is_green else 'red'}, and lowtide is not"
     for name, outcome in theirs.outcomes.items():
@@ -77,7 +77,7 @@ def differences(theirs, ours):
 
 
 def try_suite(root, seed):
-    """The suite's features and way, and a description of each difference."""
+    """Return the suite's features and way, and a description of each difference."""
     suite, way = draw_suite(seed), random.Random(f"way {seed}").choice(WAYS)
     project = Project(root)
     project.env["PYTHONPATH"] += f":{root / 'site'}"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
-from lowtide.config.origin import VERSION
+from lowtide.core.config.origin import VERSION
 
 __all__ = ["__version__", "run_tests"]
 __version__ = VERSION
@@ -25,6 +25,6 @@ def run_tests(
     Returns pytest's exit status.
     """
     # Imported late, because a noxfile imports this package where pytest is not installed.
-    from lowtide.worker.embedded import run_in_this_process
+    from lowtide.core.worker.embedded import run_in_this_process
 
     return run_in_this_process(system, paths, options or {})

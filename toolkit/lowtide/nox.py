@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import nox
 
-from lowtide.steps.nox_sessions import COMMANDS, run_lowtide
+from lowtide.cli.nox_sessions import COMMANDS, run_lowtide
 
 __all__ = ["register_sessions"]
 

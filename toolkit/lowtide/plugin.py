@@ -5,9 +5,9 @@ This is deliberately not an entry point, so installing lowtide changes nobody's 
 
 import pytest
 
-from lowtide.config.errors import InputError
-from lowtide.config.quantities import DEFAULT_CACHE_SIZE, parse_cache_size
-from lowtide.worker import embedded
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, parse_cache_size
+from lowtide.core.worker import embedded
 
 __all__: list[str] = []
 

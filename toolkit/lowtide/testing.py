@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from lowtide.config.settings import load_settings
-from lowtide.run.nested import NestedResult, NestedSessionError, run_nested
+from lowtide.core.config.settings import load_settings
+from lowtide.core.run.nested import NestedResult, NestedSessionError, run_nested
 
 __all__ = ["NestedResult", "NestedSessionError", "nested_session"]
 

@@ -1,41 +1,32 @@
 """The `lowtide` command: parse, call one command, and print an error if there is one."""
 
 import codecs
-import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from lowtide.config.errors import Exit, InputError
-from lowtide.config.origin import VERSION
+from lowtide.core import registry
+from lowtide.core.config.errors import Exit, InputError
+from lowtide.core.config.origin import VERSION
+from lowtide.core.registry import COMMANDS
 
-_GROUPS = {
-    "Every day": {
-        "run": "run a suite, or some of its files, inside a memory budget",
-        "affected": "list the cases that a change can affect, without running them",
-        "explain": "show how a case's outputs came about, or why they changed",
-        "update": "rewrite the expected values of failing cases",
-    },
-    "Learn more from the cases that you have": {
-        "lint": "find cases that check less than they seem to",
-        "vectors": "find formulas that are right for one household and wrong for many",
-        "untested": "list the formulas and parameters that no case exercises",
-    },
-    "Set up CI": {
-        "init": "write the settings and a GitHub workflow for a country",
-        "plan": "count the cases and their reforms, without running them",
-        "report": "merge the results of shards, and write the reports again",
-    },
-    "Find where the memory and the time go": {
-        "profile": "give the time and the memory of each variable",
-        "reproduce": "run the engine's own runner, or any command, under a memory cap",
-        "leaks": "check that no case leaves its simulation in memory",
-        "sweep": "compare peak memory at several sizes of the reform cache",
-        "compare": "compare peak memory and time between versions of the engine",
-    },
-}
-COMMANDS = {name: text for group in _GROUPS.values() for name, text in group.items()}
+if TYPE_CHECKING:
+    from lowtide.core.command.request import Request
+
+
+def parse(name: str, words: Sequence[str]) -> "Request":
+    # These imports are late, so that `--help` and a noxfile need none of lowtide's dependencies.
+    from lowtide.core.command.parser import Parser
+    from lowtide.core.command.request import Request
+    from lowtide.core.config.settings import load_settings
+
+    command = registry.load(name)
+    parser = Parser(name, COMMANDS[name].summary, command.example)
+    command.add_arguments(parser)
+    given = parser.complete(parser.read(words))
+    return Request(name, load_settings(given.get("config")), given)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -44,17 +35,16 @@ def main(arguments: Sequence[str]) -> int:
         print(f"lowtide {VERSION}")
         return Exit.OK
     if name not in COMMANDS:
-        return _explain(name)
+        return _print_usage(name)
     if sys.platform == "win32":
         print("lowtide: error: Windows is not supported: use Linux, WSL or macOS", file=sys.stderr)
         return Exit.USAGE
-    from lowtide.cli.parser import parse
-    from lowtide.report.terminal import say
+    from lowtide.core.report.terminal import say
 
     try:
-        request = parse(name, COMMANDS[name], rest)
+        request = parse(name, rest)
         with request.resources:
-            return int(importlib.import_module(f"lowtide.commands.{name}").main(request))
+            return int(registry.load(name).main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)
         return Exit.USAGE
@@ -68,11 +58,12 @@ def main(arguments: Sequence[str]) -> int:
         return Exit.INTERRUPTED
 
 
-def _explain(name: str) -> int:
+def _print_usage(name: str) -> int:
     wants_help = name in ("-h", "--help")
     lines = ["usage: lowtide COMMAND [--help] ...", ""]
-    for title, group in _GROUPS.items():
-        lines += [f"{title}:", *(f"  {name:<10} {text}" for name, text in group.items()), ""]
+    for group in dict.fromkeys(entry.group for entry in COMMANDS.values()):
+        members = (pair for pair in COMMANDS.items() if pair[1].group == group)
+        lines += [f"{group}:", *(f"  {word:<10} {entry.summary}" for word, entry in members), ""]
     lines += ["Example:", "  lowtide run tests/income_tax.yaml"]
     if name and not wants_help:
         lines += ["", f"lowtide: error: {name!r} is not a command"]

@@ -4,15 +4,24 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
-from lowtide.engines.patching import Patches
-
-if TYPE_CHECKING:
-    from lowtide.selection.recorder import Recorder
+from lowtide.core.engines.patching import Patches
 
 
-def watch_lru_caches(recorder: "Recorder", name_of: Callable[[str], str | None]) -> None:
+class CacheListener(Protocol):
+    """The part of the recorder that a cache needs. A scope is all that was seen during a call."""
+
+    @property
+    def is_loading(self) -> bool: ...
+    def inner_scope(self) -> AbstractContextManager[Any]: ...
+    def to_remember(self, scope: Any) -> Any: ...
+    def add_to_case(self, scope: Any) -> None: ...
+    def handed_out(self, cache: str, value: object) -> None: ...
+
+
+def watch_lru_caches(recorder: CacheListener, name_of: Callable[[str], str | None]) -> None:
     original = functools.lru_cache
 
     @functools.wraps(original)
@@ -34,7 +43,7 @@ def watch_lru_caches(recorder: "Recorder", name_of: Callable[[str], str | None])
     Patches().set(functools, "lru_cache", lru_cache)
 
 
-def _remembering(function: Any, cache: Any, recorder: "Recorder") -> Any:
+def _remembering(function: Any, cache: Any, recorder: CacheListener) -> Any:
     name = getattr(function, "__qualname__", "")
     filled_while_loading: list[object] = []
 

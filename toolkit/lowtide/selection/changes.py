@@ -12,10 +12,10 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from lowtide.plan.sources import changed
-from lowtide.protocol.messages import Snapshot
+from lowtide.core.plan.sources import changed
+from lowtide.core.worker.outline import ANY_NAME
 from lowtide.selection import dependencies as d
-from lowtide.selection.outline import ANY_NAME
+from lowtide.selection.messages import Snapshot
 from lowtide.selection.parameters import ChangedParameters, covering
 from lowtide.selection.record import Record
 
@@ -90,7 +90,7 @@ class Changes:
 
     @functools.cached_property
     def _described(self) -> dict[str, tuple[list[int], list[int]]]:
-        """For each changed description: the functions that could read it, and its variable."""
+        """Map each changed description to the functions that could read it, and to its variable."""
         found = {}
         for name in itertools.chain.from_iterable(self._descriptions.values()):
             owner = name.removeprefix(d.DESCRIPTION).rpartition(".")[0]
@@ -104,7 +104,7 @@ class Changes:
 
     @functools.cached_property
     def _dynamic_functions(self) -> set[str]:
-        """The functions that can get at any attribute, by themselves or through a helper."""
+        """Return the functions that can get at any attribute, by themselves or through a helper."""
         found: set[str] = set()
         pending = list(self._users.get(ANY_NAME, ()))
         while pending:
@@ -195,7 +195,7 @@ class Changes:
 
     @functools.cached_property
     def _dated(self) -> dict[str, list[str]]:
-        """The columns, by their names without dates."""
+        """Group the columns by their names without dates."""
         found: dict[str, list[str]] = {}
         for column in self._numbers:
             found.setdefault(d.split_dates(column)[0], []).append(column)
@@ -217,11 +217,11 @@ class Changes:
 
 
 def among(causes: Causes, columns: Iterable[int]) -> list[str]:
-    """The changes that reach any of these columns."""
+    """Return the changes that reach any of these columns."""
     found = (causes.get(number, ()) for number in columns)
     return list(dict.fromkeys(itertools.chain.from_iterable(found)))
 
 
 def is_ignored(file: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match the whole name, or any end of it that follows a slash."""
+    """Check whether a pattern matches the whole name, or any end of it that follows a slash."""
     return any(fnmatchcase(f"/{file}", f"*/{each.lstrip('/')}") for each in patterns)

@@ -1,7 +1,9 @@
 """The names of what a case can depend on. They are stored in records, and shown to people."""
 
-import hashlib
 from pathlib import PurePath
+
+from lowtide.core.config.text import digest as digest
+from lowtide.core.worker.outline import MODULE as MODULE
 
 VARIABLE = "variable "
 """Its attributes, or that there is no such variable."""
@@ -57,12 +59,7 @@ FORMULA = "formula "
 
 UNSTABLE = "unstable"
 """A digest that always counts as changed."""
-MODULE = "<module>"
 _AT = " at "
-
-
-def digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
 
 def function(file: str, name: str) -> str:
@@ -70,7 +67,7 @@ def function(file: str, name: str) -> str:
 
 
 def module_word(path: str) -> str:
-    """What other code calls the module in this file."""
+    """Return what other code calls the module in this file."""
     file = PurePath(path)
     return file.parent.name if file.stem == "__init__" else file.stem
 
@@ -80,7 +77,7 @@ def with_dates(dependency: str, dates: list[str]) -> str:
 
 
 def split_dates(dependency: str) -> tuple[str, list[str]]:
-    """`parameter a.b at 2024-01-01` gives `parameter a.b` and its one date."""
+    """Split a dependency such as `parameter a.b at 2024-01-01` into its name and its dates."""
     name, at, dates = dependency.rpartition(_AT)
     is_dated = at and dependency.startswith((PARAMETER, UNDER)) and dates[:4].isdecimal()
     return (name, dates.split()) if is_dated else (dependency, [])

@@ -5,22 +5,19 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from lowtide.config.git import ask_git
-from lowtide.config.origin import PACKAGE
-from lowtide.plan.batch import installed_package
-from lowtide.plan.keys import ENGINES
-from lowtide.plan.planner import content_digest
-from lowtide.plan.sources import LEDGER
+from lowtide.core.config.git import ask_git
+from lowtide.core.config.origin import PACKAGE
+from lowtide.core.plan.batch import installed_package
+from lowtide.core.plan.folders import WRITTEN_BY_TOOLS, files_under
+from lowtide.core.plan.keys import ENGINES
+from lowtide.core.plan.planner import content_digest
 from lowtide.selection import dependencies as d
 
-# A folder that holds one of these has results, an environment or a tool's cache.
-_NOT_THE_PROJECTS = (LEDGER, "pyvenv.cfg", "CACHEDIR.TAG")
-_WRITTEN_BY_TOOLS = ("__pycache__", ".git", ".hypothesis", ".nox", ".tox", "node_modules")
 _KEY_STRETCHING = 50_000
 
 
@@ -83,7 +80,7 @@ class ProjectFiles:
             names = os.listdir(self.path(dependency.removeprefix(d.FOLDER)))
         except OSError:
             return ""
-        return d.digest(repr(sorted(set(names).difference(_WRITTEN_BY_TOOLS))))
+        return d.digest(repr(sorted(set(names).difference(WRITTEN_BY_TOOLS))))
 
     def keyed_digest(self, name: str, value: str) -> str:
         """Digest a value that may be a secret, slowly and with a key, to make guessing hard."""
@@ -103,24 +100,3 @@ class ProjectFiles:
         if root and any(top.is_relative_to(os.path.realpath(root)) for top in own):
             ignored = {f"{root}/{name}".rstrip("/") for name in listed.split("\0") if name}
             yield from files_under(root, ignored)
-
-
-def _is_a_tools(folder: str) -> bool:
-    return folder in _WRITTEN_BY_TOOLS or folder.endswith((".egg-info", ".dist-info"))
-
-
-def files_under(top: str, ignored: Collection[str] = ()) -> Iterator[str]:
-    """Yield every file under the folder, including dotfiles."""
-    if os.path.isfile(top):
-        yield top
-    seen = set()
-    for folder, folders, files in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
-        is_foreign = folder != top and any(name in files for name in _NOT_THE_PROJECTS)
-        if real in seen or is_foreign or folder in ignored:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not _is_a_tools(name))
-        paths = (f"{folder}/{name}" for name in sorted(files) if name != ".git")
-        yield from (path for path in paths if path not in ignored)

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 
-from lowtide.engines.calculations import Formula
+from lowtide.core.engines.calculations import Formula
 from lowtide.selection import dependencies as d
 
 
 def key_of(variable: str, formula: Formula, name_of: Callable[[str], str | None]) -> str:
-    """It ends with a digest, which tells a reform's formula from the one that it replaces."""
+    """Name a formula.
+
+    The name ends with a digest, which tells a reform's from the one it replaces.
+    """
     definition = function_of(formula, name_of) or formula.terms
     return f"{variable} {formula.start} {d.digest(definition)[:6]}"
 
 
 def function_of(formula: Formula, name_of: Callable[[str], str | None]) -> str:
-    """As a dependency. Empty if the formula is no code of the project's."""
+    """Return a formula's function as a dependency, or nothing if it is not the project's code."""
     file = formula.code and name_of(formula.code.co_filename)
     return d.function(file, formula.code.co_qualname) if formula.code and file else ""

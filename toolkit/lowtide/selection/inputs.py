@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, Protocol
 
-from lowtide.engines.patching import Patches
+from lowtide.core.engines.patching import Patches
 from lowtide.selection import dependencies as d
 
 # These hand a path to C code, which opens the file with no audit event.
@@ -41,10 +41,13 @@ class InputListener(Protocol):
     def escaped(self, how: str) -> None: ...
 
     def importing(self, load: Callable[[], Any]) -> Any:
-        """For a module that is not yet in `sys.modules`. Calls `load` and returns its result."""
+        """Call `load` to import a module for the first time, and return its result."""
 
     def imported(self, name: str, attributes: Sequence[str] | None, by: FrameType) -> None:
-        """`attributes` is None if the importer got the module itself."""
+        """Hear of an import statement.
+
+        `attributes` is None if the importer got the module itself.
+        """
 
 
 class Inputs:
@@ -72,7 +75,9 @@ class Inputs:
                 self._listener.opened(os.path.abspath(value), d.FILE)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
-        """A file that was looked for in vain would change the import if it came to be there."""
+        """Note the files that an import looks for in vain, since adding one would change the
+        import.
+        """
         for folder in sys.path if path is None else path:
             start = os.path.join(os.path.abspath(folder), name.rpartition(".")[2])
             for place in (f"{start}.py", f"{start}/__init__.py", start):
@@ -148,7 +153,7 @@ class Inputs:
         return False
 
     def _watch_imports(self) -> None:
-        """A module runs once. Whoever imports it later gets it from `sys.modules`, unheard of."""
+        """Watch import statements, because a module runs only for its first importer."""
         bootstrap: Any = vars(importlib)["_bootstrap"]
         listener, get_lines = self._listener, linecache.getlines
         statement, by_name, load = (
@@ -201,7 +206,7 @@ class Inputs:
 
 
 def _sets_up_a_package(frame: FrameType | None) -> bool:
-    """Whether pytest is importing a folder's `__init__.py`, as it does before its first test."""
+    """Check whether pytest is importing a folder's `__init__.py` before its first test."""
     while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_pytest.")):
         if frame.f_code.co_qualname == "Package.setup":
             return True
@@ -210,7 +215,9 @@ def _sets_up_a_package(frame: FrameType | None) -> bool:
 
 
 def _callers(frame: FrameType | None) -> list[str]:
-    """The modules of the nearest frames that are of one package, past the standard library's."""
+    """Return the modules of the nearest frames that are of one package, past the standard
+    library's.
+    """
     found: list[str] = []
     while frame is not None:
         module = frame.f_globals.get("__name__") or ""

@@ -6,7 +6,7 @@ entry, a node its keys, and a scale its type. Parts of a tree that share a name 
 
 from collections.abc import Callable, Mapping
 
-from lowtide.engines.loaded import TreePart
+from lowtide.core.engines.loaded import TreePart
 from lowtide.selection import dependencies
 from lowtide.selection.dependencies import EXISTS, PARAMETER, UNDER
 
@@ -53,7 +53,7 @@ class ChangedParameters:
         return "node" in _kinds(self._new.get(name) or self._old.get(name))
 
     def behind(self, dependency: str) -> list[str]:
-        """The changed parameters that make this dependency differ."""
+        """Return the changed parameters that make this dependency differ."""
         undated, dates = dependencies.split_dates(dependency)
         names = self._affecting.get(undated, [])
         if not dates:
@@ -79,7 +79,7 @@ def _kinds(text: str | None) -> list[str]:
 
 
 def _values(parts: list[list[str]], date: str) -> list[str]:
-    """To a formula, a parameter with no value at a date is the same as no parameter."""
+    """Return the values at a date. To a formula, no value is the same as no parameter."""
     found = []
     for heading, *lines in parts:
         if heading.startswith("leaf"):
@@ -93,6 +93,6 @@ def _values(parts: list[list[str]], date: str) -> list[str]:
 
 
 def covering(name: str) -> set[str]:
-    """The dependencies, without their dates, that take in this parameter."""
+    """Return the dependencies, without their dates, that take in this parameter."""
     above = ["", *(name[:end] for end, sign in enumerate(name) if sign in ".["), name]
     return {PARAMETER + name, PARAMETER + name.partition("[")[0], *(UNDER + each for each in above)}

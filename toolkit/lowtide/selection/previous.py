@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowtide.results.folder import record_name
+from lowtide.core.results.folder import record_name
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.plan.case_id import CaseId
-from lowtide.protocol.messages import Definitions
-from lowtide.results.events import Dependencies
+from lowtide.core.plan.case_id import CaseId
+from lowtide.core.results.older_formats import record_of_version_1
 from lowtide.selection import dependencies as d
+from lowtide.selection.messages import Definitions, Dependencies
 
 VERSION = 2
 _DAMAGE = (ValueError, KeyError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error)
@@ -77,7 +77,7 @@ class Record:
     lengths: Row = field(default_factory=lambda: np.zeros(0, np.uint32))
 
     def rows(self) -> Iterator[NDArray[np.bool_]]:
-        """A flag for each column. The same array is given each time, with new values."""
+        """Yield each row as a flag for each column. The same array is reused for every row."""
         flags, start = np.zeros(len(self.head.columns), bool), 0
         for length in self.lengths.tolist():
             flags[np.cumsum(self.differences[start : start + length])] ^= True
@@ -100,14 +100,14 @@ class Record:
                         f"has version {values['version']!r}, and this lowtide reads {VERSION}"
                     )
                 if "reads" in arrays:
-                    return _from_version_1(values, arrays["reads"])
-                record = cls(
-                    msgspec.convert(values, Head), arrays["differences"], arrays["lengths"]
-                )
+                    values, *rows = record_of_version_1(values, arrays["reads"])
+                else:
+                    rows = [arrays["differences"], arrays["lengths"]]
+                record = cls(msgspec.convert(values, Head), *rows)
         except (*_DAMAGE, msgspec.ValidationError):
             raise UnusableError("is damaged") from None
-        rows = len(record.head.links) + len(record.head.cases)
-        if (len(record.lengths), record.lengths.sum()) != (rows, len(record.differences)):
+        count = len(record.head.links) + len(record.head.cases)
+        if (len(record.lengths), record.lengths.sum()) != (count, len(record.differences)):
             raise UnusableError("is damaged")
         return record
 
@@ -120,19 +120,20 @@ class Builder:
         self._cases: dict[str, bytes] = {}
         self._links: dict[str, bytes] = {}
 
-    def add_events(self, events: Iterable[Dependencies]) -> None:
-        """As workers sent them. Each numbers the dependencies in the order that it meets them."""
+    def add_spooled(self, spooled: Iterable[tuple[int, Any]]) -> None:
+        """Add what workers sent. Each numbers the dependencies in the order that it meets them."""
         numbers: dict[int, Row] = {}
-        for event in events:
+        for worker, values in spooled:
+            event = msgspec.convert(values, Dependencies)
             if event.names or not event.known:
-                known = numbers[event.worker] if event.known else np.zeros(0, np.uint32)
-                numbers[event.worker] = np.append(known, self._numbers(event.names))
-            row = numbers[event.worker][unpack(base64.b64decode(event.numbers))]
+                known = numbers[worker] if event.known else np.zeros(0, np.uint32)
+                numbers[worker] = np.append(known, self._numbers(event.names))
+            row = numbers[worker][unpack(base64.b64decode(event.numbers))]
             self._add(self._cases, [event.case] if event.case else [], row)
             self._add(self._links, event.links, row)
 
     def add_record(self, record: Record, names: Mapping[int, str]) -> None:
-        """All of its links, and some of its cases under these names."""
+        """Add all of a record's links, and some of its cases under these names."""
         numbers, links = self._numbers(record.head.columns), record.head.links
         for position, flags in enumerate(record.rows()):
             if position < len(links):
@@ -191,7 +192,10 @@ def _steps(row: Row) -> Row:
 
 
 def joined(records: Sequence[Record]) -> Record:
-    """Of shards. Anything on whose digest they disagree will always count as changed."""
+    """Join the records of shards.
+
+    Anything whose digest they disagree on always counts as changed.
+    """
     heads, builder = [record.head for record in records], Builder()
     for record in records:
         builder.add_record(record, dict(enumerate(case.id for case in record.head.cases)))
@@ -214,7 +218,7 @@ def joined(records: Sequence[Record]) -> Record:
 
 
 def _agreed(tables: list[dict[str, str]], columns: list[set[str]]) -> dict[str, str]:
-    """A shard has the digest of a file outside the project's packages only if it read that file."""
+    """Merge the shards' digests. A shard has one of an outside file only if it read that file."""
     agreed = {}
     for name in dict.fromkeys(name for table in tables for name in table):
         is_on_demand = name.startswith(d.OUTSIDE_THE_COUNTRY)
@@ -225,16 +229,3 @@ def _agreed(tables: list[dict[str, str]], columns: list[set[str]]) -> dict[str, 
         }
         agreed[name] = (values.pop() or "") if len(values) == 1 else d.UNSTABLE
     return agreed
-
-
-def _from_version_1(values: dict[str, Any], reads: NDArray[np.uint8]) -> Record:
-    """Its rows were a bit for each column, with the cases first and then the caches."""
-    cases = msgspec.convert(values["cases"], list[RecordedCase])
-    builder = Builder()
-    numbers = builder._numbers(values["columns"])
-    keys = [*(case.id for case in cases), *(d.CACHE + name for name in values["caches"])]
-    for position, (key, bits) in enumerate(zip(keys, reads, strict=True)):
-        rows = builder._cases if position < len(cases) else builder._links
-        builder._add(rows, [key], numbers[np.unpackbits(bits, count=len(numbers)).astype(bool)])
-    digests = {name: str(value) for name, value in values["fingerprints"].items()}
-    return builder.finish(Head(1, values["batch"], values["contents"], digests, cases=cases))

@@ -10,21 +10,21 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from lowtide.engines.adapter import System
-from lowtide.engines.calculations import formula_in_force, is_default
-from lowtide.engines.edits import is_part_of
-from lowtide.engines.observer import Observer, Subscriber, reads
-from lowtide.engines.observer.reads import Read
-from lowtide.engines.replaced import History, is_replaced_at
+from lowtide.core.engines.adapter import System
+from lowtide.core.engines.calculations import formula_in_force, is_default
+from lowtide.core.engines.edits import is_part_of
+from lowtide.core.engines.observer import Observer, Subscriber, reads
+from lowtide.core.engines.observer.reads import Read
+from lowtide.core.engines.replaced import History, is_replaced_at
+from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
+from lowtide.core.worker.tracing import start_tracing
 from lowtide.selection import dependencies as d
 from lowtide.selection.caches import watch_lru_caches
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.formulas import key_of
 from lowtide.selection.inputs import NATIVE_READERS, Inputs
-from lowtide.selection.outline import ANY_NAME, Outline, Piece
 from lowtide.selection.state import State
-from lowtide.selection.tracing import start_tracing
-from lowtide.selection.values import is_project_module
+from lowtide.selection.value_digests import is_project_module
 
 _PREFIXES = {
     reads.VALUE: d.PARAMETER,
@@ -47,7 +47,9 @@ class Scope:
 
 
 def _is_part_of_an_import(frame: FrameType, code: CodeType) -> bool:
-    """Whether it is a lambda or a comprehension that the top level of its own module is running."""
+    """Check whether it is a lambda or a comprehension that the top level of its own module is
+    running.
+    """
     caller, file = frame.f_back, code.co_filename
     while code.co_qualname[0] == "<" and caller and caller.f_globals is frame.f_globals:
         if (code := caller.f_code).co_name == d.MODULE:
@@ -79,7 +81,10 @@ class Recorder(Subscriber):
         observer: Observer,
         is_stale: Callable[[FrameType], bool],
     ) -> None:
-        """`known` names the files that the snapshot will cover, whether they load or not."""
+        """Start recording.
+
+        `known` names the files that the snapshot covers, whether they load or not.
+        """
         self._files, self._known, self._observer = files, known, observer
         self._is_stale = is_stale
         self._name_of = functools.cache(files.name)
@@ -126,7 +131,7 @@ class Recorder(Subscriber):
 
     @contextlib.contextmanager
     def watching(self, reader: str, found: set[str], *, watches_state: bool) -> Iterator[None]:
-        """Around a case, or the import of a file of Python tests. It fills `found` at the end."""
+        """Watch a case, or the import of a file of Python tests, and fill `found` at the end."""
         outer, self._reader = self._switch_to(Scope()), reader
         self._watches_state = watches_state
         try:
@@ -144,7 +149,7 @@ class Recorder(Subscriber):
             self._watches_state = False
 
     def take_between_cases(self) -> set[str]:
-        """What hooks ran or read outside any case."""
+        """Return what hooks ran or read outside any case."""
         return self._dependencies(self._switch_to(Scope()))
 
     def system_acquired(self, system: System, key: str, *, is_new: bool) -> None:
@@ -166,16 +171,17 @@ class Recorder(Subscriber):
                 self._scope.others.add(d.REPLACED + name)
 
     def system_released(self, system: System) -> None:
-        """Now, so that nothing here keeps the system from being evicted."""
+        """Compare the system now, so that nothing here keeps it from being evicted."""
         assigned, self._assigned = self._assigned or {}, None
         is_shared = self._observer.reads.ignoring(is_part_of)
         for owner, names in assigned.values():
-            for name in names if is_shared(system, owner) else ():
-                if path := self._observer.reads.as_a_child(owner, name):
-                    # By its name too, because nothing is noted while a system is being cloned.
-                    self._left_behind |= {d.EXISTS + path, d.PARAMETER + path, d.NAME + name}
-                else:
-                    self._left_behind.update(self._keys(None, name))
+            if is_shared(system, owner):
+                for name in names:
+                    if path := self._observer.reads.as_a_child(owner, name):
+                        # By its name too, because nothing is noted while a system is being cloned.
+                        self._left_behind |= {d.EXISTS + path, d.PARAMETER + path, d.NAME + name}
+                    else:
+                        self._left_behind.update(self._keys(None, name))
         self._compare_state()
 
     # What the observer tells.
@@ -277,7 +283,10 @@ class Recorder(Subscriber):
         self.add_to_case(Scope(inner.reads, set(), inner.others))
 
     def to_remember(self, scope: Scope) -> Scope:
-        """A variable may have been calculated before the call, so then all the case counts."""
+        """Return what a cached result depends on.
+
+        If it read a variable, that is all that the case did.
+        """
         scope = self._current() if any(type(read) is str for read in scope.reads) else scope
         names = {name for function in scope.functions for name in self._names_of(function)}
         whole_tree = [reads.WHOLE_TREE] if self._observer.reads.has_whole_tree else []
@@ -330,7 +339,10 @@ class Recorder(Subscriber):
                 state.watch_function(function, self._piece(function), namespace)
 
     def _follow_call(self, frame: FrameType) -> None:
-        """If a function with no arguments fills a global, pass on only what that call has read."""
+        """Follow a function with no arguments.
+
+        If it fills a global, only its own reads are passed on.
+        """
         outer = self._switch_to(inner := Scope())
         self._call_state = state = self._state.for_one_call()
 
@@ -404,7 +416,7 @@ class Recorder(Subscriber):
             self._left_behind.update(self._keys(owner, name))
 
     def _keys(self, owner: Any, name: str) -> Iterator[str]:
-        """What another case must depend on, if it is able to use this attribute."""
+        """Return what another case must depend on, if it is able to use this attribute."""
         if type(owner) is str:
             yield owner
         elif type(owner) is FunctionType:

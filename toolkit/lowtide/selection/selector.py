@@ -10,25 +10,39 @@ from pathlib import Path
 
 import numpy as np
 
-from lowtide.config.origin import PACKAGE
-from lowtide.config.text import some_of
-from lowtide.plan import casefile
-from lowtide.plan.batch import YAML_SUFFIXES, installed_package
-from lowtide.plan.lint import holds_cases
-from lowtide.plan.planner import Plan, PlannedCase, collector_off, content_digest
-from lowtide.plan.sources import PYTEST_SETTINGS, Sources, package_homes
-from lowtide.protocol import messages
-from lowtide.protocol.messages import Definitions, Inventory, Ready, Snapshot
-from lowtide.results import events
-from lowtide.results.journal import read_events
-from lowtide.results.model import Case
-from lowtide.results.reader import read_run
+from lowtide.core.config.origin import PACKAGE
+from lowtide.core.config.text import some_of
+from lowtide.core.plan import casefile
+from lowtide.core.plan.batch import YAML_SUFFIXES, installed_package
+from lowtide.core.plan.case_search import holds_cases
+from lowtide.core.plan.folders import files_under
+from lowtide.core.plan.planner import PlannedCase, collector_off, content_digest
+from lowtide.core.plan.sources import PYTEST_SETTINGS, Sources, package_homes
+from lowtide.core.protocol import messages
+from lowtide.core.protocol.messages import Ready
+from lowtide.core.results import events
+from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.model import Case, Run
+from lowtide.core.results.reader import read_run
+from lowtide.core.results.spool import read_spool
+from lowtide.core.results.verdict_inputs import for_selection
+from lowtide.core.run.job import environment_for
+from lowtide.core.run.spec import RunSpec
 from lowtide.selection import dependencies as d
 from lowtide.selection.changes import Changes, among, is_ignored
-from lowtide.selection.files import ProjectFiles, files_under
+from lowtide.selection.files import ProjectFiles
+from lowtide.selection.messages import (
+    DEPENDENCIES,
+    INVENTORY,
+    SNAPSHOT,
+    Definitions,
+    Inventory,
+    Snapshot,
+)
 from lowtide.selection.parameters import ChangedParameters
 from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
+from lowtide.selection.storage import store
 
 _MOST_NAMED = 3
 # pytest and Python read these for themselves, but they are settings that can decide a verdict.
@@ -43,18 +57,15 @@ class Selector:
 
     def __init__(
         self,
-        plan: Plan,
-        sources: Sources,
-        settings: Mapping[str, str],
-        environment: Mapping[str, str],
+        spec: RunSpec,
+        machine: events.Machine,
         previous: PreviousRecord | None,
         ignore: Sequence[str],
         scratch: str,
-        *,
-        is_filtered: bool,
     ) -> None:
-        """`settings` has all that bears on a verdict, apart from the project's files."""
-        self._plan, self._previous, self._ignore = plan, previous, ignore
+        self._plan = plan = spec.plan
+        self._previous, self._ignore = previous, ignore
+        settings, environment = for_selection(plan, spec.setup, machine), environment_for(spec)
         self._started = time.time_ns()
         packages = list(map(str, package_homes(plan)))
         self._files = ProjectFiles(plan.batch.folder, packages, scratch, environment)
@@ -65,16 +76,16 @@ class Selector:
         self._places: dict[str, str] = {}
         self._partly_run = {
             plan.layout.name(target.path) for target in plan.targets if target.selector
-        } | set(plan.files if is_filtered else ())
+        } | set(plan.files if spec.setup.keyword else ())
         self._case_digests: dict[str, list[str]] = {}
         self._case_files: list[str] = []
-        self.trouble = ""
+        self._trouble = ""
         """Why this run can neither select nor record."""
-        self._snapshot_file = Path(scratch, messages.SNAPSHOT)
+        self._snapshot_file = Path(scratch, SNAPSHOT)
         self._snapshot_file.unlink(missing_ok=True)
-        known = self._take_inventory(sources)
+        known = self._take_inventory(spec.sources)
         inventory = Inventory(self._files.folder, self._files.packages, known)
-        Path(scratch, messages.INVENTORY).write_bytes(messages.encode(inventory))
+        Path(scratch, INVENTORY).write_bytes(messages.encode(inventory))
 
     def _take_inventory(self, sources: Sources) -> dict[str, str]:
         """Digest the project's files, and return those of the packages and the batch's folders."""
@@ -105,12 +116,15 @@ class Selector:
         return known
 
     def select(self, ready: Ready) -> events.Selection | None:
-        """The country has loaded. None if there is nothing to select against."""
+        """Choose the cases once the country has loaded.
+
+        Return None if there is no earlier record.
+        """
         if (previous := self._previous) is None:
             return None
         with collector_off():
             if (snapshot := self._snapshot()) is None:
-                return self._everything(self.trouble)
+                return self._everything(self._trouble)
             if previous.content is None:
                 return self._everything(f"{previous.folder} holds no record of this batch")
             try:
@@ -127,13 +141,18 @@ class Selector:
                 return self._everything(f"{session_wide} judges all the tests together")
             return self._compare(old, snapshot)
 
-    def record(self, journal: Path) -> Record | None:
-        """Of this run's cases, those that were not run because they were unaffected among them."""
+    def finish(self, out: OutFolder, journal: Path, *, is_part: bool) -> list[events.Event]:
+        """Store the record of this run's cases, including those that were unaffected."""
         with collector_off():
-            snapshot = self._snapshot()
-            return None if snapshot is None else self._build_record(journal, snapshot)
+            if (snapshot := self._snapshot()) is None:
+                return [events.Note(f"no record was made: {self._trouble}.", urgent=True)]
+            run = read_run(journal)
+            record = self._build_record(run, journal, snapshot)
+        store(record, out, self._plan.layout.bases, is_part=is_part)
+        selection = run.last(events.Selection)
+        return [self._changes_read(record, selection)] if selection else []
 
-    def changes_read(self, record: Record, selection: events.Selection) -> events.ChangesRead:
+    def _changes_read(self, record: Record, selection: events.Selection) -> events.ChangesRead:
         """Find which of the changes that no recorded case read are read in the new record."""
         if not (selection.unread and (old := self._selected_with(selection))):
             return events.ChangesRead([])
@@ -152,7 +171,7 @@ class Selector:
         )
         assert isinstance(found, Snapshot)
         if found.error:
-            self.trouble = f"the loaded country could not be fingerprinted: {found.error}"
+            self._trouble = f"the loaded country could not be fingerprinted: {found.error}"
             return None
         found.digests |= self._digests
         return found
@@ -214,7 +233,9 @@ class Selector:
         return added
 
     def _match(self, old: Record) -> tuple[dict[str, int], dict[str, str]]:
-        """Each planned case's row in the earlier record, and the reasons that lie in the cases."""
+        """Return each planned case's row in the earlier record, and the reasons that lie in the
+        cases.
+        """
         contents, cases = self._plan.contents, old.head.cases
         in_place: dict[tuple[str, int | None], int] = {}
         moved: dict[tuple[str, str], list[int]] = {}
@@ -252,9 +273,9 @@ class Selector:
             self._case_digests[path] = digests if is_as_planned else []
         return next(iter(self._case_digests[path][index:]), "")
 
-    def _build_record(self, journal: Path, snapshot: Snapshot) -> Record:
-        run, builder = read_run(journal), Builder()
-        builder.add_events(e for e in read_events(journal) if isinstance(e, events.Dependencies))
+    def _build_record(self, run: Run, journal: Path, snapshot: Snapshot) -> Record:
+        builder = Builder()
+        builder.add_spooled(read_spool(journal, DEPENDENCIES))
         groups: dict[str, list[Case]] = {}
         for case in run.cases.values():
             if case.path in self._plan.files:
@@ -315,7 +336,7 @@ class Selector:
         )
 
     def _selected_with(self, selection: events.Selection | None) -> Record | None:
-        """None if a resumed run finds another record than the one that it selected with."""
+        """Return the record that the run selected with, or None if a resumed run finds another."""
         content = self._previous.content if self._previous else None
         is_same = selection and selection.record == self._record_mark()
         return Record.from_bytes(content) if content and is_same else None
@@ -340,7 +361,7 @@ def _digest_of_the_rules() -> str:
     """Digest the code that observes cases and selects them."""
     files = (
         file
-        for name in ("engines", "selection", "worker")
+        for name in ("core/engines", "core/worker", "selection")
         for file in PACKAGE.glob(f"{name}/**/*.py")
     )
     return d.digest("".join(map(content_digest, sorted(files))))

@@ -7,17 +7,18 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from lowtide.engines.calculations import formulas_of, place_of_class
-from lowtide.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
-from lowtide.plan.planner import content_digest
-from lowtide.protocol.messages import DefinedFormula, Snapshot
+from lowtide.core.engines.calculations import formulas_of, place_of_class
+from lowtide.core.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
+from lowtide.core.plan.folders import files_under
+from lowtide.core.plan.planner import content_digest
+from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
 from lowtide.selection import dependencies as d
-from lowtide.selection.files import ProjectFiles, files_under
+from lowtide.selection.files import ProjectFiles
 from lowtide.selection.formulas import function_of, key_of
-from lowtide.selection.outline import ANY_NAME, Outline, Piece
+from lowtide.selection.messages import DefinedFormula, Snapshot
 from lowtide.selection.parameters import add_history
 from lowtide.selection.recorder import Recorder
-from lowtide.selection.values import Values, is_project_class
+from lowtide.selection.value_digests import Values, is_project_class
 
 # pytest runs these if a package has them.
 _PACKAGE_HOOKS = {"setup_module", "teardown_module", "setUpModule", "tearDownModule"}
@@ -33,7 +34,10 @@ class SnapshotMaker:
         files: ProjectFiles,
         known: Mapping[str, str],
     ) -> None:
-        """`known` has the digest of each file in the packages and the batch's folders."""
+        """Prepare a snapshot.
+
+        `known` has the digest of each file in the packages and test folders.
+        """
         self._country, self._recorder, self._files, self._known = country, recorder, files, known
         self._name_of = functools.cache(files.name)
         self._values = Values(files, country, d.digest(repr(sorted(known.items()))))

@@ -21,11 +21,11 @@ from weakref import WeakSet
 
 import numpy as np
 
-from lowtide.engines.adapter import Engine, System
-from lowtide.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
-from lowtide.engines.shared_values import checksum, is_a_table
-from lowtide.selection.outline import Piece
-from lowtide.selection.values import (
+from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
+from lowtide.core.engines.shared_values import checksum, is_a_table
+from lowtide.core.worker.outline import Piece
+from lowtide.selection.value_digests import (
     ATOMS,
     constants_in,
     held_by,
@@ -71,7 +71,7 @@ class State:
         self._is_comparing = False
 
     def find_functions(self) -> None:
-        """A running function cannot be got from its frame, so those that keep things are listed."""
+        """List the functions that keep state, because a frame does not lead to its function."""
         for each in gc.get_objects():
             if type(each) is FunctionType and (
                 each.__closure__ or each.__defaults__ or each.__kwdefaults__
@@ -114,7 +114,7 @@ class State:
                 self.watch_globals(vars(value), wanted.difference(known), by)
 
     def watch_result(self, dependency: str, value: Any) -> None:
-        """What an `lru_cache` hands out can be filled in afterwards."""
+        """Watch a result of an `lru_cache`, which can be filled in after it was handed out."""
         if type(value) not in _PLAIN and id(value) not in self._results:
             self._results[id(value)] = (dependency, value, self._signature(value))
 
@@ -126,7 +126,10 @@ class State:
             self._watch(kind)
 
     def changes(self) -> list[tuple[Any, str]]:
-        """Each owner and attribute that changed. A cache's result has its dependency as owner."""
+        """Yield each owner and attribute that changed.
+
+        A cached result's owner is its dependency.
+        """
         self._is_comparing = True
         try:
             return list(self._compare())
@@ -177,7 +180,7 @@ class State:
                 before[name] = self._signature(value)
 
     def _watch_prose(self, name: str) -> None:
-        """Only once a function names it. It can describe thousands of modules, and is slow."""
+        """Watch the system's large description of itself, once a function names it."""
         self._unnamed_prose.remove(name)
         for owner, before in list(self._owners.values()):
             if issubclass(type(owner), self._engine.system_type):
@@ -217,7 +220,10 @@ class State:
         return hash(tuple(marks))
 
     def _inside(self, value: Any, marks: list[object]) -> Iterable[Any]:
-        """What it holds. Whatever can be summed up at once goes into `marks` instead."""
+        """Return what a value holds.
+
+        Whatever can be summed up at once goes into `marks` instead.
+        """
         kind = type(value)
         if issubclass(kind, (*_NEVER_A_CACHE, *self._by_identity, ModuleType)):
             return ()
@@ -241,12 +247,13 @@ class State:
         return held if kind.__module__ == "builtins" else [*held, *self._of_an_instance(value)]
 
     def _inside_code(self, value: Any) -> Iterable[Any]:
-        """The project's own functions and classes are owners, and are compared apart."""
+        """Return what a function or class holds. The project's own are compared separately."""
         if type(value) is not FunctionType:
             is_the_engines = value.__module__.startswith(self._engine.package)
-            for base in value.__mro__ if is_the_engines or self._is_ours(value) else ():
-                if base is value or self._is_ours(base):
-                    self._watch(base)
+            if is_the_engines or self._is_ours(value):
+                for base in value.__mro__:
+                    if base is value or self._is_ours(base):
+                        self._watch(base)
         elif self._name_of(value.__code__.co_filename):
             self._watch(value)
         elif value.__closure__ and "__wrapped__" in vars(value):
@@ -262,10 +269,11 @@ class State:
         for name, held in getattr(value, "__dict__", {}).items():
             if not (is_the_engines and name in WATCHED_ELSEWHERE):
                 yield held
-        for base in kind.__mro__ if hasattr(kind, "__slots__") else ():
-            for name, slot in vars(base).items():
-                if type(slot) is MemberDescriptorType:
-                    yield getattr(value, name, None)
+        if hasattr(kind, "__slots__"):
+            for base in kind.__mro__:
+                for name, slot in vars(base).items():
+                    if type(slot) is MemberDescriptorType:
+                        yield getattr(value, name, None)
 
     def _items(self, items: Collection[Any], marks: list[object]) -> list[Any]:
         if len(items) > _MANY:
@@ -276,7 +284,7 @@ class State:
         return list(items)
 
     def _is_immutable(self, value: Any) -> bool:
-        """Large tables are often tuples, and need then be gone through only once."""
+        """Check once whether a tuple is immutable throughout, since large tables often are."""
         if type(value) in (tuple, frozenset) and len(value) > _MANY and _is_plain(value):
             self._immutable[id(value)] = value
         return id(value) in self._immutable

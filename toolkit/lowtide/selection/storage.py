@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from lowtide.results.folder import PART_SUFFIX, OutFolder, record_name
+from lowtide.core.results.folder import PART_SUFFIX, OutFolder, record_name
 from lowtide.selection.record import Record, UnusableError
 
 
@@ -27,7 +27,7 @@ def store(record: Record, out: OutFolder, bases: Sequence[str], *, is_part: bool
     is_part = is_part or (own in others and own not in covered)
     out.write(part if is_part else own, record.to_bytes())
     if not is_part:
-        out.remove_records({*covered, part} - {own})
+        out.remove({*covered, part} - {own})
 
 
 def whole_records(records: dict[Path, Record]) -> list[Record]:

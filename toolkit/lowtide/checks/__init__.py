@@ -1,0 +1,1 @@
+"""One folder for each check. A check imports no other check."""

@@ -1,0 +1,1 @@
+"""`lowtide explain`: show how a case's outputs came about, or why they changed."""

@@ -1,0 +1,1 @@
+"""`lowtide leaks`: check that no case leaves its simulation in memory."""

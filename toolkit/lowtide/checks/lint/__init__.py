@@ -1,0 +1,1 @@
+"""`lowtide lint`: find cases that check less than they seem to."""

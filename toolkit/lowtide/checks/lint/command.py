@@ -1,0 +1,103 @@
+"""The options of `lowtide lint`, and the files that it reads."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lowtide.checks.lint import report
+from lowtide.checks.lint.events import Lint
+from lowtide.checks.lint.rules import Linter
+from lowtide.core.command import options
+from lowtide.core.command.batches import choose_batches
+from lowtide.core.command.definition import Command
+from lowtide.core.command.execution import publish_findings
+from lowtide.core.command.parser import Parser
+from lowtide.core.command.request import Request
+from lowtide.core.config.errors import Exit, InputError
+from lowtide.core.config.settings import parse_texts
+from lowtide.core.engines.case_keys import case_keys
+from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, Layout, locate, walk
+from lowtide.core.plan.case_search import files_with_cases
+from lowtide.core.plan.findings import Finding
+from lowtide.core.plan.keys import engine_of_country
+from lowtide.core.plan.planner import collector_off
+from lowtide.core.results.known_findings import read_known
+
+_RULES = (
+    *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
+    *("refused", "uncollected", "unbatched", "output-is-input", "margin-too-wide"),
+)
+
+
+def _add_arguments(parser: Parser) -> None:
+    options.add_files(parser)
+    options.add_known_findings(parser)
+
+
+def _main(request: Request) -> Exit:
+    known = read_known(request.given.get("baseline"), report.key_of)
+    out = request.open_out_folder()
+    batches = choose_batches(request)
+    files = {path: (batch, name) for batch in batches for path, name in _case_files(batch)}
+    found, cases = _check_cases(files)
+    found += _stray_files(request, batches, set(map(str, files)))
+    off = request.chosen("lint-ignore", ())
+    findings = [each for each in sorted(set(found), key=_place) if each.rule not in off]
+    return publish_findings(request, out, Lint(findings, len(files), cases), known)
+
+
+def _parse_rules(value: object) -> tuple[str, ...]:
+    for name in parse_texts(value):
+        if name not in _RULES:
+            raise InputError(f"{name!r} is not a rule: the rules are {', '.join(_RULES)}")
+    return parse_texts(value)
+
+
+def _case_files(batch: Batch) -> Iterator[tuple[Path, str]]:
+    targets, layout = locate(batch)
+    for path in (path for target in targets for path in walk(target.path, layout)):
+        if path.suffix in YAML_SUFFIXES:
+            yield path, layout.name(path)
+
+
+def _check_cases(files: dict[Path, tuple[Batch, str]]) -> tuple[list[Finding], int]:
+    """Lint each file. Duplicates are looked for only within one batch."""
+    linters: dict[str, Linter] = {}
+    found: list[Finding] = []
+    with collector_off():
+        for path, (batch, name) in files.items():
+            if batch.name not in linters:
+                engine = engine_of_country(batch.country)
+                linters[batch.name] = Linter(engine, case_keys(engine))
+            found += linters[batch.name].check(path, name)
+    return found, sum(linter.cases for linter in linters.values())
+
+
+def _stray_files(request: Request, batches: Sequence[Batch], known: set[str]) -> Iterator[Finding]:
+    is_every_batch = not request.cases.paths and not request.cases.batch
+    for batch in batches:
+        targets, layout = locate(batch)
+        for path in (p for t in targets for p in files_with_cases(t.path, known, everywhere=True)):
+            if not layout.excludes(path):
+                known.add(str(path))
+                is_named_right = path.suffix in YAML_SUFFIXES
+                why = (
+                    "pytest does not enter its folder"
+                    if is_named_right
+                    else "its name must end in .yaml or .yml"
+                )
+                yield Finding(
+                    "uncollected", layout.name(path), 1, f"the engine never runs this file: {why}"
+                )
+    folder = request.settings.folder
+    if is_every_batch:
+        for path in files_with_cases(folder, known, everywhere=False):
+            yield Finding(
+                "unbatched", Layout([str(folder)]).name(path), 1, "no batch includes this file"
+            )
+
+
+def _place(finding: Finding) -> tuple[str, int, str, str, str]:
+    return finding.path, finding.line, finding.rule, finding.message, finding.case
+
+
+COMMAND = Command("tests", _add_arguments, _main, report.answer, {"lint-ignore": _parse_rules})

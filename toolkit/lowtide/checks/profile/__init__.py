@@ -1,0 +1,1 @@
+"""`lowtide profile`: give the time and the memory of each variable."""

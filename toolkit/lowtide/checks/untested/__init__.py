@@ -1,0 +1,1 @@
+"""`lowtide untested`: list the formulas and parameters that no case exercises."""

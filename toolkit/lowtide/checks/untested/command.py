@@ -1,0 +1,111 @@
+"""The options of `lowtide untested`, and where it gets its records."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lowtide.checks.untested import report
+from lowtide.checks.untested.gaps import find_untested
+from lowtide.core.command import options
+from lowtide.core.command.batches import make_specs
+from lowtide.core.command.definition import Command
+from lowtide.core.command.execution import execute, publish_findings
+from lowtide.core.command.parser import Group, Parser
+from lowtide.core.command.request import Request
+from lowtide.core.config.errors import Exit, InputError
+from lowtide.core.results import events
+from lowtide.core.results.folder import record_name
+from lowtide.core.results.known_findings import read_known
+from lowtide.core.results.reader import read_run
+from lowtide.core.run.command_runs import CommandRuns
+from lowtide.selection.record import Record, UnusableError
+from lowtide.selection.specs import recording
+from lowtide.selection.storage import whole_records
+
+
+def _add_arguments(parser: Parser) -> None:
+    options.add_run(parser)
+    options.add_known_findings(parser)
+    parser.group = Group.OWN
+    text = "use the record in this result folder, and run nothing"
+    parser.value("--from", "DIR", Path, text, dest="records")
+
+
+def _main(request: Request) -> Exit:
+    known = read_known(request.given.get("baseline"), report.key_of)
+    if folder := request.given.get("records"):
+        return _from_records(request, folder, known)
+    out = request.open_out_folder()
+    setup = request.budgeted().changed(fail_on_changed_shared=False)
+    specs = [recording(spec, request) for spec in make_specs(request, setup)]
+    earlier = {file: _stamp(file) for file in out.path.glob("records/*.npz")}
+
+    def work(command_runs: CommandRuns) -> None:
+        command_runs.run_all(specs)
+        statuses = {read_run(journal).status for journal in command_runs.journals}
+        if command_runs.interrupts.received or not statuses & {Exit.OK, Exit.FAILED}:
+            return
+        # Without every case, formulas would be listed that are tested.
+        if Exit.INCOMPLETE in statuses or Exit.USAGE in statuses:
+            return
+        files = [x for x in out.path.glob("records/*.npz") if _stamp(x) != earlier.get(x)]
+        if len(files) < len(specs):
+            text = "the run made no record, so lowtide cannot tell what is untested"
+            command_runs.append(events.Problem(Exit.INCOMPLETE, text))
+            return
+        found = find_untested(list(map(_read, files)), lambda path: True)
+        for event in filter(None, [found, known]):
+            command_runs.append(event)
+
+    return execute(request, out, len(specs), work)
+
+
+def _from_records(request: Request, folder: Path, known: events.KnownFindings | None) -> Exit:
+    request.refuse(
+        "with --from, which runs nothing",
+        *("extensions", "reforms", "only_variables", "ignore_variables", "name_filter", "keyword"),
+    )
+    files = [_record_in(folder, name) for name in request.cases.batch]
+    if not (files := files or sorted(folder.glob("records/*.npz"))):
+        raise InputError(f"{folder} holds no record: make one with `lowtide run --record`")
+    records = whole_records({file: _read(file) for file in files})
+    found = find_untested(records, _under(request.cases.paths, request.settings.folder))
+    if not found.cases:
+        raise InputError(
+            f"the record in {folder} has no case in {', '.join(request.cases.paths) or 'it'}"
+        )
+    return publish_findings(request, request.open_out_folder(), found, known)
+
+
+def _record_in(folder: Path, batch: str) -> Path:
+    whole, part = (folder / record_name(batch, is_part=each) for each in (False, True))
+    return part if part.exists() and not whole.exists() else whole
+
+
+def _under(paths: Sequence[str], project: Path) -> Callable[[str], bool]:
+    """Make a test for whether a recorded file lies under one of the paths."""
+    tops = {os.path.relpath(path, base) for path in paths for base in (".", project)}
+    starts = tuple(f"{top}/" for top in tops)
+    return lambda file: not tops or "." in tops or f"{file}/".startswith(starts)
+
+
+def _read(file: Path) -> Record:
+    try:
+        record = Record.from_bytes(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except UnusableError as error:
+        raise InputError(f"the record {file} {error}") from None
+    if record.head.definitions is None:
+        raise InputError(
+            f"the record {file} does not say what each formula gave, because an earlier lowtide "
+            "made it or some of it: make a new one with `lowtide run --record`"
+        )
+    return record
+
+
+def _stamp(file: Path) -> int | None:
+    return file.stat().st_mtime_ns if file.exists() else None
+
+
+COMMAND = Command("tests", _add_arguments, _main, report.answer)

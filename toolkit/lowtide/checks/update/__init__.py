@@ -1,0 +1,1 @@
+"""`lowtide update`: rewrite the expected values of failing cases."""

@@ -1,0 +1,52 @@
+"""The options of `lowtide update`, and its steps."""
+
+from lowtide.checks.update import report
+from lowtide.checks.update.proposal import Proposal
+from lowtide.core.command import options
+from lowtide.core.command.batches import make_specs
+from lowtide.core.command.definition import Command
+from lowtide.core.command.execution import execute
+from lowtide.core.command.parser import Group, Parser
+from lowtide.core.command.request import Request
+from lowtide.core.config.errors import Exit
+from lowtide.core.config.settings import parse_texts
+from lowtide.core.plan.batch import Layout
+from lowtide.core.results import events
+from lowtide.core.results.reader import read_run
+from lowtide.core.run.command_runs import CommandRuns
+
+
+def _add_arguments(parser: Parser) -> None:
+    options.add_run(parser)
+    parser.group = Group.OWN
+    parser.switch("--write", "change the files, and do not only show the diff")
+
+
+def _main(request: Request) -> Exit:
+    out = request.open_out_folder()
+    setup = request.budgeted().with_probe("lowtide.checks.update.probe")
+    specs = make_specs(request, setup, only_yaml=True)
+    protected = Layout([str(request.settings.folder)], request.chosen("update-protect", ()))
+
+    def work(command_runs: CommandRuns) -> None:
+        command_runs.run_all(specs)
+        if command_runs.interrupts.received:
+            return
+        runs = list(zip(specs, map(read_run, command_runs.journals), strict=True))
+        proposal = Proposal(runs, protected)
+        proposal.confirm(command_runs)
+        if command_runs.interrupts.received:
+            return
+        if "write" in request.given:
+            proposal.write()
+        for position, (spec, run) in enumerate(runs):
+            if fixed := proposal.fixed(spec, run):
+                command_runs.append(events.Fixed(fixed), position)
+        command_runs.append(proposal.event())
+
+    return execute(request, out, len(specs), work)
+
+
+COMMAND = Command(
+    "tests --write", _add_arguments, _main, report.answer, {"update-protect": parse_texts}
+)

@@ -1,0 +1,1 @@
+"""`lowtide vectors`: find formulas that are right for one household and wrong for many."""

@@ -1,1 +1,0 @@
-"""One module for each command, whose `main` reads as its steps."""

@@ -1,0 +1,92 @@
+"""The steps that every command which runs something has in common."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from lowtide.core.command.request import Request
+from lowtide.core.config.errors import Exit
+from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.report.progress import Display
+from lowtide.core.report.publish import publish
+from lowtide.core.report.summary import Summary
+from lowtide.core.results import events, gate
+from lowtide.core.results.events import Event
+from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.merge import missing_runs
+from lowtide.core.results.model import StandaloneJournal
+from lowtide.core.results.reader import read_journal, read_run
+from lowtide.core.results.spool import name_of_spool
+from lowtide.core.run.command_runs import CommandRuns
+from lowtide.core.run.spec import RunSpec
+
+
+def execute(
+    request: Request,
+    out: OutFolder,
+    planned_runs: int,
+    work: Callable[[CommandRuns], None],
+    limits: events.Gate | None = None,
+    display: Display | None = None,
+    *,
+    names_folder: bool = True,
+) -> Exit:
+    """Make the runs, read the verdict back from their journals, and publish it."""
+    with Interrupts() as interrupts:
+        if "resume" in request.given:
+            out.take_over()
+        with contextlib.closing(display or Display()) as shown:
+            command_runs = CommandRuns(
+                out, planned_runs, interrupts, shown, request.given.get("maxfail"), limits
+            )
+            work(command_runs)
+        summary = _conclude(command_runs, limits or events.Gate())
+        if summary.has_substance:
+            out.commit()
+            finished = zip(command_runs.journals, summary.runs, strict=True)
+            out.remove(name_of_spool(journal) for journal, run in finished if run.is_complete)
+        elif not summary.interrupted:
+            out.withdraw()
+        publish(
+            summary,
+            None if out.holds_earlier_results else out,
+            in_a_hurry=interrupts.received,
+            names_folder=names_folder,
+            details="details" in request.given,
+        )
+    return summary.status
+
+
+def execute_specs(
+    request: Request, out: OutFolder, specs: Sequence[RunSpec], limits: events.Gate | None = None
+) -> Exit:
+    return execute(
+        request, out, len(specs), lambda command_runs: command_runs.run_all(specs), limits
+    )
+
+
+def publish_findings(request: Request, out: OutFolder, *found: Event | None) -> Exit:
+    """Publish the answer of a command that only read files, and keep it for `lowtide report`."""
+    header = events.Standalone(events.FORMAT, request.command, str(request.settings.folder))
+    name = f"journals/{out.stem(1, request.command)}.jsonl"
+    out.write(name, "".join(map(events.encode, [header, *filter(None, found), events.Concluded()])))
+    out.commit()
+    journal = read_journal(out.place(name))
+    assert isinstance(journal, StandaloneJournal)
+    summary = Summary([], [journal])
+    publish(summary, out, details="details" in request.given)
+    return summary.status
+
+
+def _conclude(command_runs: CommandRuns, limits: events.Gate) -> Summary:
+    if not command_runs.journals:
+        raise KeyboardInterrupt
+    if command_runs.interrupts.received:
+        command_runs.append(events.Interrupted())
+    runs = [read_run(journal) for journal in command_runs.journals]
+    if limits != events.Gate():
+        limits = gate.for_the_journal(limits, runs)
+        command_runs.append(limits)
+    command_runs.append(concluded := events.Concluded())
+    runs[-1].others[events.Concluded] = [concluded]
+    coverage = runs[-1].last(events.CoverageTotal)
+    return Summary(runs, (), limits, missing_runs(runs), coverage)

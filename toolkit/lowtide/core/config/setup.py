@@ -1,0 +1,71 @@
+"""How one run is made. The supervisor, its workers and the journal all share this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
+from lowtide.core.config.runners import DEFAULT_RUNNER
+
+DEFAULT_CASE_TIMEOUT = 1800.0
+SHARED_PROBE = "lowtide.core.worker.shared_probe"
+COVERAGE_PROBE = "lowtide.core.worker.coverage_probe"
+CALCULATION_PROBE = "lowtide.core.worker.calculation_probe"
+RECORDING_PROBE = "lowtide.selection.probe"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The defaults describe a measurement: one process, in the engine's order, with no shortcut."""
+
+    mode: str
+    """The command whose answer reports on this run. The other fields decide what the run does."""
+    reform_cache_size: CacheSize = DEFAULT_CACHE_SIZE
+    memory: int | None = None
+    reserve: int | None = None
+    """How much of this machine's memory must stay free."""
+    runner: str = DEFAULT_RUNNER
+    case_timeout: float = DEFAULT_CASE_TIMEOUT
+    exact: bool = True
+    release: bool = True
+    pdb: bool = False
+    hash_seed: int = 0
+    probes: Sequence[str] = ()
+    """The dotted names of the modules that watch the cases from inside each worker."""
+    probe_options: Mapping[str, Any] = field(default_factory=dict)
+    independent_plugins: Sequence[str] = ()
+    elastic: bool = False
+    """Whether the run restarts workers to stay under its memory limit, instead of stopping."""
+    order: str = "file"
+    workers: int | None = 1
+    """The most that may run at once. None leaves it to the cores and the budget."""
+    fork: bool = False
+    keyword: str | None = None
+    coverage: Sequence[str] | None = None
+    fail_on_changed_shared: bool | None = False
+    """None, the setting's default, fails for a changed value. True also fails for a new name."""
+    only_selects: bool = False
+    """Whether the run stops once it knows which cases are affected."""
+    isolated: bool = False
+    """Whether installed pytest plugins are turned off, except for `allow_plugins`."""
+    allow_plugins: Sequence[str] = ()
+
+    def changed(self, **changes: Any) -> "Setup":
+        return replace(self, **changes)
+
+    def with_probe(self, module: str, **options: Any) -> "Setup":
+        probes, options = [*self.probes, module], {**self.probe_options, **options}
+        return replace(self, probes=probes, probe_options=options)
+
+    def keeps_python_apart(self, *, is_one_session: bool) -> bool:
+        """Check whether a process that has run a Python test gets no more YAML cases."""
+        return self.order == "reform" and not is_one_session
+
+    @property
+    def records(self) -> bool:
+        return RECORDING_PROBE in self.probes
+
+    @property
+    def is_unaided(self) -> bool:
+        """Check whether this is the engine's own command, which lowtide only watches."""
+        return not (self.release or self.isolated)

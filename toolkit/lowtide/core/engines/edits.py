@@ -1,0 +1,164 @@
+"""Notice when a case edits a parameter or a variable of a system that other cases use.
+
+Comparing whole systems after each case would cost more than most cases do. So assignments are
+noted as they happen, and only what was assigned to is looked at afterwards.
+"""
+
+import copy
+import gc
+import operator
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from lowtide.core.engines.adapter import ABSENT, Engine, System
+from lowtide.core.engines.observer import SCALE_LISTS, Subscriber
+from lowtide.core.engines.trees import find, joined, leaves_of
+
+_DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
+
+
+class EditWatch(Subscriber):
+    """Between `begin` and `end` it holds what was assigned to. Otherwise it holds no system."""
+
+    def __init__(self, engine: Engine, tree: Any) -> None:
+        """Start watching. `tree` is the baseline's, whose lists every clone shares."""
+        self._engine = engine
+        self._touched: dict[tuple[int, str], tuple[Any, Any]] | None = None
+        self._variables: dict[str, Any] = {}
+        self.aliases: set[str] = set()
+        """Of the last case's edits, the names that it gave to values at an instant and that no
+        parameter has. They hide nothing, and a loop over their node does not meet them."""
+        lists = {
+            id(entry.value): (leaf.name, entry.value)
+            for leaf in leaves_of(tree)
+            for entry in leaf.values_list
+            if type(entry.value) is list
+        }
+        self._list_names = [name for name, _ in lists.values()]
+        self._lists = [held for _, held in lists.values()]
+        self._lists_before = copy.deepcopy(self._lists)
+        self._scale_names: dict[int, str] = {}
+        """By the id of a scale at one date. An entry may outlast its scale, which does no harm."""
+        self._scales: dict[int, tuple[Any, list[list[Any]]]] = {}
+        self._leaf, self._entry = engine.leaf_type, engine.entry_type
+        self._at_instant, self._variable = engine.at_instant_type, engine.variable_type
+
+    def adding_child(self, node: Any, name: str, child: Any) -> None:
+        self._note(node, name, ABSENT)
+
+    def assigning(self, owner: Any, name: str, value: Any) -> None:
+        if self._touched is None or name[0] == "_" or isinstance(owner, self._engine.node_type):
+            return
+        if isinstance(owner, self._at_instant):
+            # What a formula gets from `parameters(period)` is cached, and so is shared too.
+            self._note(owner, name, vars(owner).get(name, ABSENT))
+        elif name in ("value", "values_list") or isinstance(owner, self._variable):
+            old = getattr(owner, name, ABSENT)
+            if old is not ABSENT and not _is_the_same(old, value):
+                self._note(owner, name, old)
+
+    def scale_built(self, scale: Any, name: str) -> None:
+        self._scale_names[id(scale)] = name
+        self._scales.pop(id(scale), None)
+
+    def using_scale(self, scale: Any) -> None:
+        key = id(scale)
+        if key not in self._scales and key in self._scale_names and self._touched is not None:
+            self._scales[key] = scale, _lists_of(scale)
+
+    def begin(self, system: System) -> None:
+        self._touched, self._variables, self.aliases = {}, system.variables.copy(), set()
+
+    def end(self, system: System) -> list[str]:
+        touched, self._touched = self._touched or {}, None
+        before, self._variables = self._variables, {}
+        found = [self._name_if_changed(system, name, *each) for (_, name), each in touched.items()]
+        if before != system.variables:
+            names = {*before, *system.variables}
+            found += sorted(n for n in names if before.get(n) is not system.variables.get(n))
+        if self._lists != self._lists_before:
+            pairs = zip(self._list_names, self._lists, self._lists_before, strict=True)
+            found += [name for name, now, then in pairs if now != then]
+            self._lists_before = copy.deepcopy(self._lists)
+        scales, self._scales = self._scales, {}
+        for key, (scale, lists) in scales.items():
+            name = self._scale_names[key]
+            if _lists_of(scale) != lists and _is_cached(system, name, scale):
+                found.append(name)
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _note(self, owner: Any, name: str, old: Any) -> None:
+        if self._touched is not None:
+            self._touched.setdefault((id(owner), name), (owner, old))
+
+    def _name_if_changed(self, system: System, name: str, owner: Any, old: Any) -> str | None:
+        if isinstance(owner, self._variable):
+            # Past the table's own `get`, which would note a read by the case.
+            is_shared = dict.get(system.variables, owner.name) is owner
+            return owner.name if is_shared and not _is_the_same(old, getattr(owner, name)) else None
+        if isinstance(owner, self._at_instant):
+            now = vars(owner).get(name)
+            is_shared = _is_cached(system, owner._name, owner)
+            # The engine itself sets a child that has the name of one of the node's methods.
+            is_edit = not (hasattr(type(owner), name) or _is_the_same(old, now))
+            if not (is_shared and is_edit):
+                return None
+            path = joined(owner._name, name)
+            if old is ABSENT and find(system.parameters, path) is None:
+                self.aliases.add(path)
+            return path
+        if isinstance(owner, self._entry):
+            leaf = find(system.parameters, _DATE_AT_THE_END.sub("", owner.name))
+            is_shared = any(entry is owner for entry in getattr(leaf, "values_list", ()))
+            return leaf.name if is_shared and not _is_the_same(old, owner.value) else None
+        if find(system.parameters, owner.name) is not owner:
+            return None
+        if isinstance(owner, self._leaf):
+            return owner.name if _differ_at_some_date(old, owner.values_list) else None
+        return joined(owner.name, name) if name in owner.children else None
+
+
+def is_part_of(system: System, owner: Any) -> bool:
+    """Check whether this variable, node or parameter is the system's own, and no copy."""
+    name = str(vars(owner).get("name"))
+    return system.variables.get(name) is owner or find(system.parameters, name) is owner
+
+
+def _lists_of(scale: Any) -> list[list[Any]]:
+    return [list(vars(scale).get(name, ())) for name in SCALE_LISTS]
+
+
+def _is_cached(system: System, name: str, value: Any) -> bool:
+    """Check whether `parameters(period)` will give later cases this very node or scale."""
+    return any(find(root, name) is value for root in _instants_of(system))
+
+
+def _is_the_same(old: Any, new: Any) -> bool:
+    if type(old) is list is type(new):
+        return len(old) == len(new) and all(map(operator.is_, old, new))
+    return old is new or (
+        type(old) in (int, float, str, bool) and type(new) is type(old) and old == new
+    )
+
+
+def _differ_at_some_date(old: list[Any], new: list[Any]) -> bool:
+    def value(entries: list[Any], date: str) -> Any:
+        return next((entry.value for entry in entries if entry.instant_str <= date), None)
+
+    return any(
+        value(old, each.instant_str) != value(new, each.instant_str) for each in (*old, *new)
+    )
+
+
+def _instants_of(system: System) -> Iterator[Any]:
+    """Return the cached trees that formulas have got from `parameters(period)`."""
+    if cache := vars(system.parameters).get("_at_instant_cache"):
+        yield from cache.values()
+    else:
+        # OpenFisca caches by the argument, whatever its type, and offers no way to list them.
+        lookup = getattr(type(system).get_parameters_at_instant, "cache_info", None)
+        held = gc.get_referents(type(system).get_parameters_at_instant) if lookup else ()
+        for key in (key for table in held if type(table) is dict for key in list(table)):
+            if isinstance(key, tuple) and key[0] is system:
+                yield system.get_parameters_at_instant(*key[1:])

@@ -1,0 +1,90 @@
+"""Which list, or other mutable value, a lazy copy of a parameter holds.
+
+The engine's `clone()` shares such a value between the trees, and `copy.deepcopy` copies it as it
+is at that moment. A lazy node is filled later, so both have to be worked out after the fact.
+"""
+
+import copy
+from typing import Any
+
+ATOMS = frozenset({int, float, bool, str, type(None)})
+
+
+class MutableValues:
+    """The mutable values of the trees that share them: one tree, and all of its clones.
+
+    Only a value that has been handed out can have been edited. So a deep copy takes those at once,
+    and takes each of the others when it is asked for, as it was in the template.
+    """
+
+    def __init__(self) -> None:
+        """Prepare the lookups for a template's clones, which share its values."""
+        self._memo: dict[int, Any] | None = None
+        self._memos: tuple[dict[int, Any], ...] = ()
+        """Those of the deep copies that lead from the template's clones to here."""
+        self._handed_out: dict[int, tuple[Any, Any]] = {}
+        """By the id of the template's value: that value, and what stands for it here."""
+        self._unedited: dict[int, Any] = {}
+        self._lent_metadata: dict[int, tuple[Any, int]] = {}
+
+    def value(self, original: Any) -> Any:
+        if type(original) in ATOMS:
+            return original
+        key = id(original)
+        if key not in self._handed_out:
+            if self._memo is None:
+                self._unedited[key], own = copy.deepcopy(original), original
+            elif (own := self._copied_already(original)) is None:
+                own = copy.deepcopy(self._unedited.get(key, original), self._memo)
+            self._handed_out[key] = (original, own)
+        return self._handed_out[key][1]
+
+    def _copied_already(self, value: Any) -> Any:
+        """Find an earlier copy of the value, since two nodes that shared it must still do so."""
+        for memo in self._memos:
+            value = memo.get(id(value))
+        return value
+
+    def fill(self, state: dict[str, Any], template: object, linked: set[int]) -> None:
+        """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
+        if self._memo is None:
+            # Saving every node's metadata would cost as much as the copies that this avoids. A hash
+            # is enough to notice an edit, which fails the run.
+            metadata = state.get("metadata") or {}
+            if id(template) not in self._lent_metadata and not ATOMS.issuperset(
+                map(type, metadata.values())
+            ):
+                self._lent_metadata[id(template)] = template, _hash_of_metadata(template)
+            return
+        shared = vars(template)
+        for name, held in state.items():
+            if id(held) in linked or name == "parent":
+                continue
+            if held is shared.get(name):
+                state[name] = self.value(held)
+            elif isinstance(held, dict):
+                held.update({key: self.value(entry) for key, entry in held.items()})
+
+    def edited_metadata(self) -> list[str]:
+        """Return the names of the nodes with a list or a dict in their metadata that was edited."""
+        edited = []
+        for key, (template, before) in self._lent_metadata.items():
+            if (now := _hash_of_metadata(template)) != before:
+                edited.append(template.name)
+                self._lent_metadata[key] = template, now
+        return edited
+
+    def deep_copy(self, memo: dict[int, Any]) -> "MutableValues":
+        if id(self) not in memo:
+            twin = memo[id(self)] = MutableValues()
+            # To `memo`, a template's value stands for that of its clones and of no deep copy.
+            twin._memo, twin._unedited = memo if self._memo is None else {}, self._unedited
+            twin._memos = (*self._memos, memo)
+            for key, (original, own) in list(self._handed_out.items()):
+                twin._handed_out[key] = (original, copy.deepcopy(own, memo))
+        found: MutableValues = memo[id(self)]
+        return found
+
+
+def _hash_of_metadata(template: Any) -> int:
+    return hash(repr(template.metadata))

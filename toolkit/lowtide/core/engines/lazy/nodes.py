@@ -1,0 +1,224 @@
+"""Copies of a PolicyEngine parameter tree that are made node by node, on first use.
+
+The baseline's tree becomes a *template* that nothing writes to. A *lazy node* stands for a copy of
+one template node. When anything looks inside it, it runs the engine's own `clone()` for that one
+node, with lazy nodes for its children, and turns into an ordinary node.
+
+Copying a lazy node gives another of the same template, and the engine copies ordinary nodes as it
+always does. So a copy never depends on a tree that can still change.
+"""
+
+import copy
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from lowtide.core.engines.lazy.at_instant import MutableValues
+from lowtide.core.engines.lazy.entries import LazyEntries
+from lowtide.core.engines.lazy.histories import Histories
+from lowtide.core.engines.lazy.real_types import REAL_CLASS
+
+Node = Any
+
+_ORIGIN = "_lowtide_origin"
+_COPY_HOOKS = (
+    *("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
+    *("__getattr__", "__getattribute__", "__setattr__", "__new__", "__init_subclass__", "__del__"),
+)
+_own = object.__getattribute__
+
+
+class LazyTrees:
+    """Makes lazy nodes. Filling one gives what the engine's own copy would hold by then."""
+
+    def __init__(self, parameters: Any) -> None:
+        """Prepare the lazy classes. `parameters` is the engine's module of that name."""
+        self._leaf = parameters.Parameter
+        self._node = parameters.ParameterNode
+        self._scale = parameters.ParameterScale
+        self._entries = LazyEntries(parameters.ParameterAtInstant)
+        self._shared = MutableValues()
+        self.histories = Histories()
+        self.on_read: Callable[[Node, str], None] = lambda template, instant: None
+        """For the observer, which cannot otherwise see a value being read from a lazy node."""
+        self.fills = 0
+        self.is_filling = False
+        self._lazy_types: dict[type, type | None] = {}
+        self._real_types: dict[type, type] = {}
+        # Engine releases differ on whether a node that is cloned alone keeps its parent.
+        probe = self._node("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
+        self._keeps_parent = probe.leaf.clone().parent is probe
+
+    def edited_metadata(self) -> list[str]:
+        return self._shared.edited_metadata()
+
+    def is_lazy(self, node: Node) -> bool:
+        return type(node) in self._real_types
+
+    def copy_of(self, template: Node, values: MutableValues | None = None) -> Node:
+        values = values or self._shared
+        lazy_type = self._lazy_type(type(template))
+        if lazy_type is None:
+            # A country's own way of copying can mean anything, so it runs at once and in full.
+            node = template.clone()
+            node.parent = None
+            return node if values is self._shared else values.value(node)
+        lazy: Node = object.__new__(lazy_type)
+        object.__setattr__(lazy, _ORIGIN, (template, values))
+        object.__setattr__(lazy, "parent", None)
+        return lazy
+
+    def filled_nodes(self, *roots: Node) -> list[Node]:
+        """Yield the inner nodes that are no longer lazy. Only these can have cached anything."""
+        found, seen, pending = [], set(), list(roots)
+        while pending:
+            node = pending.pop()
+            if self.is_lazy(node) or id(node) in seen:
+                continue
+            seen.add(id(node))
+            if isinstance(node, self._node):
+                found.append(node)
+                pending += node.children.values()
+            elif isinstance(node, self._scale):
+                pending += node.brackets
+        return found
+
+    def _lazy_type(self, kind: type) -> type | None:
+        if kind not in self._lazy_types:
+            lazy_type = self._make_lazy_type(kind) if self._copies_plainly(kind) else None
+            self._lazy_types[kind] = lazy_type
+            if lazy_type:
+                self._real_types[lazy_type] = kind
+        return self._lazy_types[kind]
+
+    def _copies_plainly(self, kind: Any) -> bool:
+        clones = (self._leaf.clone, self._node.clone, self._scale.clone)
+        return kind.clone in clones and not any(
+            vars(base).get("__slots__") or any(_is_their_own(base, hook) for hook in _COPY_HOOKS)
+            for base in kind.__mro__[:-1]
+        )
+
+    def _make_lazy_type(self, kind: Any) -> type:
+        without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
+        if kind is self._leaf:
+            # Reading a value, which is all that most cases do, then copies no dated entry.
+            without_filling["_get_at_instant"] = self._read
+            # Looked up at each call, because the observer may have put a hook there since.
+            without_filling["get_at_instant"] = lambda lazy, instant: kind.get_at_instant(
+                lazy, instant
+            )
+            without_filling["get_descendants"] = kind.get_descendants
+
+        def get(lazy: Node, name: str) -> Any:
+            if name in without_filling and _has_origin(lazy):
+                return MethodType(without_filling[name], lazy)
+            if name == "__class__":
+                return kind
+            if name == "parent":
+                return _own(lazy, name)
+            self._fill(lazy)
+            return getattr(lazy, name)
+
+        def put(lazy: Node, name: str, value: Any) -> None:
+            if name != "parent":
+                self._fill(lazy)
+                setattr(lazy, name, value)
+            else:
+                object.__setattr__(lazy, name, value)
+
+        def remove(lazy: Node, name: str) -> None:
+            self._fill(lazy)
+            object.__delattr__(lazy, name)
+
+        hooks = {"__getattribute__": get, "__setattr__": put, "__delattr__": remove}
+        return type(kind)(kind.__name__, (kind,), {"__slots__": (), REAL_CLASS: kind, **hooks})  # type: ignore[no-any-return]
+
+    def _clone(self, lazy: Node) -> Node:
+        if not self.is_lazy(lazy):
+            return lazy.clone()
+        twin = self.copy_of(*_own(lazy, _ORIGIN))
+        if self._keeps_parent:
+            twin.parent = lazy.parent
+        return twin
+
+    def _deepcopy(self, lazy: Node, memo: dict[int, Any]) -> Node:
+        template, values = _own(lazy, _ORIGIN)
+        twin = memo[id(lazy)] = self.copy_of(template, values.deep_copy(memo))
+        twin.parent = copy.deepcopy(lazy.parent, memo)
+        return twin
+
+    def _read(self, lazy: Node, instant: str) -> Any:
+        if self.is_lazy(lazy):
+            template, values = _own(lazy, _ORIGIN)
+            self.on_read(template, instant)
+            return values.value(self.histories.value_at(template, instant))
+        return lazy._get_at_instant(instant)
+
+    def _fill(self, lazy: Node) -> None:
+        kind = self._real_types[type(lazy)]
+        state = _own(lazy, "__dict__")
+        # Code that copies nodes by hand makes a blank of `type(node)`, which has no origin.
+        if _ORIGIN in state:
+            filled = self._copied_state(lazy, kind, *state[_ORIGIN])
+            filled["parent"] = state["parent"]
+            object.__setattr__(lazy, "__dict__", filled)
+        object.__setattr__(lazy, "__class__", kind)
+
+    def _copied_state(
+        self, lazy: Node, kind: Any, template: Node, values: MutableValues
+    ) -> dict[str, Any]:
+        stand_in = object.__new__(kind)
+        vars(stand_in).update(vars(template))
+        if isinstance(template, self._node):
+            links = "children"
+            stand_in.children = {
+                name: _Ready(self.copy_of(child, values))
+                for name, child in template.children.items()
+            }
+        elif isinstance(template, self._scale):
+            links = "brackets"
+            stand_in.brackets = [_Ready(self.copy_of(child, values)) for child in template.brackets]
+        else:
+            links = "values_list"
+            stand_in.values_list = []
+        self.fills += 1
+        self.is_filling = True
+        try:
+            state: dict[str, Any] = vars(kind.clone(stand_in))
+        finally:
+            self.is_filling = False
+        if links == "values_list":
+            state[links], children = self._entries.copies_of(template.values_list, values), []
+        else:
+            children = state[links].values() if links == "children" else state[links]
+        for child in children:
+            child.parent = lazy
+        values.fill(state, template, {id(state[links]), *map(id, children)})
+        return state
+
+
+class _Ready:
+    """Hands the engine's `clone()` a child that has been copied already."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def clone(self) -> Node:
+        return self._node
+
+
+def _is_their_own(kind: type, hook: str) -> bool:
+    """Check whether a class has a method of its own, not counting the observer's hooks."""
+    module = getattr(vars(kind).get(hook), "__module__", None) or ""
+    return hook in vars(kind) and not module.startswith("lowtide.")
+
+
+def _has_origin(lazy: Node) -> bool:
+    # Asking for `__dict__` would allocate one for each of a large tree's lazy nodes.
+    try:
+        _own(lazy, _ORIGIN)
+    except AttributeError:
+        return False
+    return True

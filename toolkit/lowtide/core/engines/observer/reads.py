@@ -1,0 +1,319 @@
+"""Note each variable and parameter that is read, in whichever system, branch or cache.
+
+The hooks are on the engine's classes, so they also see the systems that a formula makes itself.
+Only the engine functions listed here may look inside a node or at all the variables without that
+counting as a read of everything there.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.lazy.nodes import LazyTrees
+from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.trees import find, joined
+
+VALUE, EXISTS, ENTRIES, UNDER, VARIABLES = "value", "exists", "entries", "under", "variables"
+
+Read = str | tuple[str, str, str, str]
+"""A variable's name, or one of the kinds above with a node's name, a child's key and a date."""
+
+EVERY_VARIABLE: Read = (VARIABLES, "", "", "")
+WHOLE_TREE: Read = (UNDER, "", "", "")
+
+# These go through every variable as they set up a simulation or a copy. Any that is then used is
+# looked up again.
+_LISTS_VARIABLES = {
+    *("SimulationBuilder.build_from_dict", "SimulationBuilder.build_from_entities"),
+    *("SimulationBuilder.register_variables", "Simulation.__init__"),
+    *("TaxBenefitSystem.clone", "Reform.__init__"),
+}
+# These copy or update a node, or work out a value whose read is noted with its date.
+_READS_NOTHING_MORE = {
+    *("Parameter.__init__", "Parameter.clone", "Parameter.update", "Parameter._get_at_instant"),
+    *("ParameterScale.clone", "ParameterScale._get_at_instant"),
+    *("ParameterNode.__init__", "ParameterNode.clone", "ParameterNode.add_child"),
+    *("ParameterNode._link_child", "_clear_at_instant_caches_upward", "change_counting_nodes"),
+    *("TaxBenefitSystem._clear_parameter_caches", "_materialise"),
+    *("ParameterNodeAtInstant.__init__", "ParameterNodeAtInstant.add_child"),
+    *("ParameterNodeAtInstant.__getattr__", "ParameterNodeAtInstant.__getitem__"),
+    *("ParameterNodeAtInstant.__setstate__", "_copied_state"),
+}
+# These follow a dotted name, and use `children` only to take one child by its key.
+_FOLLOWS_A_PATH = {"ParameterNode.get_child", "get_parameter", "set_parameter"}
+_CONTENT = frozenset(
+    {"children", "values_list", "brackets", "metadata", "description", "documentation", "__dict__"}
+)
+_PROTOCOLS = (
+    "__deepcopy__",
+    "__setstate__",
+    "__array__",
+    "__array_struct__",
+    "__array_interface__",
+)
+_OURS = "(lowtide or the copy module)"
+_LAZY_HOOK = "LazyTrees._make_lazy_type.<locals>.get"
+_own = object.__getattribute__
+
+
+class Reads:
+    """`current` has all that was read since someone last replaced it."""
+
+    def __init__(self, engine: Engine, patch_again: Callable[[], None]) -> None:
+        self.current: set[Read] = set()
+        self.has_whole_tree = False
+        """Once a case has read all the parameters, the hooks on nodes can tell nothing more."""
+        self._patch_again = patch_again
+        self._is_ignoring = False
+        self._engine = engine
+        self._prefix = f"{engine.package}."
+        self._own_values: set[Read] = set()
+        self.table_type = _table_type(self)
+
+    @functools.cached_property
+    def _no_child(self) -> set[str]:
+        """Return the attributes that every node has."""
+        return {*dir(self._engine.node_type("", data={})), *_PROTOCOLS, *_CONTENT}
+
+    def caller(self, frame: FrameType) -> str:
+        """Return the name of the engine's function that this frame runs, or nothing if it is
+        another's.
+        """
+        # Once only, because getting a frame's code calls the audit hook.
+        if (name := frame.f_code.co_qualname) == _LAZY_HOOK and frame.f_back:
+            return self.caller(frame.f_back)
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith(self._prefix):
+            return name.partition(".<locals>")[0]
+        return _OURS if module.startswith("lowtide.") or module in ("copy", "copyreg") else ""
+
+    def ignoring(
+        self, function: Callable[..., Any], *, keeps_named: bool = False
+    ) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def ignored(*arguments: Any, **named: Any) -> Any:
+            outer, was_ignoring = self.current, self._is_ignoring
+            self.current, self._is_ignoring = set(), True
+            try:
+                return function(*arguments, **named)
+            finally:
+                if keeps_named:
+                    outer |= self.current - {EVERY_VARIABLE, WHOLE_TREE}
+                self.current, self._is_ignoring = outer, was_ignoring
+
+        return ignored
+
+    def watch_variables(self) -> None:
+        """Watch the variables for good, since a country may keep `system.variables` in a global."""
+        table_type, system_type = self.table_type, self._engine.system_type
+        clone = system_type.clone
+
+        class Converting:
+            # With no `__get__`, reading the attribute runs no Python.
+            def __set__(self, system: System, table: Any) -> None:
+                system.__dict__["variables"] = table_type(table) if type(table) is dict else table
+
+        @functools.wraps(clone)
+        def cloning(system: System) -> System:
+            twin = clone(system)
+            twin.variables = twin.variables
+            return twin
+
+        Patches().set(system_type, "variables", Converting()).set(system_type, "clone", cloning)
+
+    def check_system(self, system: System) -> None:
+        if type(system.variables) is not self.table_type:
+            self.current.add(EVERY_VARIABLE)
+
+    def ignore_clones(self, patches: Patches, system_type: type) -> None:
+        """Keep a copy of a system from counting as a read of all of it.
+
+        Each part is noted when the copy is used. What a country's own `clone` asks for by name or
+        by date still counts, since the copy may be made to depend on it.
+        """
+        for kind in (kind for kind in system_type.__mro__ if "clone" in vars(kind)):
+            is_own = kind is not self._engine.system_type
+            patches.set(kind, "clone", self.ignoring(vars(kind)["clone"], keeps_named=is_own))
+
+    def watch_parameters(self, patches: Patches, trees: LazyTrees | None) -> None:
+        self._watch_instants(patches)
+        if not self.has_whole_tree:
+            self._watch_nodes(patches)
+            self._watch_values(patches, trees)
+
+    def note_whole_tree(self, *_: object, **__: object) -> None:
+        self.current.add(WHOLE_TREE)
+        if not (self.has_whole_tree or self._is_ignoring):
+            self.has_whole_tree = True
+            self._patch_again()
+
+    def _watch_instants(self, patches: Patches) -> None:
+        kind = self._engine.at_instant_type
+        get_item = kind.__getitem__
+        inside = {"_children", "__dict__", "_ParameterNodeAtInstant__state"}
+        others = {*dir(kind), *_PROTOCOLS, *inside, "_name", "_instant_str", "_vectorial_node"}
+
+        def attribute(node: Any, name: str) -> Any:
+            if name not in others:
+                self.current.add((VALUE, _own(node, "_name"), name, _own(node, "_instant_str")))
+            elif name in inside and not self._is_harmless(sys._getframe(1)):
+                state = _own(node, "__dict__")
+                if "_instant_str" in state:
+                    self.current.add((UNDER, state["_name"], "", state["_instant_str"]))
+            return _own(node, name)
+
+        def item(node: Any, key: Any) -> Any:
+            name, date = _own(node, "_name"), _own(node, "_instant_str")
+            is_named = isinstance(key, str)
+            self.current.add((VALUE, name, key, date) if is_named else (UNDER, name, "", date))
+            return get_item(node, key)
+
+        patches.set(kind, "__getattribute__", attribute).set(kind, "__getitem__", item)
+
+    def _watch_nodes(self, patches: Patches) -> None:
+        engine, node_type, no_child = self._engine, self._engine.node_type, self._no_child
+
+        def of_a_node(node: Any, name: str) -> Any:
+            if name in _CONTENT or name not in no_child:
+                caller = self.caller(sys._getframe(1))
+                if name == "children" and caller in _FOLLOWS_A_PATH:
+                    return _Children(node, self)
+                if caller != _OURS and caller not in _READS_NOTHING_MORE:
+                    self._note(node, *((UNDER, "") if name in _CONTENT else (EXISTS, name)))
+            return _own(node, name)
+
+        def of_a_leaf(leaf: Any, name: str) -> Any:
+            if name in _CONTENT and not self._is_harmless(sys._getframe(1)):
+                self._note(leaf, ENTRIES)
+            return _own(leaf, name)
+
+        patches.set(node_type, "__getattribute__", of_a_node)
+        for kind in (engine.leaf_type, engine.scale_type):
+            patches.set(kind, "__getattribute__", of_a_leaf)
+
+    def _watch_values(self, patches: Patches, trees: LazyTrees | None) -> None:
+        def note(leaf: Any, date: str) -> None:
+            self.current.add((VALUE, _own(leaf, "name"), "", date))
+
+        def noting(get: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
+            def at_instant(leaf: Any, instant: str) -> Any:
+                note(leaf, instant)
+                return get(leaf, instant)
+
+            return at_instant
+
+        leaf, scale = self._engine.leaf_type, self._engine.scale_type
+        patches.set(leaf, "_get_at_instant", noting(leaf._get_at_instant))
+        patches.set(scale, "_get_at_instant", noting(self.ignoring(scale._get_at_instant)))
+        if trees:
+            patches.set(trees, "on_read", note)
+
+    def note_new_child(self, node: Any, name: str, child: Any) -> None:
+        """Note a child that will be read under a name which the loaded country does not have."""
+        if not self.has_whole_tree:
+            self._note(node, EXISTS, name)
+            self.current.add((UNDER, child.name, "", ""))
+
+    def note_own_value(self, node: Any, name: str, baseline: System) -> None:
+        """Note that a formula gave a value a new name, as `p.part = p.share` does."""
+        read = (VALUE, _own(node, "_name"), name, _own(node, "_instant_str"))
+        if read not in self.current and find(baseline.parameters, joined(read[1], name)) is None:
+            self._own_values.add(read)
+
+    def as_a_child(self, owner: Any, name: str) -> str | None:
+        """Return the dotted name under which uses of this attribute are noted, if they are."""
+        if name in self._no_child or not issubclass(type(owner), self._engine.node_type):
+            return None
+        return joined(_own(owner, "name"), name)
+
+    def take_own_values(self) -> set[Read]:
+        taken, self._own_values = self._own_values, set()
+        return taken
+
+    def _is_harmless(self, frame: FrameType) -> bool:
+        return (caller := self.caller(frame)) == _OURS or caller in _READS_NOTHING_MORE
+
+    def _note(self, node: Any, kind: str, key: str = "") -> None:
+        # A blank object that is about to become a copy has no name, and nothing to read.
+        if (name := _own(node, "__dict__").get("name")) is not None:
+            self.current.add(read := (kind, name, key, ""))
+            if read == WHOLE_TREE:
+                self.note_whole_tree()
+
+
+class _Children:
+    def __init__(self, node: Any, reads: Reads) -> None:
+        self._node, self._reads = node, reads
+
+    def __getitem__(self, key: str) -> Any:
+        self._reads.current.add((EXISTS, self._node.name, key, ""))
+        return self._node.children[key]
+
+
+class _Listing:
+    """The variables, for an engine function whose loop over them reads none."""
+
+    def __init__(self, view: Iterable[Any], table: dict[str, Any], reads: Reads) -> None:
+        self._view, self._table, self._reads = view, table, reads
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table
+
+    def __iter__(self) -> Iterator[Any]:
+        outer = self._reads.current
+        self._reads.current = ignored = set[Read]()
+        try:
+            yield from self._view
+        finally:
+            if self._reads.current is ignored:
+                self._reads.current = outer
+
+
+def _table_type(reads: Reads) -> Any:
+    """Make the class of `system.variables`: a dict that notes what is asked of it."""
+
+    def by_name(method: Any) -> Any:
+        def noting(table: Any, name: Any, *default: Any) -> Any:
+            reads.current.add(name)
+            return method(table, name, *default)
+
+        return noting
+
+    def as_a_whole(method: Any, *, is_loop: bool = False) -> Any:
+        def noting(table: Any, *others: Any) -> Any:
+            caller, found = reads.caller(sys._getframe(1)), method(table, *others)
+            if is_loop and caller in _LISTS_VARIABLES:
+                listing = _Listing(found, table, reads)
+                return iter(listing) if method is dict.__iter__ else listing
+            if caller != _OURS:
+                reads.current.add(EVERY_VARIABLE)
+            return found
+
+        return noting
+
+    class Variables(dict[str, Any]):
+        __slots__ = ()
+
+        def copy(self) -> "Variables":
+            return Variables(dict.items(self))
+
+        def __deepcopy__(self, memo: dict[int, Any]) -> "Variables":
+            twin = memo[id(self)] = Variables()
+            twin.update((name, copy.deepcopy(each, memo)) for name, each in dict.items(self))
+            return twin
+
+        def __reduce_ex__(self, protocol: object) -> Any:
+            reads.current.add(EVERY_VARIABLE)
+            return dict, (), None, None, iter(dict.items(self))
+
+    for name in ("get", "pop", "setdefault", "__getitem__", "__delitem__", "__contains__"):
+        setattr(Variables, name, by_name(getattr(dict, name)))
+    for name in ("keys", "values", "items", "__iter__"):
+        setattr(Variables, name, as_a_whole(getattr(dict, name), is_loop=True))
+    for name in ("popitem", "__len__", "__eq__", "__ne__", "__reversed__", "__repr__"):
+        setattr(Variables, name, as_a_whole(getattr(dict, name)))
+    return Variables

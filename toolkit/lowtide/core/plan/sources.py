@@ -1,0 +1,136 @@
+"""The files that a run's verdict rests on, each with a digest that is the same on any machine."""
+
+import configparser
+import hashlib
+import importlib.machinery
+import importlib.util
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lowtide.core.plan.batch import Layout, installed_package, walk
+from lowtide.core.plan.folders import files_under
+from lowtide.core.plan.keys import ENGINES, names_in_key
+from lowtide.core.plan.planner import Plan, content_digest
+
+PYTEST_SETTINGS = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
+
+
+@dataclass
+class Sources:
+    digests: dict[str, str] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each file is on this machine."""
+    _stamps: dict[str, int] = field(default_factory=dict)
+
+    def add(self, name: str, place: str) -> None:
+        if name not in self.digests:
+            self.places[name], self._stamps[name] = place, _stamp(place)
+            self.digests[name] = _digest(place)
+
+    def edited(self) -> list[str]:
+        """Return the files that are no longer as they were when they were added."""
+        return [
+            name
+            for name, place in self.places.items()
+            if _stamp(place) != self._stamps[name] and _digest(place) != self.digests[name]
+        ]
+
+
+def find_sources(plan: Plan) -> Sources:
+    """Digest the files of the batch's packages, and the code and settings around its tests.
+
+    The plan has the test files' own digests, so they are left out.
+    """
+    sources, tests = Sources(), set(map(str, plan.files.values()))
+    for home in package_homes(plan):
+        for place in files_under(str(home)):
+            name = place[len(str(home.parent)) :].lstrip("/")
+            # An editor's dotfiles come and go during a run.
+            if place not in tests and "/." not in name:
+                sources.add(name, place)
+    taken = tests | set(sources.places.values())
+    for path in _around_the_tests(plan):
+        if str(path) not in taken and _digest(str(path)):
+            name = plan.layout.name(path)
+            outside = os.path.isabs(name)
+            sources.add(os.path.relpath(path, plan.batch.folder) if outside else name, str(path))
+    return sources
+
+
+def package_homes(plan: Plan) -> list[Path]:
+    options = plan.batch.options
+    names = [plan.batch.country, *options.extensions, *options.reforms]
+    for key in {entry.key for entry in plan.entries}:
+        reforms, extensions = names_in_key(key)
+        names += [*reforms, *extensions]
+    search = plan.batch.env.get("PYTHONPATH", "").split(os.pathsep)
+    beside = {
+        str(target.path if target.path.is_dir() else target.path.parent) for target in plan.targets
+    }
+    homes: list[Path] = []
+    # policyengine-core's example country lies inside it, and the rest of an engine is no country.
+    for top, _, rest in (name.partition(".") for name in [plan.batch.country, *options.extensions]):
+        if top in ENGINES and rest and (spec := importlib.util.find_spec(top)) and spec.origin:
+            homes.append(Path(spec.origin).parent.joinpath(*rest.split(".")))
+    for top in sorted({name.partition(".")[0] for name in names} - set(ENGINES)):
+        if top.isidentifier() and (
+            spec := importlib.machinery.PathFinder.find_spec(top, [*filter(None, search)])
+            or importlib.util.find_spec(top)
+            or importlib.machinery.PathFinder.find_spec(top, sorted(beside))
+        ):
+            homes += map(Path, spec.submodule_search_locations or filter(None, [spec.origin]))
+    return homes
+
+
+def changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+
+
+def _around_the_tests(plan: Plan) -> Iterator[Path]:
+    """Yield the code and settings near the tests. Any other file there may be a test's output."""
+    above: dict[Path, None] = {}
+    for target in plan.targets:
+        yield from (path for path in walk(target.path, Layout(())) if path.suffix == ".py")
+        top = installed_package(target.path)
+        for folder in (target.path, *target.path.parents):
+            above[folder] = None
+            if folder == top or any(
+                (folder / name).exists() for name in (*PYTEST_SETTINGS, ".git")
+            ):
+                break
+    if plan.batch.rootdir:
+        above[Path(plan.batch.rootdir)] = None
+    for folder in above:
+        yield from (folder / name for name in PYTEST_SETTINGS)
+        # A conftest puts its folder on the path, and so may import what lies beside it.
+        if (folder / "conftest.py").exists():
+            yield from sorted(folder.glob("*.py"))
+
+
+def _stamp(place: str) -> int:
+    try:
+        return os.stat(place).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _digest(place: str) -> str:
+    """Digest a file, or only pytest's part of one that also holds the package's version."""
+    try:
+        if place.endswith("/pyproject.toml"):
+            table = tomllib.loads(Path(place).read_text("utf-8-sig")).get("tool", {}).get("pytest")
+        elif place.endswith("/setup.cfg"):
+            parser = configparser.ConfigParser(interpolation=None)
+            parser.read(place, "utf-8-sig")
+            table = dict(parser["tool:pytest"]) if "tool:pytest" in parser else None
+        else:
+            return content_digest(place)
+    except (OSError, ValueError, configparser.Error):
+        return content_digest(place)
+    return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""

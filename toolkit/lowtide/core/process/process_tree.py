@@ -1,0 +1,81 @@
+"""The supervisor's handle on one command and everything that it starts."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from lowtide.core.protocol.channel import Channel
+from lowtide.core.protocol.messages import Ending, Message
+
+
+def describe_death(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {int(number): number.name for number in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
+
+
+class Tree:
+    """Once `ending` is set, nothing that the command started is alive."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        log: Path | None,
+        handed_on: int = -1,
+    ) -> None:
+        """Start the command. Without a `log`, it shares our terminal."""
+        ours, theirs = socket.socketpair()
+        self.to_reaper = Channel(ours)
+        self.ending: Ending | None = None
+        self._known: list[psutil.Process] = []
+        reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))]
+        with theirs, log.open("ab") if log else contextlib.nullcontext() as output:
+            self._reaper = psutil.Popen(
+                [*reaper, str(theirs.fileno()), str(handed_on), *command],
+                env=env,
+                stdin=subprocess.DEVNULL if log else None,
+                stdout=output,
+                stderr=output,
+                pass_fds=[number for number in (theirs.fileno(), handed_on) if number >= 0],
+                # Its own session, so that Ctrl-C reaches us alone and we choose what happens.
+                start_new_session=True,
+            )
+        self.reaper_pid: int = self._reaper.pid
+
+    def members(self) -> list[int]:
+        with contextlib.suppress(psutil.Error):
+            self._known = self._reaper.children(recursive=True) or self._known
+        return [process.pid for process in self._known]
+
+    def poll(self) -> Ending | None:
+        if self.ending is None:
+            reports = self.to_reaper.drain()
+            if reports or self.to_reaper.closed:
+                self._end(reports[0] if reports else None)
+        return self.ending
+
+    def kill(self) -> Ending:
+        if self.ending is None:
+            with contextlib.suppress(OSError):
+                self.to_reaper.socket.shutdown(socket.SHUT_WR)
+            return self._end(self.to_reaper.receive())
+        return self.ending
+
+    def _end(self, report: Message | None) -> Ending:
+        code = self._reaper.wait()
+        self.to_reaper.close()
+        # These remain only if the reaper was itself killed, or could not adopt them (macOS).
+        for process in self._known:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._known = []
+        self.ending = report if isinstance(report, Ending) else Ending(code or 1)
+        return self.ending

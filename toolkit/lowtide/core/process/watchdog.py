@@ -1,0 +1,99 @@
+"""Poll the memory of some process trees, journal it, and say when a limit has been crossed."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+
+from lowtide.core.process.machine import available_memory, default_reserve
+from lowtide.core.process.meters import system_meter
+from lowtide.core.process.meters.tree_meter import TreeMeter
+from lowtide.core.process.process_tree import Tree
+from lowtide.core.results.events import Breach, Sample
+from lowtide.core.results.journal import Journal
+
+POLL_INTERVAL = 0.02
+_SAMPLE_INTERVAL = 0.25
+_MACHINE_INTERVAL = 0.1
+_SCAN_DUTY = 1 / 200
+_NEAR = 0.85
+
+
+class Watchdog:
+    """`total` is the last reading, and `peak` is never below any reading or record it has seen."""
+
+    def __init__(self, journal: Journal, reserve: int | None, *, count_self: bool) -> None:
+        self._journal = journal
+        self._reserve = default_reserve() if reserve is None else reserve
+        self._count_self = count_self
+        self._meter = TreeMeter(system_meter())
+        self._groups: dict[int, int] = {}
+        self._sighted: set[int] = set()
+        self._scan_due = self._sample_due = self._machine_due = 0.0
+        self._window = self._peak = 0
+        self.total = 0
+
+    @property
+    def peak(self) -> int:
+        return max(self._peak, self._meter.largest_peak)
+
+    def note_peak(self, size: int) -> None:
+        """Take in one process's own record. The tree was at least that large."""
+        self._peak = max(self._peak, size)
+        self._window = max(self._window, size)
+
+    def expect(self, pid: int) -> None:
+        """Count a new worker at once, without waiting for a scan to find it."""
+        self._groups[pid] = pid
+        self._sighted.add(pid)
+
+    def private(self, leader: int) -> int:
+        """Return what killing a worker and its process group would free."""
+        sizes = self._meter.sizes.items()
+        return sum(size.private for pid, size in sizes if self._groups.get(pid) == leader)
+
+    def own_size(self) -> int:
+        """Return what lowtide's own processes add to the total."""
+        return sum(size.share for pid, size in self._meter.sizes.items() if pid not in self._groups)
+
+    def check(
+        self, trees: Sequence[Tree], cap: int | None, *, exact: bool = False
+    ) -> Breach | None:
+        """Measure the trees, and return any breach of the "cap" or of the "machine" limit."""
+        now = time.monotonic()
+        if now >= self._scan_due:
+            self._scan(trees)
+        pids = list(self._groups)
+        if self._count_self:
+            pids += [os.getpid(), *(tree.reaper_pid for tree in trees)]
+        is_near = cap is not None and self.total > cap * _NEAR
+        self.total = self._meter.read(pids, urgent=is_near, exact=exact)
+        if cap is not None and self.total > cap and not exact:
+            self.total = self._meter.read(pids, exact=True)
+        self.note_peak(self.total)
+        if now >= self._sample_due:
+            self.sample()
+        if cap is not None and self.total > cap:
+            return Breach("cap", self.total)
+        if now >= self._machine_due and self._groups:
+            self._machine_due = now + _MACHINE_INTERVAL
+            if available_memory() < self._reserve:
+                return Breach("machine", self.total)
+        return None
+
+    def sample(self) -> None:
+        if self._window:
+            self._journal.write(Sample(self._window))
+        self._window, self._sample_due = 0, time.monotonic() + _SAMPLE_INTERVAL
+
+    def _scan(self, trees: Sequence[Tree]) -> None:
+        started = time.process_time()
+        found = {pid for tree in trees for pid in tree.members()}
+        # Between vfork and exec a child shows its parent's memory, so one sighting is too few.
+        confirmed, self._sighted = found & self._sighted, found
+        self._groups = {}
+        for pid in confirmed:
+            with contextlib.suppress(OSError):
+                self._groups[pid] = os.getpgid(pid)
+        pause = 0 if found != confirmed else (time.process_time() - started) / _SCAN_DUTY
+        self._scan_due = time.monotonic() + pause

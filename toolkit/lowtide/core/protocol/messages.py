@@ -1,0 +1,281 @@
+"""Every message between the supervisor and a worker, and their one encoding."""
+
+import functools
+import hashlib
+import json
+import signal
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lowtide.core.config.setup import Setup
+from lowtide.core.plan.batch import Batch, Layout
+from lowtide.core.plan.case_id import CaseId
+from lowtide.core.results import events
+from lowtide.core.results.events import Cause, CollectedCase
+
+STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
+"""Makes a worker write its stack to its log. Windows has none, and gets only the plugin."""
+
+# The names of files in a job's scratch folder.
+COVERAGE_PIECE, OTHER_OUTPUTS = "coverage-piece", "other-outputs"
+
+MOST_CHANGED_SHARED = 20
+"""How many names one `ChangedShared` holds."""
+
+Warnings = dict[str, int]
+"""How often each warning was given, by its text."""
+
+
+class Message(msgspec.Struct, tag=True, tag_field="kind", omit_defaults=True):
+    """A message holds plain data only, and is never stored."""
+
+
+class CollectionDigest(NamedTuple):
+    """What a file held when it was first collected. A later collection must find the same."""
+
+    content: str
+    ids: str
+    stems: str
+    """The ids in order and without their parameters, which some modules draw at random."""
+
+    @classmethod
+    def of(cls, content: str, tests: Sequence[CollectedCase]) -> "CollectionDigest":
+        ids = [test.id for test in tests]
+        stems = [str(CaseId.parse(each).within).partition("[")[0].rstrip("'") for each in ids]
+        return cls(content, *(_digest(each) for each in (sorted(ids), stems)))
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:12]
+
+
+class Checkout(NamedTuple):
+    """A copy of another git revision, and the working tree that it stands in for."""
+
+    working_tree: str
+    folder: str
+
+
+# From the supervisor.
+
+
+class Job(Message):
+    """All that a process needs to load the country and find the batch's files."""
+
+    setup: Setup
+    batch: Batch
+    engine: str
+    layout: Layout
+    arguments: Sequence[str]
+    """pytest's paths. Always the whole batch, so that its root and settings never vary."""
+    unreadable: Sequence[str]
+    """Files that planning refused, and that pytest must not open."""
+    has_plain_cases: bool
+    scratch: str
+    packages: Sequence[str] = ()
+    """Where the country, its extensions and its reforms are."""
+    checkout: Checkout | None = None
+
+
+class Serve(Message):
+    """Answers `Ready`: run cases in this very process."""
+
+
+class Fork(Message):
+    """Answers `Ready`, any number of times. It carries the new worker's socket and log."""
+
+    worker: int
+
+
+class Collect(Message):
+    path: str
+
+
+class RunCase(Message):
+    case: str
+    path: str
+    position: int
+    """Among the file's tests."""
+    digest: CollectionDigest
+    following: tuple[str, str] | None
+    """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
+    compares_shared: bool = False
+    """Whether the country's shared values must be compared straight after this case."""
+
+
+class Stop(Message):
+    pass
+
+
+# From a worker.
+
+
+class Started(Message):
+    pid: int
+
+
+class Log(Message):
+    """An event for the journal, such as a probe's findings. It decides nothing in the run."""
+
+    line: str
+
+    @classmethod
+    def of(cls, event: events.Event) -> "Log":
+        return cls(events.encode(event))
+
+
+class Data(Message):
+    """A line of JSON for the run's spool, which the supervisor stores without reading it."""
+
+    topic: str
+    text: str
+
+
+class Refused(Message):
+    text: str
+
+
+class CollectionProblem(NamedTuple):
+    """A folder, file or class that pytest skipped, or could not collect."""
+
+    where: str
+    outcome: str
+    text: str
+    cause: Cause | None
+
+
+class FileCollected(Message):
+    path: str
+    location: str
+    content: str
+    """The file's digest, or nothing if it changed as it was read."""
+    tests: list[CollectedCase]
+    deselected: list[CollectedCase] = []
+    """By pytest's settings or a plugin."""
+    unmatched: list[str] = []
+    """By lowtide's own `-k`."""
+    problems: list[CollectionProblem] = []
+    warnings: Warnings = {}
+
+
+class Ready(Message):
+    files: list[str]
+    """In pytest's order."""
+    ignored: list[str]
+    problems: list[CollectionProblem]
+    collected: list[FileCollected]
+    order: list[str] | None
+    """Every selected test, if the whole batch was collected at once."""
+    why_whole: str | None
+    session_wide: list[str]
+    """The plugins that could fail the session for what they saw of all its tests."""
+    can_fork: bool
+    why_fresh: str | None
+    copies: str
+    why_exact: str | None
+    loaded_once: bool
+    loaded_bytes: int
+    peak_bytes: int
+    rootdir: str
+    plugins: list[str] | None
+    max_warnings: int | None
+    warnings: Warnings
+    load_warnings: Warnings
+    why_built_twice: str | None
+
+
+class Idle(Message):
+    pid: int
+
+
+class CacheCounts(NamedTuple):
+    hits: int = 0
+    evictions: int = 0
+    survivors: int = 0
+
+
+class Result(Message):
+    end: events.End
+    """The supervisor fills in the case and the worker."""
+    warnings: Warnings = {}
+
+    @classmethod
+    def of(cls, outcome: str, message: str, **more: Any) -> "Result":
+        return cls(events.End("", outcome, message=message, **more))
+
+
+class Abandoned(Message):
+    """pytest stopped during a case, and this session cannot be trusted again."""
+
+    text: str
+    result: Result | None = None
+    """If the case had failed by then."""
+
+
+class TeardownFailed(Message):
+    text: str
+
+
+class StillWorking(Message):
+    """A probe is at work, and the worker has not hung."""
+
+    peak_bytes: int
+
+
+class Finished(Message):
+    status: int
+    had_failures: bool = False
+    session_wide: list[str] = []
+    warnings: Warnings = {}
+
+
+class ChangedShared(Message):
+    """The case that is ending changed these parts of a system that later cases use."""
+
+    names: list[str]
+    only_aliases: bool = False
+
+
+class SharedCompared(Message):
+    """The worker has compared the country's shared values with what they were last time."""
+
+    changed: list[str] = []
+    grown: list[str] = []
+    """The lists that started empty, and so may be caches."""
+    covers_running_case: bool = False
+
+
+# From whatever watches a process.
+
+
+class Reaped(Message):
+    """The parent process has seen one of its forks end."""
+
+    worker: int
+    code: int
+
+
+class Ending(Message):
+    """A reaper's one report, and the last message that the pool gives of any worker."""
+
+    code: int
+    error: str = ""
+    cpu_seconds: float = 0.0
+    largest_peak: int = 0
+
+
+@functools.cache
+def _kind_named(name: str) -> type[Message]:
+    return next(kind for kind in Message.__subclasses__() if kind.__name__ == name)
+
+
+def encode(message: Message) -> bytes:
+    # The standard library's JSON, because users' text can hold lone surrogates.
+    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
+
+
+def decode(line: bytes | bytearray) -> Message:
+    values = json.loads(line)
+    return msgspec.convert(values, _kind_named(values["kind"]))

@@ -1,0 +1,234 @@
+"""The summary that summary.md and report.html show, and the terminal under `--details`."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from lowtide.core.config.errors import Exit
+from lowtide.core.config.quantities import counted, show_seconds, show_size
+from lowtide.core.config.text import one_line, shortened
+from lowtide.core.plan.keys import OPENFISCA
+from lowtide.core.report.comparison import baseline_blocks, comparison_blocks
+from lowtide.core.report.diagnosis import Diagnosis
+from lowtide.core.report.document import Block, Heading, Table, Text, Verbatim
+from lowtide.core.report.failures import warning_blocks
+from lowtide.core.report.selection import selection_blocks
+from lowtide.core.report.summary import Summary
+from lowtide.core.results import events
+from lowtide.core.results.model import Case, Run
+
+_LARGEST = 5
+_TEXT_LIMIT = 6000
+_VERDICTS = {
+    Exit.OK: "Passed",
+    Exit.FAILED: "Failed",
+    Exit.USAGE: "Could not run",
+    Exit.INCOMPLETE: "Incomplete",
+    Exit.NO_CASES: "No cases selected",
+    Exit.INTERRUPTED: "Interrupted",
+}
+_COPIES = {
+    "lazy": "lazy (parameters are copied on first use; --exact turns this off)",
+    "exact": "exact (the engine's own)",
+}
+
+
+def verdict(summary: Summary) -> Text:
+    status = summary.status
+    if not status and summary.only_selects:
+        return Text("No case was run (exit 0).")
+    if not status and summary.answer.forgives_failures:
+        return Text("Done (exit 0).")
+    parts = ", ".join(dict.fromkeys(run.part for run in summary.runs if run.part))
+    is_notable = parts and "partial run" not in summary.answer.omits
+    partial = f" This is only part of the suite: {one_line(parts)}." if is_notable else ""
+    word = _VERDICTS[status]
+    if any(problem.status == status == Exit.NO_CASES for problem in summary.problems):
+        word = "Nothing was checked"
+    return Text(f"{word} (exit {int(status)}).{partial}", "bad" if status else "good")
+
+
+def measurement_blocks(summary: Summary) -> Iterator[Block]:
+    runs = summary.runs
+    if not runs:
+        return
+    for run in runs:
+        yield from selection_blocks(run)
+    if summary.only_selects:
+        return
+    yield from warning_blocks(runs)
+    yield from table_blocks(summary)
+    yield from _method(runs)
+    yield from note_blocks(runs)
+    if not summary.is_comparison:
+        yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
+        yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
+    yield from finding_blocks(summary)
+    yield from baseline_blocks(summary.gate, runs)
+    yield from closing_blocks(summary)
+
+
+def table_blocks(summary: Summary) -> Iterator[Block]:
+    yield Heading("Peak memory")
+    if summary.is_comparison:
+        yield from comparison_blocks(summary.runs)
+    else:
+        yield _runs_table(summary.runs)
+
+
+def finding_blocks(summary: Summary) -> Iterator[Block]:
+    if not summary.is_comparison:
+        for run in summary.runs:
+            if run.setup.is_unaided:
+                yield from Diagnosis(run).blocks()
+    yield from summary.answer.measurements
+
+
+def closing_blocks(summary: Summary) -> Iterator[Block]:
+    if total := summary.coverage:
+        yield coverage_text(total)
+    if differences := summary.last(events.Differences):
+        yield from difference_blocks(differences)
+    if conclusion := summary.last(events.Conclusion):
+        yield Text(conclusion.text, "bad" if conclusion.status else "good")
+
+
+def problem_blocks(summary: Summary) -> Iterator[Block]:
+    for text in summary.warnings:
+        yield Text(f"Warning: {text}")
+    if summary.problems:
+        yield Heading("Problems")
+    for problem in summary.problems:
+        yield Text(problem.text, "bad")
+        if problem.detail.strip():
+            yield Verbatim(shortened(problem.detail, _TEXT_LIMIT))
+    failing = (run for run in summary.runs if run.setup.fail_on_changed_shared is not False)
+    if any(any(run.shared_changes()) for run in failing):
+        yield Text("Edit a copy of such a value, or set fail-on-changed-shared = false.")
+
+
+def coverage_text(total: events.CoverageTotal) -> Text:
+    if total.percent is None:
+        return Text(f"No coverage was measured: {total.error}", "bad")
+    return Text(
+        f"Coverage: {total.percent:.1f}%. The details are in coverage.xml and coverage.data."
+    )
+
+
+def difference_blocks(differences: events.Differences) -> Iterator[Block]:
+    yield Heading("What differs on this machine")
+    if differences.rows:
+        yield Table(["What", "Recorded", "Here"], differences.rows)
+    else:
+        yield Text(
+            "Nothing: the versions, the machine, the code and the test files are as recorded."
+        )
+
+
+def _runs_table(runs: Sequence[Run]) -> Table:
+    columns: dict[str, Callable[[Run], str]] = {
+        "Batch": lambda run: run.batch,
+        "Setting": lambda run: run.variant,
+        "Peak>": lambda run: show_size(run.peak_bytes),
+        "Headroom>": lambda run: show_size(run.headroom),
+        "CPU>": lambda run: (
+            show_seconds(run.cpu_seconds) if run.cpu_seconds or run.finish else "unknown"
+        ),
+        "Wall>": lambda run: show_seconds(run.wall_seconds),
+    }
+    if any(run.manifest for run in runs):
+        columns["Loading>"] = lambda run: show_seconds(run.load_seconds) if run.manifest else ""
+    if any(run.reform_builds for run in runs):
+        columns["Builds>"] = lambda run: f"{run.reform_builds:,}"
+        columns["Hits>"] = lambda run: f"{run.counters['hits']:,}"
+    if not all(run.header.command for run in runs):
+        columns["Cases"] = lambda run: run.tally
+    listed = (each for whole in runs for each in (whole, *whole.shards))
+    return Table(list(columns), [[cell(run) for cell in columns.values()] for run in listed])
+
+
+def _method(runs: Sequence[Run]) -> Iterator[Block]:
+    metrics = " and ".join(dict.fromkeys(run.header.metric for run in runs))
+    runners = dict.fromkeys(run.runner for run in runs)
+    against = " and ".join(f"{runner.name} ({show_size(runner.memory)})" for runner in runners)
+    yield Text(
+        f"A peak is the memory of all the run's processes together, measured as {metrics}. "
+        f"Headroom is what it leaves of {against}."
+    )
+    users: dict[str, list[str]] = {}
+    for run in runs:
+        if run.manifest and run.reform_builds and run.header.engine != OPENFISCA:
+            users.setdefault(run.copies, []).append(run.title)
+    for copies, titles in users.items():
+        where = f" in {', '.join(dict.fromkeys(titles))}" if len(users) > 1 else ""
+        yield Text(f"Reform copies{where}: {_COPIES.get(copies, copies)}.")
+
+
+def note_blocks(
+    runs: Sequence[Run], notes_of: Callable[[Run], Iterator[str]] | None = None
+) -> Iterator[Block]:
+    titles: dict[str, list[str]] = {}
+    for run in runs:
+        for note in (notes_of or _all_notes)(run):
+            titles.setdefault(note, []).append(run.label)
+    for note, where in titles.items():
+        yield Text(f"{'; '.join(dict.fromkeys(where))}: {note}")
+
+
+def notes_to_act_on(run: Run) -> Iterator[str]:
+    yield from run.notes
+    manifest = run.manifest
+    if run.header.compared:
+        return
+    if manifest and manifest.why_exact and run.header.engine != OPENFISCA:
+        yield f"fell back to exact copies: {manifest.why_exact}."
+    if manifest and manifest.why_built_twice:
+        yield f"built the country's system twice, as the engine does: {manifest.why_built_twice}."
+    advice = "A plugin that treats each test alone can be listed in independent-plugins."
+    if manifest and manifest.judged and run.setup.elastic:
+        shards = ", the first shard's" if run.header.shard.count > 1 else ""
+        yield f"ran every case in one process{shards}: {manifest.why_whole}. {advice}"
+    elif manifest and manifest.why_fresh:
+        yield f"started fresh workers rather than forks: {manifest.why_fresh}."
+    if waiting := run.outcomes["not_run"]:
+        goes_on = (
+            " `lowtide run --resume` goes on with them."
+            if run.can_be_resumed and not run.shards
+            else ""
+        )
+        yield f"{counted(waiting, 'case')} did not run.{goes_on}"
+
+
+def _all_notes(run: Run) -> Iterator[str]:
+    yield from notes_to_act_on(run)
+    yield from run.details
+    if run.header.compared:
+        return
+    if run.setup.elastic and run.manifest and run.setup.memory:
+        changes = Counter(change.change for change in run.all(events.WorkerChange))
+        workers = counted(run.manifest.workers, "worker")
+        yield (
+            f"the memory budget was {show_size(run.setup.memory)}, for up to {workers} at once. "
+            f"Restarted to free memory: {changes['retired']}. Killed or died: {changes['killed']}."
+        )
+    elif len(run.sequences) > 1:
+        yield "it took more than one process, so its peak may be lower than a single one's."
+
+
+def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) -> Iterator[Block]:
+    cases = (case for run in runs for case in run.cases.values() if measure(case))
+    largest: dict[str, Case] = {}
+    for case in heapq.nlargest(_LARGEST * len(runs), cases, key=measure):
+        largest.setdefault(case.id, case)
+    rows = [
+        [
+            case.place,
+            one_line(case.name, 60),
+            show_size(case.added_bytes),
+            show_seconds(case.seconds),
+        ]
+        for case in list(largest.values())[:_LARGEST]
+    ]
+    if rows:
+        yield Heading(title)
+        yield Table(["Case", "Name", "Added>", "Time>"], rows)

@@ -1,0 +1,151 @@
+"""Everything that the reports say, and the one verdict that they all share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lowtide.core import registry
+from lowtide.core.config.errors import Exit, gravest
+from lowtide.core.report.answer import Answer, combine
+from lowtide.core.results import events, gate
+from lowtide.core.results.events import Problem
+from lowtide.core.results.model import RED, Case, Results, Run
+
+
+@dataclass
+class Summary(Results):
+    """Holds only what journals hold, so that `lowtide report` can always make it again."""
+
+    outside_problems: Sequence[Problem] = ()
+    coverage: events.CoverageTotal | None = None
+    outside_warnings: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Return what someone should act on, and that fails nothing."""
+        why = self.gate.why_no_baseline
+        return [*self.outside_warnings, *([f"The baseline was not used: {why}."] if why else ())]
+
+    @cached_property
+    def answer(self) -> Answer:
+        """Ask each command that made these journals for its answer about its own."""
+        names = [run.setup.mode for run in self.runs] + [x.header.command for x in self.standalone]
+        answers = []
+        for name in dict.fromkeys(names):
+            runs = [run for run in self.runs if run.setup.mode == name]
+            standalone = [each for each in self.standalone if each.header.command == name]
+            command = registry.find(name)
+            own = Results(runs, standalone, self.gate)
+            answers.append(command.answer(own) if command else Answer())
+        return combine(answers)
+
+    @property
+    def has_journals(self) -> bool:
+        return bool(self.runs or self.standalone)
+
+    @property
+    def folder(self) -> str:
+        """Return the folder that the paths of findings start from."""
+        return self.runs[0].header.batch.folder if self.runs else self.standalone[0].header.folder
+
+    @cached_property
+    def interrupted(self) -> bool:
+        """Check whether the one command was interrupted.
+
+        Among several, that only means incomplete.
+        """
+        runs = [shard for run in self.runs for shard in run.shards or [run]]
+        return len({run.header.series for run in runs}) == 1 and any(
+            run.last(events.Interrupted) or (run.finish and run.finish.interrupted) for run in runs
+        )
+
+    @cached_property
+    def _deciding(self) -> list[Run]:
+        """Exclude the runs that are expected to exceed the memory cap."""
+        verified = {run.batch for run in self.runs if run.header.verifies}
+        return [
+            run
+            for run in self.runs
+            if (run.header.verifies or run.batch not in verified) and not _is_bisecting(run)
+        ]
+
+    @property
+    def only_selects(self) -> bool:
+        return bool(self.runs) and all(run.setup.only_selects for run in self.runs)
+
+    @property
+    def compares_costs(self) -> bool:
+        """Check whether its runs were made to be measured, as in a sweep, and so get a table."""
+        return self.is_comparison or not all(run.setup.elastic for run in self.runs)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """Return what is wrong, apart from single cases."""
+        own = [
+            Problem(problem.status, f"{run.label}: {problem.text}", problem.detail)
+            for run in self._deciding
+            for problem in run.all_problems()
+        ]
+        found = [*self.outside_problems, *own, *gate.problems(self.gate, self.runs)]
+        if (total := self.coverage) and total.required is not None:
+            text = f"Coverage is {total.percent or 0:.2f}%, and fail_under is {total.required:g}%"
+            found.append(Problem(Exit.FAILED, text))
+        return [*found, *self.answer.problems]
+
+    @property
+    def refusals(self) -> list[str]:
+        """Return why no run could start, if none could. Nothing else is then worth showing."""
+        reasons = [[p.text for p in run.problems if p.status == Exit.USAGE] for run in self.runs]
+        if self.is_comparison or self.outside_problems or not all(reasons):
+            return []
+        return list(dict.fromkeys(texts[0] for texts in reasons))
+
+    @property
+    def has_substance(self) -> bool:
+        """Check whether these are worth having in place of earlier results."""
+        if self.interrupted:
+            return any(case.ended for run in self.runs for case in run.cases.values())
+        return bool(self.standalone) or any(run.status != Exit.USAGE for run in self.runs)
+
+    @property
+    def is_comparison(self) -> bool:
+        return bool(self.runs) and all(run.header.compared for run in self.runs)
+
+    @cached_property
+    def failures(self) -> list[tuple[Case, list[Run]]]:
+        """Return each case that went wrong, once for all the runs where it did so alike."""
+        found: dict[tuple[str, str, str], tuple[Case, list[Run]]] = {}
+        for run in self._deciding:
+            for case in run.cases.values():
+                if case.is_failure and not (self.answer.forgives_failures and case.outcome in RED):
+                    found.setdefault((run.batch, case.id, case.outcome), (case, []))[1].append(run)
+        return list(found.values())
+
+    @cached_property
+    def status(self) -> Exit:
+        if self.interrupted:
+            return Exit.INTERRUPTED
+        if any(map(_is_bisecting, self.runs)):
+            # Its runs are meant to hit the cap or to be stepped over. Only the answer counts.
+            conclusion = self.last(events.Conclusion)
+            return conclusion.status if conclusion else Exit.INCOMPLETE
+        statuses = [_status_of(run) for run in self._deciding]
+        if set(statuses) != {Exit.NO_CASES}:
+            # A filter may well empty one batch of several.
+            statuses = [status for status in statuses if status != Exit.NO_CASES]
+        if self.answer.forgives_failures:
+            statuses = [status for status in statuses if status != Exit.FAILED]
+        statuses += [problem.status for problem in self.problems]
+        if self.answer.failing:
+            statuses.append(Exit.FAILED)
+        return gravest(statuses)
+
+
+def _status_of(run: Run) -> Exit:
+    if run.setup.is_unaided and run.setup.memory and run.peak_bytes > run.setup.memory:
+        return gravest([run.status, Exit.INCOMPLETE])
+    return run.status
+
+
+def _is_bisecting(run: Run) -> bool:
+    return bool(run.header.compared and run.header.compared.bisecting)

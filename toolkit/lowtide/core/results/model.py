@@ -1,0 +1,321 @@
+"""What a journal says: one run, its cases and its verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from lowtide.core.config.errors import Exit, gravest
+from lowtide.core.config.quantities import cache_label, counted
+from lowtide.core.config.runners import Runner, runner_named
+from lowtide.core.config.setup import Setup
+from lowtide.core.config.text import some_of
+from lowtide.core.results import events
+from lowtide.core.results.events import Event, Header, Problem
+
+RED = ("failed", "error")
+STOPPED = ("out_of_memory", "timed_out", "crashed")
+UNFINISHED = (*STOPPED, "not_run")
+FINE = ("passed", "skipped", "unaffected")
+OUTCOMES = ("passed", *RED, "skipped", *UNFINISHED, "unaffected")
+
+E = TypeVar("E", bound=Event)
+
+
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name]) or "none"
+
+
+class Case(events.End, kw_only=True):
+    """A case's result, with its place and with what the rest of the journal says of it."""
+
+    path: str
+    index: int | None
+    line: int
+    name: str
+    built_bytes: int = 0
+    """How much of its growth was systems and per-instant copies."""
+    started_at: float | None = None
+    ended: bool = False
+    ran_after: list[str] | None = None
+    """For a failure that passed when rerun alone: the cases before it in its worker."""
+    blame: events.Blame | None = None
+    selected_because: str | None = None
+
+    @classmethod
+    def planned(cls, found: events.CollectedCase) -> "Case":
+        case, path, index, line, name = found
+        return cls(case, "not_run", attempts=0, path=path, index=index, line=line, name=name)
+
+    @property
+    def id(self) -> str:
+        return self.case
+
+    @property
+    def is_bad(self) -> bool:
+        return self.outcome not in FINE
+
+    @property
+    def is_failure(self) -> bool:
+        """Check whether the case failed. One that the run did not reach, or stopped in, has not."""
+        return self.is_bad and self.ended
+
+    @property
+    def place(self) -> str:
+        """Return the file and line that reports name the case by. `lowtide run` accepts it."""
+        return f"{self.path}:{self.line}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.place} {self.name}".rstrip()
+
+
+@dataclass(kw_only=True)
+class EventsByKind:
+    others: dict[type, list[Event]] = field(default_factory=dict)
+    """The events that need no interpreting."""
+
+    def all(self, kind: type[E]) -> list[E]:
+        return self.others.get(kind, [])  # type: ignore[return-value]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next(reversed(self.all(kind)), None)
+
+
+@dataclass
+class StandaloneJournal(EventsByKind):
+    header: events.Standalone
+
+
+@dataclass
+class Run(EventsByKind):
+    """Every planned case is in `cases` from the start, as `not_run`, unless it was left out."""
+
+    header: Header
+    setup: Setup
+    cases: dict[str, Case] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+    """The notes that call for no action."""
+    manifest: events.Manifest | None = None
+    finish: events.Finish | None = None
+    halted: str | None = None
+    deselected: set[str] = field(default_factory=set)
+    pending: set[str] = field(default_factory=set)
+    """The files that stand for their own tests, because they were never collected."""
+    session_wide: list[str] = field(default_factory=list)
+    warnings: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By where they were given, so that a file which was collected twice counts once."""
+    peak_bytes: int = 0
+    cpu_seconds: float = 0.0
+    wall_seconds: float = 0.0
+    loading_seconds: float = 0.0
+    workers_used: int = 0
+    counters: Counter[str] = field(default_factory=Counter)
+    sequences: dict[int, list[str]] = field(default_factory=dict)
+    """The cases that each worker was first to start, in order."""
+    shards: list["Run"] = field(default_factory=list)
+    """The runs that were merged into this one."""
+    samples: list[tuple[float, int]] = field(default_factory=list)
+
+    @property
+    def batch(self) -> str:
+        return self.header.batch.name
+
+    @property
+    def size(self) -> int | str:
+        return cache_label(self.setup.reform_cache_size)
+
+    @property
+    def shard_label(self) -> str:
+        return f"{self.header.shard.number}/{self.header.shard.count}"
+
+    @property
+    def is_one_of_several_shards(self) -> bool:
+        return self.header.shard.count > 1 and not self.shards
+
+    @property
+    def part(self) -> str | None:
+        """Return why this is not the whole batch, if it is not."""
+        return ", ".join(filter(None, [self.header.part, self.halted])) or None
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.header.is_repeatable and not (self.halted or self.outcomes["unaffected"])
+
+    @property
+    def unread_changes(self) -> list[str]:
+        """Return the changed variables and parameters that no case read, in the record or in this
+        run.
+        """
+        selection = self.last(events.Selection)
+        read = {name for each in self.all(events.ChangesRead) for name in each.names}
+        return [name for name in selection.unread if name not in read] if selection else []
+
+    @property
+    def missed_by_selection(self) -> list[Case]:
+        selection = self.last(events.Selection)
+        if selection is None or selection.everything:
+            return []
+        reasons, skipped = selection.reasons(), selection.skipped_tests
+        return [
+            case
+            for case in self.cases.values()
+            if case.is_failure
+            and (case.path in skipped if case.index is None else case.id not in reasons)
+        ]
+
+    @property
+    def has_sources(self) -> bool:
+        """Check whether the journal has the digests that tell if the run's files have changed."""
+        return events.SourceDigests in self.others
+
+    @property
+    def can_be_resumed(self) -> bool:
+        """Check whether `--resume` can finish it.
+
+        Only a command with that flag stores its arguments.
+        """
+        return self.header.words is not None and self.setup.coverage is None
+
+    @property
+    def load_seconds(self) -> float:
+        return max(run.loading_seconds for run in self.shards or [self])
+
+    def label_of(self, case: str) -> str:
+        return self.cases[case].label if case in self.cases else case
+
+    @property
+    def variant(self) -> str:
+        """Return what tells this run from the other runs of its batch."""
+        words = [self.header.compared.engine] if self.header.compared else []
+        if self.header.command:
+            words.append("command")
+        else:
+            words.append(f"cache {self.size}" if self.setup.release else "unaided")
+        if self.is_one_of_several_shards:
+            words.append(f"shard {self.shard_label}")
+        return ", ".join(words)
+
+    @property
+    def title(self) -> str:
+        """Return the name that is stored, and matched against a baseline's."""
+        return f"{self.batch} ({self.variant})"
+
+    @property
+    def label(self) -> str:
+        """Name the run for people. The cache size matters only to commands that try several."""
+        if self.setup.elastic and not self.header.compared:
+            return self.batch + (
+                f" (shard {self.shard_label})" if self.is_one_of_several_shards else ""
+            )
+        return self.title
+
+    @property
+    def runner(self) -> Runner:
+        available = min(run.header.machine.available_bytes for run in self.shards or [self])
+        return runner_named(self.setup.runner, available)
+
+    @property
+    def headroom(self) -> int:
+        return min(run.runner.memory - run.peak_bytes for run in self.shards or [self])
+
+    @property
+    def copies(self) -> str:
+        """Return how parameter trees were copied: "lazy" or "exact"."""
+        used = {run.manifest.copies for run in self.shards or [self] if run.manifest}
+        return "+".join(sorted(used)) or ("exact" if self.setup.exact else "none")
+
+    @property
+    def reform_builds(self) -> int:
+        return sum(build.what == "reform" for build in self.all(events.Build))
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return Counter(case.outcome for case in self.cases.values())
+
+    @property
+    def tally(self) -> str:
+        return tally(self.outcomes)
+
+    @property
+    def is_complete(self) -> bool:
+        """Check whether its peak and CPU describe all the cases that it selected."""
+        return self.status in (Exit.OK, Exit.FAILED) and not (
+            self.halted or self.setup.only_selects
+        )
+
+    @property
+    def selects_nothing(self) -> bool:
+        if self.header.command or (self.is_one_of_several_shards and self.header.plan.entries):
+            return False
+        return self.deselected.issuperset(self.cases)
+
+    def all_problems(self) -> Iterator[Problem]:
+        """Yield the run's problems, including those that only all its cases together can show."""
+        yield from self.problems
+        limit = self.manifest.max_warnings if self.manifest else None
+        count = sum(sum(counts.values()) for counts in self.warnings.values())
+        if limit is not None and count > limit:
+            text = f"{counted(count, 'warning')}, and pytest's max_warnings allows {limit:,}"
+            yield Problem(Exit.FAILED, text)
+        if self.setup.fail_on_changed_shared is not False:
+            yield from (Problem(Exit.FAILED, text) for text in self.shared_changes())
+
+    def shared_changes(self) -> Iterator[str]:
+        """Describe each change to a shared value, with the first case that made it."""
+        counts_aliases = self.setup.fail_on_changed_shared
+        changers: dict[str, list[Case]] = {}
+        for case in self.cases.values():
+            if case.changed_shared and (counts_aliases or not case.only_aliases):
+                changers.setdefault(", ".join(case.changed_shared), []).append(case)
+        for names, (first, *others) in changers.items():
+            who = first.label if first.index is not None else f"a test in {first.path}"
+            also = f" So did {some_of([case.place for case in others])}." if others else ""
+            yield f"{who} changed the shared {names}, which later cases use.{also}"
+        for change in self.all(events.SharedChange):
+            first_place, last_place = (self.cases[change.cases[n]].place for n in (0, -1))
+            yield (
+                f"one of {len(change.cases):,} cases, from {first_place} to {last_place}, changed "
+                f"the shared {', '.join(change.names)}, which later cases use."
+            )
+
+    @property
+    def status(self) -> Exit:
+        counts = self.outcomes
+        statuses = [problem.status for problem in self.all_problems()]
+        if any(
+            counts[name]
+            for name in (STOPPED if self.halted or self.setup.only_selects else UNFINISHED)
+        ):
+            statuses.append(Exit.INCOMPLETE)
+        if any(counts[name] for name in RED) or self.halted:
+            statuses.append(Exit.FAILED)
+        if self.selects_nothing:
+            statuses.append(Exit.NO_CASES)
+        return gravest(statuses)
+
+
+@dataclass
+class Results:
+    """All that the journals of one or more commands hold."""
+
+    runs: Sequence[Run]
+    standalone: Sequence[StandaloneJournal] = ()
+    gate: events.Gate = field(default_factory=events.Gate)
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for each in (*self.runs, *self.standalone) for event in each.all(kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next(reversed(self.all(kind)), None)
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for run in self.runs for case in run.cases.values()]
+
+    @property
+    def skips_every_case(self) -> bool:
+        is_whole = not any(run.is_one_of_several_shards for run in self.runs)
+        return is_whole and {case.outcome for case in self.cases} == {"skipped"}

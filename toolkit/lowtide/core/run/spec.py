@@ -1,0 +1,86 @@
+"""What one run is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from lowtide.core.config.setup import Setup
+from lowtide.core.plan.planner import Plan
+from lowtide.core.plan.shards import Shard, split
+from lowtide.core.plan.sources import Sources, find_sources
+from lowtide.core.protocol.messages import Checkout, Ready
+from lowtide.core.results.earlier_results import Cost
+from lowtide.core.results.events import Event, Machine, Selection
+from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.model import Run
+
+
+class RunSelector(Protocol):
+    def select(self, ready: Ready) -> Selection | None:
+        """Choose the cases once the country has loaded, if there is a record to choose with."""
+
+    def finish(self, out: OutFolder, journal: Path, *, is_part: bool) -> list[Event]:
+        """Store the run's record, and return what the journal should say of it."""
+
+
+class Recording(Protocol):
+    """How a run records what its cases depend on. The package `selection` provides it."""
+
+    @property
+    def selects(self) -> bool:
+        """Check whether the run skips the cases that an earlier record shows to be unaffected."""
+
+    def start(self, spec: "RunSpec", machine: Machine, scratch: str) -> RunSelector: ...
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """One batch, or one shard of it, under one setup."""
+
+    plan: Plan
+    shard: Shard
+    setup: Setup
+    sources: Sources
+    costs: Mapping[str, Cost] = field(default_factory=dict)
+    shares_costs: bool = False
+    """Whether every shard was given these costs."""
+    replayed: Sequence[Sequence[str]] | None = None
+    """The cases that each worker ran, in order, in the run that is being replayed."""
+    verifies: bool = False
+    failed_before: Mapping[str, Sequence[str]] | None = None
+    """Set if only earlier failures are run: those among the Python tests, by file."""
+    resumed: Run | None = None
+    """What this run's own journal holds already."""
+    argv: Sequence[str] | None = None
+    recording: Recording | None = None
+    checkout: Checkout | None = None
+
+    @property
+    def part(self) -> str | None:
+        """Return why this is not the whole batch, if it is not."""
+        batch, reasons = self.plan.batch, []
+        if self.setup.only_selects:
+            reasons.append("no case was run")
+        if self.failed_before is not None:
+            reasons.append("--last-failed")
+        if self.setup.keyword:
+            reasons.append(f"-k {self.setup.keyword}")
+        if batch.options.name_filter is not None:
+            reasons.append(f"-n {batch.options.name_filter}")
+        if batch.narrowed or any(target.selector for target in self.plan.targets):
+            reasons.append(f"only {', '.join(self.plan.target_names)}")
+        return ", ".join(reasons) or None
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Check whether another run can hold the same cases, as under one name filter."""
+        return not (self.setup.only_selects or self.setup.keyword) and self.failed_before is None
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.recording and self.recording.selects)
+
+    @classmethod
+    def of_whole(cls, plan: Plan, setup: Setup) -> "RunSpec":
+        return cls(plan, split(plan.entries, 1, {})[0], setup, find_sources(plan))

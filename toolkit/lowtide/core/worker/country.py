@@ -1,0 +1,171 @@
+"""Load the country, and give its cases a baseline that is the engine's in all but its cost."""
+
+import os
+import traceback
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.text import some_of
+from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
+from lowtide.core.engines.lazy.real_types import stand_in_for_type
+from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.reuse import ImportedSystem
+from lowtide.core.protocol.messages import Job
+from lowtide.core.worker.causes import describe_warning, unwrapped
+from lowtide.core.worker.modules import CountryModules
+
+
+class Country:
+    """Once it is settled, nothing but a case's own system leads to `baseline`."""
+
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self._engine = engine
+        self._batch = job.batch
+        self._is_exact = job.setup.exact or not engine.has_lazy_copies
+        self._imported: ImportedSystem | None = None
+        self._shortcuts: Patches | None = None
+        self.copies: CheapCopies | None = None
+        self.why_exact: str | None = None
+        self.why_built_twice: str | None = None
+        self.warnings: Counter[str] = Counter()
+        """Those that were raised while loading, which pytest never hears of."""
+        self._layout = job.layout
+        # A measurement of the engine's own way must not include what watching the modules costs.
+        is_watched = job.setup.elastic or not self._is_exact
+        self.modules = CountryModules(engine, job) if is_watched else None
+        options = job.batch.options
+        # Extensions and reforms given to the command are applied to the baseline in place.
+        if engine.has_back_link and not (
+            options.extensions or options.reforms or job.setup.is_unaided
+        ):
+            with self._loading():
+                self._imported = ImportedSystem(engine, job.batch.country, self.modules)
+        self.exposed: System | None = self._imported and self._imported.system
+        """The system that the country's own module holds, if it builds one."""
+        self.baseline: System = self.exposed
+        if self.baseline is None or self._is_exact:
+            self._build_own()
+        if self.modules:
+            self.modules.finish_importing()
+            self.modules.on_import = self._hide_lazy_types
+
+    @property
+    def is_shared(self) -> bool:
+        """Check whether the baseline's parameters come from the exposed system."""
+        return self._imported is not None
+
+    @property
+    def tree(self) -> Any:
+        """Return the baseline's parameters, to be read and never written.
+
+        Walking it copies nothing.
+        """
+        return self.copies.template if self.copies else self.baseline.parameters
+
+    @property
+    def has_shortcuts_on(self) -> bool:
+        return self._shortcuts is not None
+
+    def settle(self, *, python_comes_first: bool) -> None:
+        """Take the shortcuts that are still safe, now that the conftests have loaded."""
+        if self._imported and (python_comes_first or self.has_been_reached()):
+            self._build_own()
+        self._make_lazy()
+
+    def has_been_reached(self) -> bool:
+        """Check whether the system that the country built on import can no longer be shared."""
+        if self._imported is None:
+            return False
+        self.why_built_twice = self._imported.why_not_shared()
+        return self.why_built_twice is not None
+
+    def start_again(self) -> None:
+        self._build_own()
+        self._make_lazy()
+
+    def use_shortcuts(self, *, on: bool) -> None:
+        """Turn the shortcuts on for YAML cases, or off so that Python tests see an untouched
+        engine.
+
+        It stays as it is between cases, because each change to a class slows the interpreter.
+        """
+        if on and self.copies and not self._shortcuts:
+            self._shortcuts = self.copies.on()
+            if self.modules:
+                for module in self.modules.loaded():
+                    self._hide_lazy_types(module)
+            if self._imported:
+                self._imported.set_apart(self._shortcuts)
+        elif self._shortcuts and not on:
+            self._shortcuts.undo()
+            self._shortcuts = None
+
+    def check_variable_names(self) -> Iterator[str]:
+        options = self._batch.options
+        for flag, names in (("-o", options.only_variables), ("-i", options.ignore_variables)):
+            unknown = [name for name in names or () if name not in self.baseline.variables]
+            for name in filter(os.path.exists, unknown):
+                raise InputError(f"{flag} took the path {name} for a variable: give paths first")
+            if unknown:
+                yield f"{flag} names {some_of(unknown)}, which is no variable of the baseline."
+
+    def _hide_lazy_types(self, module: ModuleType) -> None:
+        if self._shortcuts and "type" not in vars(module):
+            vars(module)["type"] = stand_in_for_type
+            # Weakly, because the module of an extension's variables goes when its system does.
+            reference = weakref.ref(module)
+            self._shortcuts.on_undo(lambda: getattr(reference(), "__dict__", {}).pop("type", None))
+
+    def _make_lazy(self) -> None:
+        if self._is_exact:
+            return
+        try:
+            self.copies = CheapCopies(self._engine, self.baseline)
+        except UnrecognisedError as reason:
+            self.copies, self.why_exact = None, str(reason)
+            if self._imported:
+                self._build_own()
+            return
+        if self._imported:
+            self.baseline = self._imported.baseline(self.copies)
+        else:
+            self.baseline.parameters = self.copies.copy()
+
+    def _build_own(self) -> None:
+        self._imported, options = None, self._batch.options
+        with self._loading():
+            self.baseline = self._engine.load_system(
+                self._batch.country, list(options.extensions), list(options.reforms)
+            )
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        shown = warnings.showwarning
+        already = self.warnings.copy()
+
+        def show(message: Any, category: Any, filename: str, lineno: int, *more: Any) -> None:
+            text = describe_warning(message, category, filename, lineno, self._layout)
+            # A second build repeats the warnings of the first.
+            self.warnings[text] += text not in already
+            shown(message, category, filename, lineno, *more)
+
+        try:
+            # `catch_warnings` would also undo the filters that the country sets as it loads.
+            with Patches().set(warnings, "showwarning", show):
+                yield
+        except (Exception, SystemExit) as raised:
+            traceback.print_exception(raised)
+            error = unwrapped(raised)
+            reason = " ".join(f"{type(error).__name__}: {error}".split())
+            if isinstance(error, SyntaxError) and error.filename:
+                place = f"{self._layout.name(Path(error.filename))}:{error.lineno}"
+                reason = f"{type(error).__name__} at {place}: {error.msg}"
+            raise InputError(f"cannot load the country {self._batch.country!r}: {reason}") from None

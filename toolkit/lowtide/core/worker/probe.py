@@ -1,0 +1,82 @@
+"""What watches cases from inside a worker. A run names its probes in `Setup.probes`.
+
+Each is a module with a function `create(job)`, which is called before the country
+is imported.
+"""
+
+import importlib
+import json
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import msgspec
+import pytest
+
+from lowtide.core.engines.adapter import Engine
+from lowtide.core.engines.observer import Observer
+from lowtide.core.protocol.messages import Data, Job, Log, RunCase
+from lowtide.core.results.events import Event
+from lowtide.core.worker.case_runner import CaseRunner
+from lowtide.core.worker.country import Country
+from lowtide.core.worker.release import Release
+
+
+@dataclass(frozen=True)
+class ProbeContext:
+    """What a probe can look at."""
+
+    engine: Engine
+    observer: Observer
+    country: Country
+    session: pytest.Session
+    runner: CaseRunner
+    release: Release | None
+    """None where the engine's own cache is in use."""
+
+    def log(self, event: Event) -> None:
+        """Send an event to the journal. The supervisor fills in any `worker` field."""
+        self.runner.channel.send(Log.of(event))
+
+    def store(self, topic: str, data: object) -> None:
+        """Send data that is too bulky for the journal to the run's spool."""
+        self.runner.channel.send(Data(topic, json.dumps(msgspec.to_builtins(data))))
+
+
+class Probe:
+    """Each step does nothing unless a probe overrides it."""
+
+    def starting(self, observer: Observer) -> None:
+        """Act once the engine has been imported, and before the country is."""
+
+    def collecting(self, name: str) -> AbstractContextManager[object]:
+        """Surround the import of one file of Python tests. This can come before `loaded`."""
+        return nullcontext()
+
+    def loaded(self, context: ProbeContext) -> None:
+        """Act once the country is ready, before any case has run or this process has forked."""
+
+    def prepared(self) -> None:
+        """Act after `loaded`, once the system for the cases without a reform has been built."""
+
+    def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
+        """Surround one case, from its setup until its simulation has been released."""
+        return nullcontext()
+
+    def case_ended(self, request: RunCase) -> None:
+        """Act after a case. What this sends reaches the supervisor before the case's result."""
+
+    def seen(self) -> None:
+        """Act after each case or file.
+
+        What this logs reaches the journal before the case's result.
+        """
+
+    def finish(self) -> None:
+        """Act after a worker's last case."""
+
+    def close(self) -> None:
+        """Act as the process exits, whether in good order or not."""
+
+
+def load_probes(job: Job) -> list[Probe]:
+    return [importlib.import_module(name).create(job) for name in job.setup.probes]

@@ -1,0 +1,71 @@
+"""What the selector and its probe tell each other."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from lowtide.core.protocol.messages import Message
+
+DEPENDENCIES = "dependencies"
+# These are too large for a socket, so they are files in the job's scratch folder.
+
+INVENTORY, SNAPSHOT = "inventory", "snapshot"
+
+
+class Inventory(Message):
+    folder: str
+    packages: list[str]
+    files: dict[str, str]
+    """Digests, of the project's code and data."""
+
+
+class DefinedFormula(NamedTuple):
+    key: str
+    variable: str
+    start: str
+    file: str
+    line: int
+    function: str
+    """As a dependency, if it is the project's own code."""
+
+
+class Definitions(msgspec.Struct):
+    """All that a suite could test."""
+
+    formulas: list[DefinedFormula] = []
+    parameters: dict[str, dict[str, list[str]]] = {}
+    """The values and scales in each file, with any other names that the country gives them."""
+    uprates: dict[str, list[str]] = {}
+    """For an index, the parameters that the engine works out from it while loading."""
+    latest: dict[str, tuple[str, str]] = {}
+    """For a parameter, the date of the last value in its file, and the first date at which a case
+    reads that value. The second is earlier in a country that moves dates to the start of a year."""
+
+
+class Snapshot(Message):
+    """Everything that a case could depend on, as it is once the country has loaded."""
+
+    digests: dict[str, str] = {}
+    parameters: dict[str, str] = {}
+    formulas: dict[str, str] = {}
+    """The variable that each formula belongs to."""
+    words: dict[str, list[str]] = {}
+    """The names that each function uses."""
+    aliases: list[list[str]] = []
+    """Groups of names that lead to the same mutable object."""
+    opened_by_the_loader: list[str] = []
+    definitions: Definitions = msgspec.field(default_factory=Definitions)
+    error: str = ""
+
+
+class Dependencies(msgspec.Struct, omit_defaults=True):
+    """What a case depends on, or what some links stand for. It goes to the run's spool."""
+
+    case: str
+    """For a Python test, its file. Empty for what belongs only to links."""
+    links: list[str]
+    known: int
+    """How many names this worker has sent before. It numbers them as it goes."""
+    names: list[str]
+    numbers: str
+    """Packed, and in base 64."""

@@ -1,0 +1,42 @@
+"""Make a run record, and select against an earlier record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lowtide.core.command.request import Request
+from lowtide.core.config.settings import DEFAULT_AFFECTED_IGNORE
+from lowtide.core.config.setup import RECORDING_PROBE
+from lowtide.core.results.events import Machine
+from lowtide.core.run import provenance
+from lowtide.core.run.spec import RunSelector, RunSpec
+from lowtide.selection.previous import PreviousRecord, find_record
+
+
+@dataclass(frozen=True)
+class RecordingRequest:
+    ignore: Sequence[str]
+    previous: PreviousRecord | None
+
+    @property
+    def selects(self) -> bool:
+        return bool(self.previous and not self.previous.is_audit)
+
+    def start(self, spec: RunSpec, machine: Machine, scratch: str) -> RunSelector:
+        # The import is late, because numpy would add to the peak of a run that records nothing.
+        from lowtide.selection.selector import Selector
+
+        return Selector(spec, machine, self.previous, self.ignore, scratch)
+
+
+def recording(spec: RunSpec, request: Request, previous: PreviousRecord | None = None) -> RunSpec:
+    # The engine fills in a breakdown from a set, so another seed would look like a change.
+    seed = provenance.choose_hash_seed(default=1)
+    setup = spec.setup.with_probe(RECORDING_PROBE).changed(hash_seed=seed)
+    ignore = request.chosen("affected-ignore", DEFAULT_AFFECTED_IGNORE)
+    return replace(spec, setup=setup, recording=RecordingRequest(ignore, previous))
+
+
+def selecting(spec: RunSpec, request: Request, folder: Path) -> RunSpec:
+    """Make the run skip the cases that nothing has affected since the record in this folder."""
+    return recording(spec, request, find_record(folder, spec.plan.batch.name, is_audit=False))

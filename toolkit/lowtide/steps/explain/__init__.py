@@ -1,1 +1,0 @@
-"""What `lowtide explain` does before and after its case runs."""

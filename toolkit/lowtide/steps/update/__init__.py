@@ -1,1 +1,0 @@
-"""What `lowtide update` does with the values that its workers found."""

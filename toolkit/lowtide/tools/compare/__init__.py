@@ -1,0 +1,1 @@
+"""`lowtide compare`: run the same batches under several versions of the engine."""

@@ -1,0 +1,1 @@
+"""`lowtide init`: write a country's settings and its workflow."""

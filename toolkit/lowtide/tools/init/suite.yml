@@ -1,0 +1,1 @@
+../../../../.github/workflows/suite.yml

@@ -1,0 +1,1 @@
+"""`lowtide run`: run a suite inside a memory budget."""

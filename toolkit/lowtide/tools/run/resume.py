@@ -1,0 +1,101 @@
+"""`--resume`: go on with the latest command in the folder, if nothing has changed since."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from lowtide.core.command.request import Request
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.secrets import without_secrets
+from lowtide.core.config.text import some_of
+from lowtide.core.plan.planner import PlannedCase
+from lowtide.core.plan.shards import Shard
+from lowtide.core.plan.sources import changed
+from lowtide.core.results import events, merge
+from lowtide.core.results.earlier_results import first_header
+from lowtide.core.results.folder import latest_journals, state_of
+from lowtide.core.results.journal import read_events
+from lowtide.core.results.model import Run
+from lowtide.core.results.reader import DamagedError, read_run
+from lowtide.core.results.verdict_inputs import verdict_inputs
+from lowtide.core.run import provenance
+from lowtide.core.run.spec import RunSpec
+
+
+def recorded_argv(folder: Path, *, resumes: bool) -> list[str]:
+    """Return the arguments that chose the cases of the run in this folder."""
+    if resumes:
+        _journals_to_resume(folder)
+    journals = latest_journals(folder) if resumes else sorted(folder.glob("journals/*.jsonl"))
+    header = first_header(journals)
+    return (header and header.words) or []
+
+
+def _journals_to_resume(folder: Path) -> list[Path]:
+    """Return the journals to go on with. One that lacks its first two lines has run nothing."""
+    journals = latest_journals(folder)
+    start = list(islice(read_events(journals[-1]), 2)) if journals else []
+    if len(start) < 2 or any(isinstance(event, events.Problem) for event in start):
+        journals = journals[:-1]
+    if not journals and (state_of(folder) or latest_journals(folder)):
+        raise InputError(f"cannot resume: {merge.never_started(folder)}. Run it again")
+    if not journals:
+        raise InputError(f"{folder} holds no run to resume")
+    return journals
+
+
+def resumed(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
+    folder = request.out_folder
+    try:
+        runs = [read_run(journal) for journal in _journals_to_resume(folder)]
+    except DamagedError as error:
+        raise InputError(f"cannot resume: {error}") from None
+    if len(merge.by_command(runs)) > 1 or not all(run.can_be_resumed for run in runs):
+        raise InputError(f"{folder} was not written by one `lowtide run` that can be resumed")
+    changes = [
+        change for run, spec in zip(runs, specs, strict=False) for change in _changes(run, spec)
+    ]
+    if runs[0].header.planned_runs != len(specs):
+        changes.insert(0, "the batches")
+    if changes:
+        what = some_of(list(dict.fromkeys(changes)), 10)
+        raise InputError(f"cannot resume, because these have changed: {what}. {folder} was kept")
+    return [*map(_going_on, specs, runs), *specs[len(runs) :]]
+
+
+def _going_on(spec: RunSpec, run: Run) -> RunSpec:
+    """Make the spec that goes on with the very cases that the run had."""
+    header, planned = run.header, {(entry.path, entry.index): entry for entry in spec.plan.entries}
+    entries = [planned.get(each[:2]) or PlannedCase(each.path, None) for each in header.entries]
+    shard = Shard(header.shard.number, header.shard.count, entries, header.shard.split)
+    setup = replace(spec.setup, hash_seed=run.setup.hash_seed)
+    return replace(spec, shard=shard, setup=setup, failed_before=header.rerun, resumed=run)
+
+
+def _changes(run: Run, spec: RunSpec) -> Iterator[str]:
+    header, batch, sources = run.header, spec.plan.batch, run.last(events.SourceDigests)
+    assert sources is not None
+    yield from changed(sources.tests, spec.plan.contents)
+    yield from changed(sources.code, spec.sources.digests)
+    hidden = replace(batch, env=without_secrets(batch.env))
+    then = verdict_inputs(header.batch, run.setup, header.machine)
+    yield from changed(then, verdict_inputs(hidden, spec.setup, provenance.describe_machine()))
+    # These choose the cases, or what is kept of them.
+    for what, before, after in (
+        ("the paths", header.targets, spec.plan.target_names),
+        ("exclude", header.batch.exclude, batch.exclude),
+        ("--name-filter", header.batch.options.name_filter, batch.options.name_filter),
+        ("-k", run.setup.keyword, spec.setup.keyword),
+        ("--shard", run.shard_label, f"{spec.shard.number}/{spec.shard.count}"),
+        ("--coverage", run.setup.coverage, spec.setup.coverage),
+        ("--record", run.setup.records, spec.setup.records),
+        ("--affected-since", _has_selected(run), spec.selects and _has_selected(run)),
+    ):
+        if json.dumps(before) != json.dumps(after):
+            yield what
+
+
+def _has_selected(run: Run) -> bool:
+    return bool((selection := run.last(events.Selection)) and not selection.is_audit)

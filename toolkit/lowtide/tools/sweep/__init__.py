@@ -1,0 +1,1 @@
+"""`lowtide sweep`: compare peak memory at several sizes of the reform cache."""
