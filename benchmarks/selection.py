@@ -24,7 +24,7 @@ PROBES = "value_probe,python_value_probe"
 
 
 def unpack(package, version):
-    """A release in a folder of its own, as a checkout would be."""
+    """Install a release in a folder of its own, as a checkout would be."""
     home = OUT / "releases" / f"{package}-{version}"
     if not home.exists():
         uv("pip", "install", "--no-deps", f"--target={home}", f"{package}=={version}")
@@ -59,7 +59,7 @@ def run(python, name, home, *options, **env):
 
 
 def finished(name, options):
-    """The run that `--resume` keeps, if there is one."""
+    """Return the run that `--resume` keeps, if there is one."""
     if options.resume and (OUT / name / "results.json").exists():
         made = read_run(name)
         return made if made["exit_code"] in (0, 1) else None
@@ -67,7 +67,7 @@ def finished(name, options):
 
 
 def share_of_cpu(made, cpu, options):
-    """New cases count, unlike in the summary. Each stands for as many as the sample left out.
+    """Work out the share with new cases. Each stands for as many as the sample left out.
 
     `cpu` has what each case took when it first ran. With later times, a machine that had sped up
     would pass for a better selection.
@@ -112,7 +112,7 @@ def ready_at(name):
 
 
 def cost(options):
-    """What recording adds to a run, and what selecting adds to loading."""
+    """Measure what recording adds to a run, and what selecting adds to loading."""
     package = "policyengine_us"
     python = environment(options.core, f"{package}=={options.version}", HYPOTHESIS)
     sample(home := unpack(package, options.version), package, options.one_in)
@@ -203,7 +203,7 @@ def audit(options):
 
 
 def commits(options):
-    """The same audit over the last commits of a repository that change its package."""
+    """Make the same audit over the last commits of a repository that change its package."""
     home = OUT / "releases" / options.package
     shutil.rmtree(home, ignore_errors=True)
     subprocess.run(["git", "clone", "--quiet", options.repository, home], check=True)

@@ -47,7 +47,7 @@ WORKLOADS = {
 
 
 def install(workload):
-    """The workload's Python, its country's folder, and the arguments that name its cases."""
+    """Return the workload's Python, its country's folder, and the arguments that name its cases."""
     package = f"policyengine_{workload.country}"
     python = environment(workload.core, f"{package}=={workload.version}", HYPOTHESIS)
     # Run from the package's folder, the engine's command loads the same conftests as lowtide.

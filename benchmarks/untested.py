@@ -22,7 +22,7 @@ MARK = "planted_by_the_benchmark"
 
 
 def with_code_of_their_own(formulas):
-    """An edit to a function that several variables share would make all of them raise."""
+    """Leave out a function that several variables share, since all of them would raise."""
     owners = Counter(each.function for each in formulas)
     return [
         each

@@ -6,12 +6,13 @@ import shutil
 
 import pytest
 
+from lowtide import __version__
 from lowtide.cli import parse
 from lowtide.core.config.errors import InputError
 from lowtide.core.registry import COMMANDS
 from support import COUNTRIES, REPOSITORY, case
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def commands(page, kind):
@@ -68,3 +69,7 @@ def test_every_link_leads_to_a_page_and_a_heading():
         target = page.parent / name if name else page
         assert target.is_file(), (page.name, name)
         assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+
+
+def test_the_version_is_the_changelogs_first_heading():
+    assert re.search(r"(?m)^## (.*)", (REPOSITORY / "CHANGELOG.md").read_text())[1] == __version__

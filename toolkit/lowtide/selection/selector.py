@@ -354,6 +354,9 @@ class Selector:
     def _has_changed(self, path: str | None) -> bool:
         if not (path and os.path.isfile(path)):
             return False
+        if installed_package(Path(path)):
+            # uv links one file into every environment, and each new link changes its ctime.
+            return os.stat(path).st_mtime_ns > self._started
         return max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) > self._started
 
 

@@ -138,7 +138,7 @@ class OutputRules:
                     continue
                 del given[key]
                 text = f"{output.variable} is both an input and an output"
-                    text += ", so no formula gives its value"
+                text += ", so no formula gives its value"
                 yield Fault("output-is-input", self._case, text, output.variable)
 
     def _margins(self, node: Node | None, table: Fields, output: Value) -> list[float | None]:

@@ -75,10 +75,6 @@ class PendingWork:
     def shared_queues(self) -> int:
         return len(self._main) + len(self._python)
 
-    @property
-    def has_cases(self) -> bool:
-        return bool(self._main)
-
     def add(self, queue: CaseQueue, *, first: bool = False) -> None:
         if queue.tasks:
             is_python = self.python_apart and queue.tasks[0].is_python and not queue.own_worker

@@ -84,6 +84,7 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     (wheel,) = store.glob("*.whl")
     country.call(f"init --source 'lowtide @ {wheel.as_uri()}'").exited(0)
     inputs = {
+        "shards": 2,
         "python-version": sys.executable,
         "install": "-e .\niniconfig 'tomli-w >= 1'\n",
         "prepare": "python -c 'import tomli_w'\ntouch prepared",

@@ -166,7 +166,6 @@ def test_what_changes_no_case_selects_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
-@slow_on_policyengine
 def test_uprating_carries_a_change_across_dates(project):
     path, uprate = (
         "shire/parameters/uprated.yaml",

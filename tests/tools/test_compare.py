@@ -86,6 +86,21 @@ def test_a_checkout_with_its_tests_inside_keeps_its_own_and_its_engines_extras(
     assert project.lowtide(command, **env).exited(0).outcomes == ["passed"]
 
 
+@openfisca_only
+@pytest.mark.slow
+def test_bisect_finds_the_release_that_takes_more_memory(project, tmp_path_factory):
+    project.write("t/a.yaml", [case()])
+    project.write(
+        "t/conftest.py",
+        "from importlib.metadata import version\n"
+        "kept = b'x' * (400 << 20) if version('openfisca-core') >= '44.7.0' else b''\n",
+    )
+    command = "compare t --bisect 44.6.0 44.7.1 --peak 350MiB"
+    result = project.lowtide(command, **own_cache(project, tmp_path_factory)).exited(0)
+    assert result.data["first_release"] == "44.7.0"
+    assert "The first release to cross 350 MiB is 44.7.0" in result.text
+
+
 def own_cache(project, tmp_path_factory):
     uv_cache = subprocess.check_output(["uv", "cache", "dir"], env=project.env, text=True).strip()
     return {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")), "UV_CACHE_DIR": uv_cache}

@@ -1,0 +1,52 @@
+"""A check is one folder and one line in the registry, and nothing else names it."""
+
+import re
+import shutil
+import sys
+
+from lowtide.core.config.origin import PACKAGE
+from support import REPOSITORY, case
+
+ENTRY = '    "names": Entry("checks.names.command", _LEARN, "find cases with short names"),\n'
+
+
+def example_from_the_guide():
+    """Return the files of the check that CONTRIBUTING.md shows, so that the guide stays true."""
+    guide = (REPOSITORY / "CONTRIBUTING.md").read_text()
+    assert ENTRY.strip() in guide
+    return dict(re.findall(r"(?ms)^```python\n# (checks/names/\w+.py)\n(.*?)^```", guide))
+
+
+def test_a_new_checks_findings_reach_every_report_and_a_merge_of_shards(project):
+    shutil.copytree(PACKAGE, project.root / "copy/lowtide")
+    for name, text in (example_from_the_guide() | {"checks/names/__init__.py": ""}).items():
+        project.write(f"copy/lowtide/{name}", text)
+    registry = project.root / "copy/lowtide/core/registry.py"
+    registry.write_text(registry.read_text().replace("COMMANDS = {\n", "COMMANDS = {\n" + ENTRY))
+    project.env["PYTHONPATH"] += f":{project.root}/copy"
+    project.settings("shortest-name = 4")
+    project.write("t/a.yaml", [case("ab"), case("long enough")])
+    project.write("t/b.yaml", [case("cde"), case("long enough")])
+
+    def lowtide(words):
+        return project.shell([sys.executable, "-m", "lowtide", *words.split()])
+
+    shards = [lowtide(f"names t --shard {n}/2 --out shards/{n}").exited(1) for n in (1, 2)]
+    assert [len(each.data["findings"]) for each in shards] == [1, 1]
+    merged = lowtide("report shards --out merged").exited(1)
+    assert [each["path"] for each in merged.data["findings"]] == ["t/a.yaml", "t/b.yaml"]
+    for text in (merged.text, (merged.out / "report.html").read_text()):
+        assert "t/b.yaml:1: short-name: cde is too short" in text
+
+
+def test_a_check_is_named_only_in_its_folder_and_the_few_places_that_list_them():
+    names = "|".join(each.name for each in PACKAGE.glob("checks/[a-z]*/"))
+    naming = re.compile(rf"""(?:lowtide |checks\.|["`])(?:{names})\b""")
+    files = {
+        str(file.relative_to(PACKAGE))
+        for file in PACKAGE.rglob("*.py")
+        if "checks" not in file.relative_to(PACKAGE).parts and naming.search(file.read_text())
+    }
+    listing = {"core/registry.py", "cli/nox_sessions.py", "core/results/older_formats.py"}
+    has_a_method_named_update = {"core/worker/hook_source.py", "core/engines/reuse.py"}
+    assert files - {"tools/init/command.py", *has_a_method_named_update} == listing
