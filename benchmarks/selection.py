@@ -153,10 +153,12 @@ def audit_steps(python, title, checkouts, options, plugins=PROBES):
     for label, home in checkouts:
         name = f"audit/{title}-{options.one_in}-{options.python_one_in}/{label}"
         if not (made := finished(name, options)):
-            (probe := OUT / f"{name}.values").parent.mkdir(parents=True, exist_ok=True)
+            # Each step uses the same file, since another value of the variable is a change.
+            (probe := (OUT / name).with_name("values")).parent.mkdir(parents=True, exist_ok=True)
             probe.write_text("")
             words = ["--record", *([f"--durations={earlier}"] if earlier else []), *options.words]
             made = run(python, name, home, *words, PYTEST_PLUGINS=plugins, VALUE_PROBE=str(probe))
+            probe.rename(OUT / f"{name}.values")
         after = values_in(name, home, made)
         if earlier:
             (journal,) = (OUT / name).glob("journals/*")

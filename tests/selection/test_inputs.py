@@ -287,3 +287,12 @@ def test_a_label_that_a_helper_reaches_by_such_a_name_selects_only_its_readers(p
     record(project)
     replace_in(project, "marsh/variables/pay.py", "label = 'pay'", "label = 'wage'")
     assert select(project) == {"one": "failed"}
+
+
+def test_a_package_that_is_reached_through_a_link_is_listed_once(project, tmp_path_factory):
+    with_cases(project, one="1")
+    (link := tmp_path_factory.mktemp("elsewhere") / "link").symlink_to(project.root)
+    project.env["PYTHONPATH"] = str(link)
+    record(project)
+    replace_in(project, "marsh/parameters/tax/old_rate.yaml", "0.5", "0.6")
+    assert select(project) == {}

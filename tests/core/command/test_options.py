@@ -2,10 +2,8 @@
 
 import importlib
 import sys
-import tomllib
 
 import pytest
-import yaml
 
 from lowtide.cli import parse
 from support import (
@@ -17,15 +15,6 @@ from support import (
     openfisca_only,
     prints_its_log,
 )
-
-
-def init(project, files, options="", **env):
-    for name, content in files.items():
-        project.write(name, content)
-    result = project.call(f"init {options}", **env).exited(0)
-    caller = yaml.safe_load((project.root / ".github/workflows/lowtide.yml").read_text())
-    settings = tomllib.loads((project.root / "pyproject.toml").read_text())["tool"]["lowtide"]
-    return result.text, caller, settings
 
 
 def test_extensions_and_reforms_in_the_settings_and_results_that_git_ignores(project):

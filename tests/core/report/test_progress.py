@@ -24,7 +24,9 @@ def test_a_cramped_budget_is_named_before_the_first_case_with_a_better_one(proje
     assert note["at"] <= result.events("start")[0]["at"]
     assert "too little room: the loaded country holds 4" in result.text
     advice = note["text"].split("--memory ")[1].split()[0]
-    assert "too little" not in project.lowtide(f"run a.yaml --memory {advice}", **env).exited(0).text
+    assert (
+        "too little" not in project.lowtide(f"run a.yaml --memory {advice}", **env).exited(0).text
+    )
 
 
 def test_an_ignored_exitfirst_is_mentioned_once_under_details(project):

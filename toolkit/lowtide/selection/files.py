@@ -99,4 +99,5 @@ class ProjectFiles:
         own = (Path(top).resolve() for top in tops if not installed_package(Path(top)))
         if root and any(top.is_relative_to(os.path.realpath(root)) for top in own):
             ignored = {f"{root}/{name}".rstrip("/") for name in listed.split("\0") if name}
-            yield from files_under(root, ignored)
+            # The packages are listed under their own names, even if a link leads to them.
+            yield from files_under(root, ignored.union(map(os.path.realpath, self.packages)))
