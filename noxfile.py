@@ -135,7 +135,7 @@ def tests(session, engine):
         run_pytest(session, "-m", "engine and not slow")
     else:
         # To keep CI short. Any argument, such as `-- -q`, gives an older release all its tests.
-        run_pytest(session, "-n0", "tests/test_smoke.py")
+        run_pytest(session, "-n0", "tests/test_smoke.py", "tests/core/engines/test_shortcuts.py")
 
 
 @nox.session

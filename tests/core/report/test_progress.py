@@ -62,6 +62,17 @@ def test_the_time_left_forgets_a_slow_beginning(capsys):
     assert (max(minutes), minutes[-1]) == (16, 10)
 
 
+def test_the_time_left_notices_a_slow_end(capsys):
+    display = Display()
+    display(events.Resumed(Setup("run"), "all", 10_000, at=0.0))
+    display(events.Phase("", at=0.0))
+    display(events.Start("a.yaml::0", 1, "verdict", at=0.0))
+    for now in itertools.accumulate([0.1] * 9890 + [6.0] * 10):
+        display(events.End("a.yaml::0", "passed", 1, at=now))
+    # The pace of the later half would have given 11 seconds.
+    assert re.findall(r"about (\d+ \w+) left", capsys.readouterr().out)[-1] == "10 min"
+
+
 @pytest.mark.parametrize(("is_timed", "first"), [(False, "at least 7 min"), (True, "about 16 min")])
 def test_the_time_left_counts_a_python_file_that_is_not_collected_yet(capsys, is_timed, first):
     tests = [events.CollectedCase(f"test_a.py::{n}", "test_a.py", None, 1, "") for n in range(10)]

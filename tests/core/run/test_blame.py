@@ -6,7 +6,7 @@ import pytest
 
 from lowtide.core.run.blame import MAX_RERUNS, Search
 from lowtide.core.run.queues import QueuedCase
-from support import case, fault, reformed
+from support import case, failing, fault, reformed
 
 
 def test_a_polluter_is_named_with_a_command_that_shows_the_failure(project):
@@ -63,3 +63,10 @@ def test_cases_that_break_it_only_together_and_the_bounds():
 def test_a_case_that_fails_at_random_is_not_blamed_on_another(chance):
     draw = random.Random(chance)
     assert not any(search(lambda ran: draw.random() < chance).polluted_by for _ in range(300))
+
+
+def test_without_fork_any_number_of_ordinary_failures_cost_one_more_load(project):
+    project.write("a.yaml", [case(), *(failing(str(number)) for number in range(6))])
+    result = project.call("run a.yaml --no-fork --workers 1").exited(1)
+    assert len(list(result.out.glob("logs/*.log"))) == 2
+    assert [event["outcome"] for event in result.events("recheck")] == ["failed"] * 6

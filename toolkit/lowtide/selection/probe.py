@@ -4,7 +4,6 @@ import base64
 import os
 import sys
 import traceback
-import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -51,7 +50,7 @@ class Recording(Probe):
         self._files = ProjectFiles(inventory.folder, inventory.packages, job.scratch)
         self._systems: weakref.WeakSet[System] = weakref.WeakSet()
         self._replaced: WeakKeyDictionary[System, list[Any]] = WeakKeyDictionary()
-        self._fork = self._sender = self._module_count = 0
+        self._sender = self._module_count = 0
         self._module_files: set[str] = set()
         self._has_run_python = False
         self._numbers: dict[str, int] = {}
@@ -78,7 +77,7 @@ class Recording(Probe):
         # Before the fork, which would otherwise get its own copy of each page that this touches.
         self._recorder.find_functions()
         if not self._snapshot_file.exists():
-            self._take_snapshot(context)
+            self._write_snapshot(context)
         self._recorder.finish_loading()
         # The system for the plain cases is about to be cloned, which may read parameters.
         context.country.use_shortcuts(on=True)
@@ -87,8 +86,6 @@ class Recording(Probe):
             context.release.listeners.append(self)
 
     def prepared(self) -> None:
-        if self._fork:
-            os.waitpid(self._fork, 0)
         self._observer.stop()
         self.seen()
 
@@ -169,23 +166,6 @@ class Recording(Probe):
         numbers |= {name: number for number, name in enumerate(new, known)}
         packed = base64.b64encode(pack([numbers[name] for name in names])).decode()
         return Dependencies(case, links, known, new, packed)
-
-    def _take_snapshot(self, context: ProbeContext) -> None:
-        """Take the snapshot, in a fork where that is safe, so that the first system is built
-        meanwhile.
-        """
-        if sys.platform != "linux":
-            self._write_snapshot(context)
-            return
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self._fork = os.fork()
-            if self._fork:
-                return
-            try:
-                self._write_snapshot(context)
-            finally:
-                os._exit(0)
 
     def _write_snapshot(self, context: ProbeContext) -> None:
         country, plugins = context.country, context.session.config.pluginmanager.get_plugins()

@@ -81,6 +81,8 @@ class Engine(ABC):
         self.variable_type = self.find("variables", "Variable")
         populations = (self.find("populations", name) for name in ("Population", "GroupPopulation"))
         self.simulation_classes = (self.simulation_type, *populations)
+        self.pauses_collector = hasattr(self.runner, "_automatic_gc_paused")
+        """Whether a build ends with a full collection, unless the collector is already off."""
         self.copies_whole_instants = self._copies_whole_instants()
         found = tuple(inspect.signature(self.runner._get_tax_benefit_system).parameters)
         if found != self.getter_parameters:

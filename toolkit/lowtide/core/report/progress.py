@@ -25,6 +25,7 @@ _REDRAW_SECONDS = 0.2
 # A batch that starts sooner than this after the last line of output gets no line of its own.
 _QUIET_SECONDS = 10.0
 _FEWEST_CASES_TO_PREDICT = 3
+_SHORTEST_STRETCH_SECONDS = 20.0
 # With no earlier times. The first cases are the slowest, by ten times and more in a large suite.
 _SMALLEST_SHARE_TO_PREDICT = 0.05
 
@@ -181,9 +182,17 @@ class Display:
             marks.popleft()
         if not self._costs and self._done < self._total * _SMALLEST_SHARE_TO_PREDICT:
             return ""
-        (since, done_then), done = marks[0], self._weight_done
         left = max(self._weight_left, 0) + sum(map(self._weight, self._uncollected))
-        seconds = left * (now - since) / (done - done_then or 1)
+
+        def at_the_pace_since(mark: tuple[float, float]) -> float:
+            return left * (now - mark[0]) / (self._weight_done - mark[1] or self._typical)
+
+        seconds = at_the_pace_since(marks[0])
+        # The last cases may be slow too. A slow stretch counts once it has lasted as long as the
+        # whole rest was expected to, so one slow file does not upset the estimate of a long run.
+        start = now - max(seconds, _SHORTEST_STRETCH_SECONDS)
+        recent = next((mark for mark in reversed(marks) if mark[0] <= start), marks[0])
+        seconds = max(seconds, at_the_pace_since(recent))
         amount = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
         is_known = all(path in self._costs for path in self._uncollected)
         return f"{'about' if is_known else 'at least'} {amount} left"

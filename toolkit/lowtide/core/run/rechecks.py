@@ -12,7 +12,11 @@ from lowtide.core.run.supervisor import Supervisor
 # These keep a broken suite from taking hours: how many failures are rerun alone, and how many of
 # those that then pass are traced to their cause. Without forks, each rerun loads the country.
 _RECHECKS = {True: (200, 10), False: (20, 1)}
+_MOST_RERUN_TOGETHER = 200
 _LEAST_RERUN_SECONDS = 300.0
+
+Failure = tuple[list[QueuedCase], int]
+"""The cases that a worker ran, and the position of the one that failed."""
 
 
 def recheck_failures(supervisor: Supervisor, journal: Journal) -> None:
@@ -21,6 +25,8 @@ def recheck_failures(supervisor: Supervisor, journal: Journal) -> None:
         return
     journal.write(events.Phase("rerunning failures"))
     most_rerun, most_traced = _RECHECKS[supervisor.can_fork]
+    if not supervisor.can_fork and len(failures) > 1:
+        failures = _without_the_ordinary(failures, supervisor, journal)
     if len(failures) > most_rerun:
         journal.write(events.Note(f"only the first {most_rerun} failures were rerun alone."))
     outcomes = supervisor.rerun([[sequence[at]] for sequence, at in failures[:most_rerun]])
@@ -45,3 +51,22 @@ def recheck_failures(supervisor: Supervisor, journal: Journal) -> None:
             journal.write(
                 events.Blame(sequence[at].id, 1, bound=f"{most_traced} searches in one run")
             )
+
+
+def _without_the_ordinary(
+    failures: list[Failure], supervisor: Supervisor, journal: Journal
+) -> list[Failure]:
+    """Rerun the failures together, for the price of one load, and drop those that fail again.
+
+    They run backwards, so none follows a case that it followed the first time.
+    """
+    cases = [sequence[at] for sequence, at in reversed(failures[:_MOST_RERUN_TOGETHER])]
+    # No YAML case may follow a Python test.
+    cases.sort(key=lambda case: case.is_python)
+    (outcomes,) = supervisor.rerun([cases])
+    ordinary = set()
+    for case, outcome in zip(cases, outcomes, strict=False):
+        if outcome in RED:
+            ordinary.add(case.id)
+            journal.write(events.Recheck(case.id, outcome, counts=True))
+    return [(sequence, at) for sequence, at in failures if sequence[at].id not in ordinary]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lowtide.core.config.quantities import CacheSize
 from lowtide.core.engines.adapter import Engine, System, SystemRequest, Watcher
 from lowtide.core.plan.lru import Lru
+from lowtide.core.plan.planner import collector_off
 from lowtide.core.worker.heap import Heap, young_collections_only
 
 
@@ -60,7 +61,8 @@ class SystemCache:
 
     def _build(self, request: SystemRequest, kind: str) -> _Built:
         modules = len(sys.modules)
-        with self.watch(kind), young_collections_only():
+        collecting = collector_off if self._engine.pauses_collector else young_collections_only
+        with self.watch(kind), collecting():
             system = request.build()
         return _Built(system, request.baseline, len(sys.modules) != modules)
 

@@ -18,6 +18,7 @@ from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
 from lowtide.core.engines.lazy.real_types import stand_in_for_type
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.reuse import ImportedSystem
+from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker.causes import describe_warning, unwrapped
 from lowtide.core.worker.modules import CountryModules
@@ -30,6 +31,9 @@ class Country:
         self._engine = engine
         self._batch = job.batch
         self._is_exact = job.setup.exact or not engine.has_lazy_copies
+        self._may_cut_short = job.setup.elastic and not job.setup.exact
+        self._while_loading = Shortcuts(engine, WHILE_LOADING if self._may_cut_short else ())
+        self.in_cases = Shortcuts(engine, ())
         self._imported: ImportedSystem | None = None
         self._shortcuts: Patches | None = None
         self.copies: CheapCopies | None = None
@@ -71,6 +75,10 @@ class Country:
         return self.copies.template if self.copies else self.baseline.parameters
 
     @property
+    def has_shortcuts(self) -> bool:
+        return bool(self.copies or self.in_cases.chosen)
+
+    @property
     def has_shortcuts_on(self) -> bool:
         return self._shortcuts is not None
 
@@ -79,6 +87,15 @@ class Country:
         if self._imported and (python_comes_first or self.has_been_reached()):
             self._build_own()
         self._make_lazy()
+
+    def choose_shortcuts(self) -> list[str]:
+        """Check the shortcuts against the engine as the country and the conftests have left it.
+
+        Return a note for each one that stays off.
+        """
+        if self._may_cut_short:
+            self.in_cases = Shortcuts(self._engine, IN_CASES)
+        return [*self._while_loading.notes, *self.in_cases.notes]
 
     def has_been_reached(self) -> bool:
         """Check whether the system that the country built on import can no longer be shared."""
@@ -97,8 +114,8 @@ class Country:
 
         It stays as it is between cases, because each change to a class slows the interpreter.
         """
-        if on and self.copies and not self._shortcuts:
-            self._shortcuts = self.copies.on()
+        if on and self.has_shortcuts and not self._shortcuts:
+            self._shortcuts = self.in_cases.apply(self.copies.on() if self.copies else Patches())
             if self.modules:
                 for module in self.modules.loaded():
                     self._hide_lazy_types(module)
@@ -159,7 +176,7 @@ class Country:
 
         try:
             # `catch_warnings` would also undo the filters that the country sets as it loads.
-            with Patches().set(warnings, "showwarning", show):
+            with self._while_loading.apply(Patches().set(warnings, "showwarning", show)):
                 yield
         except (Exception, SystemExit) as raised:
             traceback.print_exception(raised)

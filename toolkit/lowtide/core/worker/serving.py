@@ -72,7 +72,7 @@ class Server:
 
     def _switch(self, *, to_cases: bool) -> None:
         country = self._context.country
-        if country.copies and country.has_shortcuts_on != to_cases:
+        if country.has_shortcuts and country.has_shortcuts_on != to_cases:
             # The observer's patches lie on top of the shortcuts', and so must come off first.
             self._context.observer.stop()
             country.use_shortcuts(on=to_cases)

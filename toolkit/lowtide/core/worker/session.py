@@ -190,7 +190,10 @@ class Session:
             country.start_again()
             self._collection.use_baseline(country.baseline, session.items)
         release = self._systems if isinstance(self._systems, Release) else None
+        for text in country.choose_shortcuts():
+            self._channel.send(Log.of(events.Note(text)))
         observer = self._observer
+        observer.trees_by_date = country.in_cases.trees_by_date
         observer.baseline = country.baseline
         observer.trees = country.copies.trees if country.copies else None
         self._context = ProbeContext(

@@ -11,6 +11,7 @@ from lowtide.core.engines.lazy.nodes import LazyTrees
 from lowtide.core.engines.observer.parameter_values import ParameterValues
 from lowtide.core.engines.observer.reads import Reads
 from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
 
 SCALE_LISTS = ("thresholds", "rates", "amounts")
 COPIES_THE_SYSTEM = "copies the system"
@@ -70,6 +71,7 @@ class Observer:
         self.engine = engine
         self.reads = Reads(engine, self._patch_trees)
         self.trees: LazyTrees | None = None
+        self.trees_by_date: TreesByDate | None = None
         self.baseline: System | None = None
         self._subscribers: list[Subscriber] = []
         self._listening: list[Subscriber] = []
@@ -230,6 +232,8 @@ class Observer:
             return scale
 
         self._patches.set(self.engine.scale_type, "_get_at_instant", building)
+        if self.trees_by_date:
+            self._patches.set(self.trees_by_date, "on_scale", built)
 
     def _patch_trees(self) -> None:
         engine, patches, reads = self.engine, self._tree_patches, self.reads

@@ -14,6 +14,7 @@ import numpy as np
 
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts.trees_by_date import LATE_NODE_HOOK
 
 _STANDS_FOR = "_lowtide_nodes"
 _own = object.__getattribute__
@@ -50,7 +51,10 @@ class ParameterValues:
             found = get(node, key)
             if type(key) is str and key[:1] == "_" and key != "_children":
                 return found
-            caller = sys._getframe(1).f_globals.get("__name__") or ""
+            frame = sys._getframe(1)
+            if frame.f_code.co_qualname == LATE_NODE_HOOK:
+                frame = sys._getframe(2)
+            caller = frame.f_globals.get("__name__") or ""
             # Before each variable, policyengine-core asks whether it has been abolished.
             is_routine = caller.startswith(f"{prefix}simulations") and found is not True
             if not (is_routine or caller.startswith((f"{prefix}parameters", "lowtide.", "copy"))):

@@ -15,6 +15,7 @@ from typing import Any
 from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.lazy.nodes import LazyTrees
 from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts.trees_by_date import LATE_NODE_HOOK
 from lowtide.core.engines.trees import find, joined
 
 VALUE, EXISTS, ENTRIES, UNDER, VARIABLES = "value", "exists", "entries", "under", "variables"
@@ -56,7 +57,7 @@ _PROTOCOLS = (
     "__array_interface__",
 )
 _OURS = "(lowtide or the copy module)"
-_LAZY_HOOK = "LazyTrees._make_lazy_type.<locals>.get"
+_LAZY_HOOKS = {"LazyTrees._make_lazy_type.<locals>.get", LATE_NODE_HOOK}
 _own = object.__getattribute__
 
 
@@ -84,7 +85,7 @@ class Reads:
         another's.
         """
         # Once only, because getting a frame's code calls the audit hook.
-        if (name := frame.f_code.co_qualname) == _LAZY_HOOK and frame.f_back:
+        if (name := frame.f_code.co_qualname) in _LAZY_HOOKS and frame.f_back:
             return self.caller(frame.f_back)
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(self._prefix):

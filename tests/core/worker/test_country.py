@@ -6,7 +6,7 @@ import pytest
 
 from marsh_files import marsh, marsh_case, replace_in
 from shire_files import variable
-from support import ENGINE_COMMAND, IS_POLICYENGINE, linux_only, policyengine_only
+from support import ENGINE, ENGINE_COMMAND, IS_POLICYENGINE, linux_only, policyengine_only
 
 pytestmark = pytest.mark.engine
 
@@ -222,3 +222,47 @@ def test_warnings_from_loading_are_shown_grouped_and_are_not_counted_by_pytest(p
     assert "While the country loaded: UserWarning: Unknown key a (2 more like it)" in result.text
     assert len(result.run["load_warnings"]) == 3
     assert not any("Unknown key" in each["message"] for each in result.run["warnings"])
+
+
+def add_cases_of_many_dates(project, name, output):
+    """Give a system more dates than it takes for OpenFisca's trees to be built late."""
+    dates = [f"2020-0{month}" for month in range(1, 6)]
+    cases = [marsh_case(date, {"pay": 1000}, date, tax=100) for date in dates]
+    project.write(
+        "t/a.yaml", [*cases, marsh_case(name, {"pay": 1000}, "2020-09", **{name: output})]
+    )
+
+
+def test_the_engine_is_untouched_under_exact_and_in_a_sweep(project):
+    add_formulas(
+        project, patched=f"return {ZERO} + ('lowtide' in period.offset.__code__.co_filename)"
+    )
+    project.write("t/a.yaml", expecting(patched=0))
+    project.call("run t").exited(1)
+    project.call("run t --exact").exited(0)
+    project.call("sweep t --reform-cache-size 1").exited(0)
+
+
+def test_a_shortcut_stays_off_for_a_function_that_a_conftest_replaced(project):
+    project.write(
+        "t/conftest.py",
+        f"from {ENGINE}.periods import Period\nCALLS = iter(range(99))\n"
+        "Period.n_2 = property(lambda period: next(CALLS))\n",
+    )
+    add_formulas(project, gap=f"return {ZERO} - period.n_2 + period.n_2")
+    project.write("t/a.yaml", expecting(gap=1))
+    assert "did not use the shortcut for period arithmetic" in project.call("run t").exited(0).text
+
+
+def test_a_read_of_all_the_children_of_a_late_node_is_recorded(project):
+    add_formulas(project, count=f"return {ZERO} + len(parameters(period).aid.grant.fen._children)")
+    add_cases_of_many_dates(project, "count", 2)
+    project.call("run t --record --workers 1 --out before").exited(0)
+    replace_in(project, "marsh/parameters/aid/grant.yaml", "value: 40", "value: null")
+    assert project.call("run t --affected-since before").exited(1).outcomes.count("failed") == 1
+
+
+def test_an_edit_to_a_scale_of_a_late_node_fails_the_run(project):
+    add_formulas(project, raised=f"parameters(period).tax.bands.multiply_rates(2)\nreturn {ZERO}")
+    add_cases_of_many_dates(project, "raised", 0)
+    assert "tax.bands" in project.call("run t --workers 1").exited(1).text

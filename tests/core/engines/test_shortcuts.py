@@ -1,0 +1,256 @@
+"""Each shortcut in the engine gives what the engine's own function gives."""
+
+import copy
+import functools
+import gc
+import operator
+import random
+import weakref
+
+import numpy as np
+import pytest
+
+from lowtide.core.engines import load_engine
+from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts, indexing, periods
+from lowtide.core.engines.shortcuts.enums import EnumDecoding
+from lowtide.core.engines.shortcuts.indexing import ArrayIndexing
+from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
+from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
+from lowtide.core.engines.shortcuts.shortcut import outcome_of
+from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
+from support import ENGINE, IS_POLICYENGINE
+
+pytestmark = pytest.mark.engine
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return load_engine(ENGINE)
+
+
+def turned_on(kind, engine):
+    if not kind.suits(engine):
+        pytest.skip(f"this engine needs no shortcut for {kind.subject}")
+    patches = Patches()
+    kind(engine).apply(patches)
+    return patches
+
+
+def assert_agrees(kind, engine, calls):
+    with turned_on(kind, engine):
+        found = [outcome_of(call) for call in calls * 2]
+    expected = [outcome_of(call) for call in calls]
+    assert found == expected * 2
+    assert any(not each.startswith("raised") for each in expected)
+
+
+def enums_of(engine):
+    return engine.find("enums" if IS_POLICYENGINE else "indexed_enums")
+
+
+def history(chance, values=(None, 0, 1, 2.5, 40)):
+    years = chance.sample(range(2000, 2010), chance.randint(1, 3))
+    return {f"{year}-01-01": {"value": chance.choice(values)} for year in years}
+
+
+def random_tree(chance, depth=3):
+    if depth == 0 or chance.random() < 0.3:
+        if chance.random() < 0.7:
+            return {"values": history(chance, (None, 1, 2.5, True, [1, 2]))}
+        key = chance.choice(["rate", "amount"])
+        count = chance.randint(1, 3)
+        return {
+            "brackets": [{"threshold": history(chance), key: history(chance)} for _ in range(count)]
+        }
+    return {name: random_tree(chance, depth - 1) for name in chance.sample("abcde", 3)}
+
+
+def small_tree(engine):
+    bracket = {"threshold": {"2000-01-01": {"value": 0}}, "rate": {"2000-01-01": {"value": 0.1}}}
+    tax = {"cap": {"values": {"2000-01-01": {"value": 5}}}, "scale": {"brackets": [bracket]}}
+    return engine.node_type("", data={"tax": tax, "spare": copy.deepcopy(tax)})
+
+
+def warm_up(tree):
+    for year in range(2001, 2005):
+        tree(f"{year}-01-01")
+
+
+def test_every_shortcut_that_suits_the_installed_engine_passes_its_own_check(engine):
+    shortcuts = Shortcuts(engine, (*WHILE_LOADING, *IN_CASES))
+    assert shortcuts.notes == []
+    assert len(shortcuts.chosen) >= 2
+
+
+def test_a_shortcut_that_disagrees_with_the_engine_turns_itself_off(engine, monkeypatch):
+    monkeypatch.setattr(periods, "_by_identity", lambda function: lambda period: "2000")
+    shortcuts = Shortcuts(engine, [PeriodArithmetic])
+    assert shortcuts.chosen == []
+    assert "disagrees" in shortcuts.notes[0]
+
+
+def test_a_function_that_the_country_has_replaced_is_not_remembered(engine, monkeypatch):
+    period = engine.find("periods", "Period")
+    offset = period.offset
+    monkeypatch.setattr(period, "offset", functools.wraps(offset)(lambda *given: offset(*given)))
+    assert "replaced" in Shortcuts(engine, [PeriodArithmetic]).notes[0]
+
+
+def test_period_arithmetic_agrees_on_random_periods(engine, monkeypatch):
+    monkeypatch.setattr(periods, "_MOST_RESULTS", 16)
+    chance, module, calls = random.Random(1), engine.find("periods"), []
+    for _ in range(200):
+        month, day = chance.randint(1, 13), chance.choice([1, 29, 31])
+        date = f"{chance.randint(2019, 2021)}-{month:02}-{day:02}"
+        prefix, suffix = chance.choice(
+            [("", ""), ("month:", ":3"), ("year:", ":2"), ("day:", ":9")]
+        )
+        text = prefix + date[: chance.choice([4, 7, 10])] + suffix
+        calls += [functools.partial(parse, text) for parse in (module.period, module.instant)]
+        if outcome_of(calls[-2]).startswith("raised"):
+            continue
+        period = module.period(text)
+        # These equal the period, but their parts have other types.
+        twins = [(str(period[0]), *period[1:]), (*period[:2], float(period[2]))]
+        for each in (period, *map(module.Period, twins)):
+            step = chance.choice([1, 1.0, True, -13, "first-of", "last-of", [1]])
+            unit = chance.choice(["day", "month", "year", "moon"])
+            calls += [
+                functools.partial(operator.methodcaller("offset", step, unit), each),
+                functools.partial(operator.methodcaller("offset", 1, unit=unit), each),
+                functools.partial(operator.methodcaller("offset", step, unit), each.start),
+                functools.partial(operator.methodcaller("get_subperiods", "month"), each),
+                functools.partial(str, each),
+                functools.partial(getattr, each, chance.choice(periods._OF_A_PERIOD[3:])),
+            ]
+    assert_agrees(PeriodArithmetic, engine, calls)
+
+
+def test_each_caller_gets_its_own_list_of_subperiods(engine):
+    year = engine.find("periods").period("2020")
+    with turned_on(PeriodArithmetic, engine):
+        year.get_subperiods("month").clear()
+        assert len(year.get_subperiods("month")) == 12
+
+
+def test_late_nodes_agree_on_random_trees(engine):
+    chance, calls = random.Random(2), []
+    for _ in range(20):
+        tree = engine.node_type("", data={"top": random_tree(chance), "next": random_tree(chance)})
+        calls += [functools.partial(tree, f"{year}-06-01") for year in range(1999, 2011)]
+    with turned_on(TreesByDate, engine):
+        late = [call() for call in calls]
+    assert sum(type(each) is not engine.at_instant_type for each in late) == 20 * 10
+    assert list(map(repr, late)) == [repr(call()) for call in calls]
+
+
+EDITS = {
+    "an update": lambda tax: tax.cap.update(period="year:2000:50", value=6),
+    "a value": lambda tax: setattr(tax.cap.values_list[0], "value", 5.0),
+    "a date": lambda tax: setattr(tax.cap.values_list[0], "instant_str", "2040-01-01"),
+    "a history": lambda tax: tax.cap.values_list.clear(),
+    "a child": lambda tax: tax.children.pop("cap"),
+    "the order": lambda tax: tax.children.update(cap=tax.children.pop("cap")),
+    "a bracket": lambda tax: tax.scale.brackets.clear(),
+    "a scale's type": lambda tax: tax.scale.metadata.update(type="single_amount"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_reaches_later_dates_and_not_those_already_asked_for(engine, edit):
+    tree = small_tree(engine)
+    before = repr(tree("2020-01-01"))
+    with turned_on(TreesByDate, engine):
+        warm_up(tree)
+        unread = tree("2020-01-01")
+        assert type(unread) is not engine.at_instant_type
+        edit(tree.tax)
+        after = tree("2020-01-01")
+        assert repr(unread) == before
+    assert repr(after) == repr(tree("2020-01-01")) != before
+
+
+def test_an_error_in_a_scale_that_nobody_reads_is_still_raised(engine):
+    tree = small_tree(engine)
+    bracket = tree.spare.scale.brackets[0].clone()
+    bracket.threshold.update(period="year:2020:5", value=[10_000])
+    tree.spare.scale.brackets.append(bracket)
+    with turned_on(TreesByDate, engine):
+        warm_up(tree)
+        with pytest.raises(TypeError):
+            tree("2020-01-01")
+
+
+def test_a_late_node_can_be_copied_listed_and_edited(engine):
+    def uses(tree):
+        nodes = [tree("2020-01-01").tax for _ in range(5)]
+        nodes[0].cap = 9
+        return nodes[0].cap, list(nodes[1]), dir(nodes[2]), repr(vars(nodes[3])), nodes[4].__class__
+
+    tree = small_tree(engine)
+    with turned_on(TreesByDate, engine):
+        warm_up(tree)
+        found = uses(tree)
+    assert found == uses(tree)
+
+
+def test_a_frozen_copy_keeps_no_tree_alive(engine):
+    with turned_on(TreesByDate, engine):
+        tree = small_tree(engine)
+        warm_up(tree)
+        reference = weakref.ref(tree)
+        del tree
+        gc.collect()
+        assert reference() is None
+
+
+def test_indexing_agrees_on_random_keys_and_hands_out_copies(engine, monkeypatch):
+    monkeypatch.setattr(indexing, "_MOST_BYTES", 20_000)
+    chance, calls = random.Random(3), []
+
+    def read(node, first, second):
+        found = node[first][second]
+        shown = repr(found)
+        found *= 0
+        return shown
+
+    zone = enums_of(engine).Enum("Zone", {"b": "second", "a": "first", "z": "none"})
+    for _ in range(30):
+        data = {z: {size: {"values": history(chance, (1, 2))} for size in "123"} for z in "ab"}
+        node = engine.node_type("rates", data=data)("2020-01-01")
+        for _ in range(6):
+            count = chance.randint(1, 3)
+            zones = np.array(chance.choices("aaabbbz", k=count))
+            sizes = np.array(chance.choices([1, 1, 2, 3, 4], k=count))
+            first, second = chance.choice([zones, zone.encode(zones)]), chance.choice([sizes, "1"])
+            calls.append(functools.partial(read, node, first, second))
+    assert_agrees(ArrayIndexing, engine, calls)
+
+
+def test_decoding_agrees_on_random_enums(engine):
+    chance, calls, module = random.Random(4), [], enums_of(engine)
+
+    def decode(array):
+        return array.decode_to_str()
+
+    for _ in range(50):
+        names = chance.sample(["a", "bb", "a_long_name", "Z"], chance.randint(1, 4))
+        members = module.Enum("Kind", {name: chance.choice([name, "alias"]) for name in names})
+        codes = np.array(chance.choices(range(-1, 5), k=chance.randint(0, 2)), dtype=np.int16)
+        calls.append(functools.partial(decode, module.EnumArray(codes, members)))
+    assert_agrees(EnumDecoding, engine, calls)
+
+
+def test_the_search_for_randomness_agrees_on_random_formulas(engine):
+    names = {"np": np, "dice": random, "draw": np.random.rand, "rate": 0.1}
+    words = ["np.random", "dice", "draw", "rate", "np.pi", "rate.draw", "rate.random", "given"]
+    chance, calls = random.Random(5), []
+
+    def search(formula):
+        return engine.find("variables.formula_randomness")._referenced_randomness(formula)
+
+    for _ in range(100):
+        maker = eval(f"lambda given: lambda: ({', '.join(chance.choices(words, k=2))})", names)
+        calls.append(functools.partial(search, maker(chance.choice([1, random]))))
+    assert_agrees(RandomnessSearch, engine, calls)

@@ -1,0 +1,40 @@
+"""Shortcuts that keep an engine from working out the same pure result again and again."""
+
+from collections.abc import Iterable
+
+from lowtide.core.engines.adapter import Engine
+from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts.enums import EnumDecoding
+from lowtide.core.engines.shortcuts.indexing import ArrayIndexing
+from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
+from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
+from lowtide.core.engines.shortcuts.shortcut import Shortcut
+from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
+
+WHILE_LOADING = (RandomnessSearch,)
+IN_CASES = (PeriodArithmetic, TreesByDate, ArrayIndexing, EnumDecoding)
+
+
+class Shortcuts:
+    """Those of the given shortcuts that suit the installed engine, and agree with it."""
+
+    def __init__(self, engine: Engine, kinds: Iterable[type[Shortcut]]) -> None:
+        self.chosen: list[Shortcut] = []
+        self.notes: list[str] = []
+        for kind in kinds:
+            if not kind.suits(engine):
+                continue
+            if reason := kind(engine).why_unsafe():
+                self.notes.append(f"did not use the shortcut for {kind.subject}: {reason}.")
+            else:
+                # A new one, whose cache holds nothing from the check.
+                self.chosen.append(kind(engine))
+
+    def apply(self, patches: Patches) -> Patches:
+        for shortcut in self.chosen:
+            shortcut.apply(patches)
+        return patches
+
+    @property
+    def trees_by_date(self) -> TreesByDate | None:
+        return next((each for each in self.chosen if isinstance(each, TreesByDate)), None)
