@@ -70,6 +70,16 @@ def yaml_suite(session):
 
 
 @lowtide_session
+def review(session):
+    # An installed country has no revisions, so this one comes from the checkout that is named.
+    if not session.posargs:
+        session.error("name a country's checkout: ./noxw -s review -- FOLDER [PATH...]")
+    checkout, *arguments = session.posargs
+    session.chdir(checkout)
+    run_lowtide(session, "review", ["-e", "."], arguments)
+
+
+@lowtide_session
 def profile(session):
     on_a_real_country(session, "profile")
 

@@ -125,7 +125,9 @@ class LocalRunner:
         return done.returncode
 
     def act(self, action, given):
-        here, ref = self.root / given.get("path", ""), self.context["github.ref"]
+        path, *excluded = given.get("path", "").splitlines() or [""]
+        here, ref = self.root / path, self.context["github.ref"]
+        ignored = shutil.ignore_patterns(".*", *(each.rpartition("/")[2] for each in excluded))
         artifacts, pairs = self.store / f"run-{self.context['github.run_id']}", []
         if "upload-artifact" in action:
             pairs = [(here, artifacts / given["name"])]
@@ -140,7 +142,7 @@ class LocalRunner:
         for source, target in pairs:
             if source.exists():
                 shutil.rmtree(target, ignore_errors=True)
-                shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"))
+                shutil.copytree(source, target, ignore=ignored)
 
     def shard(self, index, job="shard"):
         label = json.loads(self.context["needs.plan.outputs.matrix"])["shard"][index]

@@ -32,6 +32,10 @@ on:
         description: Whether a pull request runs only the cases that it can affect.
         type: boolean
         default: false
+      review:
+        description: Whether a pull request's summary says what it does to the model's results.
+        type: boolean
+        default: false
       vectors:
         description: Whether to also run `lowtide vectors`, and fail on a new finding.
         type: boolean
@@ -46,6 +50,10 @@ on:
         description: How long one shard may take.
         type: number
         default: 360
+      retention-days:
+        description: How long the shards' journals and logs are kept. The reports follow the repository's setting.
+        type: number
+        default: 7
       name:
         description: The prefix of the artifacts and the cache. Each call in one run needs its own.
         type: string
@@ -69,6 +77,7 @@ env:
   PREPARE: ${{ inputs.prepare }}
   ARGUMENTS: ${{ inputs.arguments }}
   AFFECTED: ${{ inputs.affected }}
+  REVIEW: ${{ inputs.review }}
   PYTHON_VERSION: ${{ inputs.python-version }}
 
 jobs:
@@ -83,6 +92,8 @@ jobs:
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+          # A pull request is checked out as a merge, whose first parent is what `review` compares with.
+          fetch-depth: 2
       - &uv
         uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
       - &install
@@ -176,6 +187,7 @@ jobs:
         with:
           name: ${{ inputs.name }}-plan-${{ github.run_attempt }}
           path: lowtide-durations
+          retention-days: ${{ inputs.retention-days }}
 
   shard:
     needs: plan
@@ -207,17 +219,24 @@ jobs:
           if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
           if [ "$AFFECTED" = true ] && [ "$EVENT" = pull_request ]; then
             more+=(--affected-since lowtide-durations)
-          elif [ "$AFFECTED" = true ]; then
+          elif [ "$AFFECTED" = true ] && [ "$EVENT" != merge_group ]; then
+            # A merge queue's record would never be kept.
             more+=(--record)
           fi
+          command=(run)
+          if [ "$REVIEW" = true ] && [ "$EVENT" = pull_request ]; then
+            # The review's own run of the suite gives the verdict, so the suite runs once.
+            command=(review --against HEAD^1 --all-must-pass)
+          fi
           # exec, because a cancellation signals only the step's first process.
-          exec lowtide run "${more[@]}" --shard "$SHARD" --out lowtide-results
+          exec lowtide "${command[@]}" "${more[@]}" --shard "$SHARD" --out lowtide-results
       # Each attempt keeps its own artifact, and the merge takes the newest of each shard.
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:
           name: ${{ inputs.name }}-shard-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: lowtide-results
+          retention-days: ${{ inputs.retention-days }}
 
   vectors:
     needs: plan
@@ -250,6 +269,7 @@ jobs:
         with:
           name: ${{ inputs.name }}-vectors-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: lowtide-results
+          retention-days: ${{ inputs.retention-days }}
 
   # Make this job the required check. It is never skipped, because GitHub counts that as a pass.
   report:
@@ -287,7 +307,11 @@ jobs:
         if: ${{ !cancelled() }}
         with:
           name: ${{ inputs.name }}-report
-          path: lowtide-results
+          # The shards' own artifacts have the journals and the records.
+          path: |
+            lowtide-results
+            !lowtide-results/journals
+            !lowtide-results/records
           overwrite: true
       # A runner that died uploaded nothing, so the merge may have seen an earlier attempt.
       - name: Require every shard

@@ -28,7 +28,7 @@ def country(project):
 def runner(country, tmp_path_factory):
     def make(**inputs):
         country.call("init").exited(0)
-        store, inputs = tmp_path_factory.mktemp("store"), {"shards": 1} | inputs
+        store, inputs = tmp_path_factory.mktemp("store"), {"shards": 1, "review": False} | inputs
         return LocalRunner(country.root, store, country.env, installs=False, **inputs)
 
     return make
@@ -47,6 +47,21 @@ def test_a_pull_request_always_selects_against_the_default_branch(country, runne
         assert (codes, "2 unaffected" in report.summary) == (GREEN, True)
         assert "Cache save failed" not in runner.log
     assert [ref for ref, _ in runner.cache.entries] == ["refs/heads/main"]
+
+
+def test_a_pull_request_is_reviewed_in_the_one_run_that_gives_its_verdict(country, runner):
+    runner = runner(review=True)
+    country.shell("git init -q").exited(0)
+    for rate in ("0.1", "0.2"):
+        country.write("tideland/parameters/tax/rate.yaml", f"values: {{2000-01-01: {rate}}}")
+        country.shell("git add -A").exited(0)
+        country.shell("git -c user.name=T -c user.email=t@example.org commit -qm rate").exited(0)
+    codes, report = runner.run(pull_request=1)
+    assert codes == [0, 1, 1]
+    assert "| tax.rate |  | 2000-01-01 | 0.1 | 0.2 |" in report.summary
+    assert "3 new failures" in report.summary
+    kept = {file.name for file in (runner.store).glob("run-*/lowtide-report/*")}
+    assert ("report.html" in kept, "journals" in kept) == (True, False)
 
 
 @pytest.mark.slow
@@ -83,7 +98,7 @@ def test_vectors_fails_only_on_a_finding_that_the_default_branch_lacks(tmp_path)
     project.write("tests/a.yaml", cases)
     replace_in(project, "marsh/variables/lent.py", "+ 5", "* 0 + person('pay', period)[0] + 5")
     project.call("init tests -c marsh").exited(0)
-    store, inputs = tmp_path / "store", {"shards": 1, "vectors": True}
+    store, inputs = tmp_path / "store", {"shards": 1, "vectors": True, "review": False}
     runner = LocalRunner(project.root, store, project.env, installs=False, **inputs)
     assert (runner.run()[0], "No earlier findings" in runner.log) == ([0, 0, 0, 0], True)
     assert (runner.run(pull_request=1)[0], "No earlier" in runner.log) == ([0, 0, 0, 0], False)

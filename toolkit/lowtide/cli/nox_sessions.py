@@ -12,6 +12,7 @@ COMMANDS = {
         "Run each batch at each reform cache size, and summarise peak memory.",
     ),
     "yaml_suite": ("run", "Run the suite inside a memory budget."),
+    "review": ("review", "Show what a change does to the model and to its results."),
     "profile": ("profile", "Give the time and the memory of each variable."),
     "yaml_lint": ("lint", "Find cases that check less than they seem to."),
     "vectors": ("vectors", "Find formulas that are right for one household and wrong for many."),

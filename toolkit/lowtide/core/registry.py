@@ -23,6 +23,7 @@ COMMANDS = {
     "affected": Entry("tools.affected", _DAILY, "list the cases that a change can affect, without running them"),
     "explain": Entry("checks.explain.command", _DAILY, "show how a case's outputs came about, or why they changed"),
     "update": Entry("checks.update.command", _DAILY, "rewrite the expected values of failing cases"),
+    "review": Entry("checks.review.command", _DAILY, "show what a change does to the model and to its results"),
     "lint": Entry("checks.lint.command", _LEARN, "find cases that check less than they seem to"),
     "vectors": Entry("checks.vectors.command", _LEARN, "find formulas that are right for one household and wrong for many"),
     "untested": Entry("checks.untested.command", _LEARN, "list the formulas and parameters that no case exercises"),
@@ -39,6 +40,8 @@ COMMANDS = {
 
 # The commands that reports recommend for a failed case, and for memory that was not freed.
 AFTER_A_FAILURE, AFTER_RETENTION = "explain", "leaks"
+# The command for someone who gives --affected-since a git revision.
+FOR_A_REVISION = "review"
 
 
 def load(name: str) -> "Command":

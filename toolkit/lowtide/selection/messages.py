@@ -7,8 +7,10 @@ import msgspec
 from lowtide.core.protocol.messages import Message
 
 DEPENDENCIES = "dependencies"
-# These are too large for a socket, so they are files in the job's scratch folder.
+ONLY_THE_SNAPSHOT = "only_the_snapshot"
+"""The probe's option for a run that selects, but makes no record."""
 
+# These are too large for a socket, so they are files in the job's scratch folder.
 INVENTORY, SNAPSHOT = "inventory", "snapshot"
 
 

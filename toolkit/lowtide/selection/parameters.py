@@ -52,6 +52,11 @@ class ChangedParameters:
     def is_node(self, name: str) -> bool:
         return "node" in _kinds(self._new.get(name) or self._old.get(name))
 
+    def has_other_values(self, name: str) -> bool:
+        """Check whether a leaf differs in more than its metadata."""
+        old, new = _parts(self._old.get(name)), _parts(self._new.get(name))
+        return self.is_leaf(name) and [x[1:] for x in old] != [x[1:] for x in new]
+
     def behind(self, dependency: str) -> list[str]:
         """Return the changed parameters that make this dependency differ."""
         undated, dates = dependencies.split_dates(dependency)
@@ -68,6 +73,12 @@ class ChangedParameters:
             common = set(old[0][1:]) & set(new[0][1:])
             return [key for key in old[0] if key in common] != [k for k in new[0] if k in common]
         return any(_values(old, date) != _values(new, date) for date in dates)
+
+
+def start_as_loaded(history: str | None, written: str) -> str:
+    """Return the date from which a written value is read. Some countries move it earlier."""
+    dates = (line.partition("=")[0] for part in _parts(history) for line in part[1:])
+    return max((date for date in dates if date <= written), default=written)
 
 
 def _parts(text: str | None) -> list[list[str]]:

@@ -28,6 +28,7 @@ from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
     DEPENDENCIES,
     INVENTORY,
+    ONLY_THE_SNAPSHOT,
     SNAPSHOT,
     Dependencies,
     Inventory,
@@ -74,16 +75,22 @@ class Recording(Probe):
     def loaded(self, context: ProbeContext) -> None:
         self._store, self._country = context.store, context.country
         context.session.config.pluginmanager.register(self)
-        # Before the fork, which would otherwise get its own copy of each page that this touches.
-        self._recorder.find_functions()
-        if not self._snapshot_file.exists():
-            self._write_snapshot(context)
-        self._recorder.finish_loading()
+        self.take_snapshot(context)
         # The system for the plain cases is about to be cloned, which may read parameters.
         context.country.use_shortcuts(on=True)
         self._observer.start(is_case=True)
         if context.release:
             context.release.listeners.append(self)
+
+    def take_snapshot(self, context: ProbeContext) -> None:
+        # Before the fork, which would otherwise get its own copy of each page that this touches.
+        self._recorder.find_functions()
+        if not self._snapshot_file.exists():
+            self._write_snapshot(context)
+        self._recorder.finish_loading()
+
+    def stop(self) -> None:
+        self._recorder.stop()
 
     def prepared(self) -> None:
         self._observer.stop()
@@ -184,4 +191,19 @@ class Recording(Probe):
         partial.replace(self._snapshot_file)
 
 
-create = Recording
+class SnapshotOnly(Probe):
+    """Watches the country load and takes its snapshot, and then lets the cases run unwatched."""
+
+    def __init__(self, job: Job) -> None:
+        self._recording = Recording(job)
+
+    def starting(self, observer: Observer) -> None:
+        self._recording.starting(observer)
+
+    def loaded(self, context: ProbeContext) -> None:
+        self._recording.take_snapshot(context)
+        self._recording.stop()
+
+
+def create(job: Job) -> Probe:
+    return SnapshotOnly(job) if ONLY_THE_SNAPSHOT in job.setup.probe_options else Recording(job)

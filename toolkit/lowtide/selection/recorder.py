@@ -124,6 +124,11 @@ class Recorder(Subscriber):
         variables = {name for name in self.loading.others if name.startswith(d.ENVIRONMENT)}
         self._switch_to(Scope(others=variables))
 
+    def stop(self) -> None:
+        """Take off the hooks that would slow the cases down."""
+        self._tracer.pause()
+        self._observer.unsubscribe(self)
+
     def find_functions(self) -> None:
         # A conftest may have frozen them, and then they cannot be listed.
         gc.unfreeze()

@@ -34,6 +34,7 @@ from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
     DEPENDENCIES,
     INVENTORY,
+    ONLY_THE_SNAPSHOT,
     SNAPSHOT,
     Definitions,
     Inventory,
@@ -65,6 +66,8 @@ class Selector:
     ) -> None:
         self._plan = plan = spec.plan
         self._previous, self._ignore = previous, ignore
+        self._is_of_a_checkout = spec.checkout is not None
+        self._makes_a_record = ONLY_THE_SNAPSHOT not in spec.setup.probe_options
         settings, environment = for_selection(plan, spec.setup, machine), environment_for(spec)
         self._started = time.time_ns()
         packages = list(map(str, package_homes(plan)))
@@ -143,6 +146,8 @@ class Selector:
 
     def finish(self, out: OutFolder, journal: Path, *, is_part: bool) -> list[events.Event]:
         """Store the record of this run's cases, including those that were unaffected."""
+        if not self._makes_a_record:
+            return []
         with collector_off():
             if (snapshot := self._snapshot()) is None:
                 return [events.Note(f"no record was made: {self._trouble}.", urgent=True)]
@@ -188,6 +193,10 @@ class Selector:
 
     def _compare(self, old: Record, snapshot: Snapshot) -> events.Selection:
         self._add_files(snapshot.digests, old.head.digests)
+        if self._is_of_a_checkout:
+            # lowtide itself sets the search path, to lead to the same packages in the checkout.
+            for digests in (snapshot.digests, old.head.digests):
+                digests.pop("the variable PYTHONPATH", None)
         changes = Changes(old, snapshot, self._accounted_for(snapshot), self._ignore)
         rows, reasons = self._match(old)
         counts = Counter(reasons.values())

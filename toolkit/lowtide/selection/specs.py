@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lowtide.core import registry
 from lowtide.core.command.request import Request
+from lowtide.core.config.errors import InputError
+from lowtide.core.config.git import ask_git
 from lowtide.core.config.settings import DEFAULT_AFFECTED_IGNORE
 from lowtide.core.config.setup import RECORDING_PROBE
 from lowtide.core.results.events import Machine
 from lowtide.core.run import provenance
 from lowtide.core.run.spec import RunSelector, RunSpec
+from lowtide.selection.messages import ONLY_THE_SNAPSHOT
 from lowtide.selection.previous import PreviousRecord, find_record
 
 
@@ -39,4 +43,17 @@ def recording(spec: RunSpec, request: Request, previous: PreviousRecord | None =
 
 def selecting(spec: RunSpec, request: Request, folder: Path) -> RunSpec:
     """Make the run skip the cases that nothing has affected since the record in this folder."""
+    commit = ("rev-parse", "--verify", "--end-of-options", f"{folder}^{{commit}}")
+    if not folder.is_dir() and ask_git(spec.plan.batch.folder, *commit):
+        raise InputError(
+            f"--affected-since takes a folder of results, and {folder} is a git revision: "
+            f"use `lowtide {registry.FOR_A_REVISION} --against {folder}`"
+        )
     return recording(spec, request, find_record(folder, spec.plan.batch.name, is_audit=False))
+
+
+def selecting_without_recording(spec: RunSpec, request: Request, record: Path) -> RunSpec:
+    """Make the run select with this record, and watch none of the cases that it then runs."""
+    spec = recording(spec, request, PreviousRecord(str(record.parent), record.read_bytes(), False))
+    options = {**spec.setup.probe_options, ONLY_THE_SNAPSHOT: True}
+    return replace(spec, setup=spec.setup.changed(probe_options=options))

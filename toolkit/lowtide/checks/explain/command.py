@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from lowtide.checks.explain import report
+from lowtide.checks.explain.earlier_case import plan_on
 from lowtide.checks.explain.events import Explained
 from lowtide.checks.explain.find_case import find_case
 from lowtide.core.command import options
@@ -57,8 +58,10 @@ def _main(request: Request) -> Exit:
     spec, revision = RunSpec.of_whole(find_case(request, asked.case), setup), None
     if asked.against is not None:
         scratch = request.resources.enter_context(scratch_folder())
-        revision = Revision(asked.against, spec.plan, scratch)
-        earlier = replace(RunSpec.of_whole(revision.check_out(), setup), checkout=revision.checkout)
+        revision = Revision(asked.against, [spec.plan], scratch)
+        revision.check_out()
+        plan, note = plan_on(revision, spec.plan)
+        earlier = replace(RunSpec.of_whole(plan, setup), checkout=revision.checkout)
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run(spec)
@@ -66,7 +69,7 @@ def _main(request: Request) -> Exit:
         if now is None or command_runs.interrupts.received:
             return
         if revision:
-            command_runs.append(_compared(command_runs, spec.plan, earlier, revision))
+            command_runs.append(_compared(command_runs, spec.plan, earlier, revision, note))
         elif asked.open and all(each.name != asked.open for each in now.calculations):
             text = f"--open {asked.open}: this case calculates no variable of that name"
             command_runs.append(events.Problem(Exit.USAGE, text))
@@ -77,7 +80,7 @@ def _main(request: Request) -> Exit:
 
 
 def _compared(
-    command_runs: CommandRuns, plan: Plan, earlier: RunSpec, revision: Revision
+    command_runs: CommandRuns, plan: Plan, earlier: RunSpec, revision: Revision, note: str
 ) -> events.Event:
     """Run the revision on today's outputs of the case, and return the event to report."""
     (entry,), (twin,) = plan.entries, earlier.plan.entries
@@ -97,7 +100,6 @@ def _compared(
     if revision.is_todays(before.country_file):
         text = f"the country was loaded from {before.country_file}, and not from {revision.name}"
         return events.Problem(Exit.INCOMPLETE, text)
-    note = revision.note
     if revision.ignored_files and not borrowed:
         ignored = some_of(revision.ignored_files)
         note = f"{note} {revision.name} ran without the files that git ignores: {ignored}.".strip()

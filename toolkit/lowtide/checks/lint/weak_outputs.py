@@ -11,13 +11,13 @@ from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from lowtide.core.plan.casefile import Fields, fields_of
 from lowtide.core.plan.expressions import evaluate
+from lowtide.core.plan.keys import DEFAULT_MARGINS, POLICYENGINE
 
 MARGINS = ("absolute_error_margin", "relative_error_margin")
 
 _BOOL, _INT, _FLOAT, _TEXT = (f"tag:yaml.org,2002:{x}" for x in ("bool", "int", "float", "str"))
 _PERIOD = re.compile(r"(?:[a-z]+:)?\d{4}[-\dW:]*|(?i:eternity)")
 _ONE_UNIT = re.compile(r"(?:year:(\d{4})|month:(\d{4}-\d\d))(?::1)?")
-_POLICYENGINE_MARGIN = 0.001
 # Digits past the cents are nearly always pasted from a calculation, and nobody relies on them.
 _FINEST_STEP = 0.01
 _LARGEST_FLOAT32 = 3e38
@@ -95,7 +95,9 @@ class OutputRules:
             for position in range(max(len(nodes), *map(len, lists)) if nodes else 0):
                 margins = Margins(*(each[position % len(each)] for each in lists))
                 if margins == (None, None):
-                    margins = Margins(0 if self._is_openfisca else _POLICYENGINE_MARGIN, None)
+                    margins = Margins(
+                        0 if self._is_openfisca else DEFAULT_MARGINS[POLICYENGINE], None
+                    )
                 if fault := self._too_wide(output, nodes[position % len(nodes)], margins):
                     yield fault
                     break

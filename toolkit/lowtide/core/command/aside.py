@@ -20,11 +20,14 @@ def run_aside(
 
     `outputs` replaces a case's own with those of a text's case.
     """
-    with (
-        scratch_folder() as scratch,
-        OutFolder(Path(scratch, "results")) as out,
-    ):
+    with scratch_folder() as scratch:
         Path(scratch, OTHER_OUTPUTS).write_bytes(pickle.dumps(outputs))
+        return read_run(journal_aside(command_runs, spec, scratch))
+
+
+def journal_aside(command_runs: CommandRuns, spec: RunSpec, scratch: Path) -> Path:
+    """Make a run whose files all stay in `scratch`, and return its journal."""
+    with OutFolder(scratch / "results") as out:
         aside = CommandRuns(out, 1, command_runs.interrupts, command_runs.listener)
         aside.run(spec, str(scratch))
-        return read_run(aside.journals[-1])
+        return aside.journals[-1]

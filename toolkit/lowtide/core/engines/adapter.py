@@ -59,8 +59,6 @@ class Engine(ABC):
     getter_parameters: ClassVar[tuple[str, ...]]
     has_back_link: ClassVar[bool]
     has_lazy_copies: ClassVar[bool]
-    default_margin: ClassVar[float]
-    """The absolute margin of a case that gives none."""
     never_stop: ClassVar[tuple[str, ...]] = ()
     """What the engine's own command passes to pytest to override a project's --exitfirst."""
 

@@ -16,7 +16,6 @@ class OpenFisca(Engine):
     getter_parameters = ("baseline", "reforms", "extensions")
     has_back_link = False
     has_lazy_copies = False
-    default_margin = 0
 
     def __init__(self) -> None:
         super().__init__()

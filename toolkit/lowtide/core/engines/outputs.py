@@ -16,6 +16,7 @@ from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.showing import shown
 from lowtide.core.engines.situations import fields_of
 from lowtide.core.plan.expressions import evaluate
+from lowtide.core.plan.keys import DEFAULT_MARGINS
 from lowtide.core.results.events import WrongOutput
 
 
@@ -126,7 +127,7 @@ def _described(engine: Engine, check: OutputCheck) -> WrongOutput:
         expected += f" = {shown(round(value, 6))}"
     absolute, relative = (check.options.get(f"{x}_error_margin") for x in ("absolute", "relative"))
     if absolute is None and relative is None:
-        absolute = engine.default_margin
+        absolute = DEFAULT_MARGINS[engine.package]
     margins = [] if absolute is None else [shown(absolute)]
     if relative is not None:
         margins.append(f"{shown(relative)} relative")

@@ -12,7 +12,6 @@ class PolicyEngine(Engine):
     getter_parameters = ("baseline", "reforms", "extensions", "reform_key")
     has_back_link = True
     has_lazy_copies = True
-    default_margin = 0.001
     never_stop = ("--maxfail=0",)
 
     def pytest_arguments(self, options: Mapping[str, Any]) -> list[str]:

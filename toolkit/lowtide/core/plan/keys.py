@@ -12,6 +12,8 @@ from lowtide.core.config.errors import InputError
 POLICYENGINE = "policyengine_core"
 OPENFISCA = "openfisca_core"
 ENGINES = (POLICYENGINE, OPENFISCA)
+DEFAULT_MARGINS = {POLICYENGINE: 0.001, OPENFISCA: 0}
+"""The absolute margin of a case that gives none."""
 
 # PolicyEngine fails a case with any other key before it asks for a system.
 _POLICYENGINE_KEYS = frozenset(

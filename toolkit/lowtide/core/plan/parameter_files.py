@@ -1,43 +1,65 @@
-"""Find where a dated value is written in a file of parameters."""
+"""Read the dated values of a file of parameters as they are written, each with its line."""
 
 import functools
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import yaml
 from yaml.nodes import MappingNode, Node, SequenceNode
 
-from lowtide.core.plan.casefile import UnreadableError, composed
+from lowtide.core.plan.casefile import Loader, fields_of
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_PROSE = ("metadata", "reference", "documentation", "description")
+
+
+class DatedValue(NamedTuple):
+    keys: tuple[str, ...]
+    """The end of its parameter's name. That is nothing if the file holds one parameter."""
+    part: str
+    """Its place in a scale, such as `[2].rate`."""
+    date: str
+    value: Any
+    line: int
+
+    def belongs_to(self, parameter: str) -> bool:
+        return f".{parameter}".endswith("".join(f".{key}" for key in self.keys))
 
 
 def line_of_value(file: Path, parameter: str, date: str) -> int:
     """Return the line of the parameter's value from that date, or 1 if it cannot be found."""
-    for keys, line in _dates_in(file).get(date, ()):
-        # The keys above a date are the end of the parameter's name, apart from the format's own.
-        names = keys[: keys.index("brackets")] if "brackets" in keys else keys
-        if f".{parameter}".endswith("".join(f".{name}" for name in names if name != "values")):
-            return line
-    return 1
+    values = (each for each in dated_values(file) if each.date == date)
+    return next((each.line for each in values if each.belongs_to(parameter)), 1)
 
 
 @functools.lru_cache(maxsize=1)
-def _dates_in(file: Path) -> dict[str, list[tuple[tuple[str, ...], int]]]:
-    found: dict[str, list[tuple[tuple[str, ...], int]]] = {}
+def _parsed(content: bytes) -> list[DatedValue]:
+    loader = Loader(content)
+    return list(_values_in(loader, loader.get_single_node(), (), ""))
+
+
+def dated_values(file: Path) -> list[DatedValue]:
+    """Return a file's values. A file that is missing or cannot be parsed has none."""
     try:
-        with composed(file) as (_, _, nodes):
-            for *above, key, line in (each for node in nodes for each in _keys(node, ())):
-                if "metadata" not in above:
-                    found.setdefault(key, []).append((tuple(above), line))
-    except UnreadableError:
-        return {}
-    return found
+        return _parsed(file.read_bytes())
+    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+        return []
 
 
-def _keys(node: Node, above: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
-    if isinstance(node, SequenceNode):
-        for item in node.value:
-            yield from _keys(item, above)
-    elif isinstance(node, MappingNode):
-        for key, value in node.value:
-            yield (*above, str(key.value), key.start_mark.line + 1)
-            yield from _keys(value, (*above, str(key.value)))
+def _values_in(loader: Any, node: Node, keys: tuple[str, ...], part: str) -> Iterator[DatedValue]:
+    for name, (key, child) in fields_of(loader, node).items():
+        if _DATE.fullmatch(name):
+            fields = fields_of(loader, child)
+            if "value" in fields or not isinstance(child, MappingNode):
+                value = loader.construct_object(fields["value"][1] if fields else child, deep=True)
+                yield DatedValue(keys, part, name, value, key.start_mark.line + 1)
+        elif name == "brackets" and isinstance(child, SequenceNode):
+            for index, bracket in enumerate(child.value):
+                yield from _values_in(loader, bracket, keys, f"[{index}]")
+        elif name == "values":
+            yield from _values_in(loader, child, keys, part)
+        elif name not in _PROSE:
+            below = (keys, f"{part}.{name}") if part else ((*keys, name), "")
+            yield from _values_in(loader, child, *below)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lowtide.core.config.quantities import MIB
 from lowtide.core.config.text import printable
+from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.report.document import Block
 from lowtide.core.report.failures import cases_that_changed_a_system, cause_lines, next_step_line
@@ -33,6 +34,7 @@ def annotate(summary: Summary) -> None:
     if summary.status:
         _issue(_errors(summary))
     _issue(_command("warning", text, title="lowtide") for text in summary.warnings)
+    _issue(_of_a_finding("warning", summary, found) for found in summary.answer.warned)
     changers = ((run, c) for run in summary.runs for c in cases_that_changed_a_system([run]))
     _issue(
         _at(run, case, "changed a shared system", ", ".join(case.changed_shared), "warning")
@@ -51,15 +53,13 @@ def _issue(errors: Iterable[str]) -> None:
         return
     commands = list(errors)
     if len(commands) > _ANNOTATIONS:
-        text = f"{len(commands) - _ANNOTATIONS} more failures are in the summary and results.json."
+        text = f"{len(commands) - _ANNOTATIONS} more are in the summary and results.json."
         commands[_ANNOTATIONS:] = [_command("notice", text, title="lowtide")]
     emit("".join(commands))
 
 
 def _errors(summary: Summary) -> Iterator[str]:
-    for found in summary.answer.failing:
-        place = {"file": _from_the_root(summary.folder, found.path), "line": str(found.line)}
-        yield _command("error", found.message, **(place if found.path else {}), title=found.rule)
+    yield from (_of_a_finding("error", summary, found) for found in summary.answer.failing)
     for problem in summary.problems:
         yield _command("error", problem.text, title="lowtide")
     for case, runs in summary.failures:
@@ -67,6 +67,11 @@ def _errors(summary: Summary) -> Iterator[str]:
         yield _at(
             runs[0], case, case.outcome, (cause or case.message) + next_step_line(runs[0], case)
         )
+
+
+def _of_a_finding(level: str, summary: Summary, found: Finding) -> str:
+    place = {"file": _from_the_root(summary.folder, found.path), "line": str(found.line)}
+    return _command(level, found.message, **(place if found.path else {}), title=found.rule)
 
 
 def _at(run: Run, case: Case, what: str, message: str, level: str = "error") -> str:

@@ -37,6 +37,10 @@ class Answer:
     """Whether the command has done its job even if a case has failed."""
     omits: frozenset[Part] = frozenset()
     """The usual parts of the terminal's output that would only distract from this answer."""
+    screen: Sequence[Block] | None = None
+    """What the terminal shows in place of `blocks` without --details, since it has less room."""
+    warned: Sequence[Finding] = ()
+    """The findings that are annotated as warnings, and fail nothing."""
 
 
 def combine(answers: Sequence[Answer]) -> Answer:
@@ -57,6 +61,8 @@ def combine(answers: Sequence[Answer]) -> Answer:
         [script for each in answers for script in each.scripts],
         all(each.forgives_failures for each in answers),
         frozenset.intersection(*(each.omits for each in answers)),
+        [block for each in answers for block in each.screen or each.blocks],
+        [finding for each in answers for finding in each.warned],
     )
 
 

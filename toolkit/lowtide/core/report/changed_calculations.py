@@ -32,9 +32,11 @@ class Changes:
         self._known: dict[tuple[int, int], _Change] = {}
         outputs = {output.calculation: output for output in now.outputs}
         positions = sorted(outputs, key=lambda position: not outputs[position].wrong)
-        self._outputs = []
+        self._outputs: list[_Change] = []
+        self._titles: list[str] = []
         for old, new in self._differing([each.calculation for each in before.outputs], positions):
             self._outputs.append(change := self._change(old, new))
+            self._titles.append(wording.title(self._new[new]))
             change.text += wording.expectation(outputs[new])
         self._new_rows = [
             Row(
@@ -48,6 +50,13 @@ class Changes:
         compared = len(before.outputs) + len(self._new_rows)
         self._unreached = before.raised and compared < len(now.outputs)
         self._are_others_equal = bool(self._new_rows and before.outputs and not self._outputs)
+
+    def causes(self) -> dict[str, list[str]]:
+        """Return the first causes of each changed output, by a title such as `tax@2024`."""
+        return {
+            title: [path[-1].cause for path in _shortest_paths(output)]
+            for title, output in zip(self._titles, self._outputs, strict=True)
+        }
 
     def rows_on_a_screen(self) -> list[Row]:
         """Return the shortest path to each cause, and then from each other output, while there is

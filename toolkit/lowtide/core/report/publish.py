@@ -62,7 +62,8 @@ def publish(
         lines = list(failures.line_blocks(summary, is_brief=True))
         if "failures" in answer.omits:
             causes = lines = []
-    shown = [*causes, *answer.blocks, *measurements, *problems, *lines]
+    said = answer.blocks if details else answer.screen or answer.blocks
+    shown = [*causes, *said, *measurements, *problems, *lines]
     gap = [Text("")] if any(not isinstance(block, Text) for block in shown) else []
     last = Text(f"{verdict.text} {where}" if names_folder else verdict.text, verdict.tone)
     # A terminal shows the end of its output, so there the verdict comes last.

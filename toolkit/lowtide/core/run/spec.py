@@ -1,12 +1,12 @@
 """What one run is asked to do."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from lowtide.core.config.setup import Setup
-from lowtide.core.plan.planner import Plan
+from lowtide.core.plan.planner import Plan, PlannedCase
 from lowtide.core.plan.shards import Shard, split
 from lowtide.core.plan.sources import Sources, find_sources
 from lowtide.core.protocol.messages import Checkout, Ready
@@ -80,6 +80,11 @@ class RunSpec:
     @property
     def selects(self) -> bool:
         return bool(self.recording and self.recording.selects)
+
+    def only(self, entries: Sequence[PlannedCase]) -> "RunSpec":
+        """Narrow the run to these entries. No other test is run, even if pytest finds one."""
+        plan = replace(self.plan, entries=entries)
+        return replace(self, plan=plan, shard=split(entries, 1, {})[0], failed_before={})
 
     @classmethod
     def of_whole(cls, plan: Plan, setup: Setup) -> "RunSpec":

@@ -17,11 +17,12 @@ from lowtide.core.worker.calculation_builder import TreeBuilder
 from lowtide.core.worker.causes import is_the_projects
 from lowtide.core.worker.each_output import EachOutput
 from lowtide.core.worker.probe import ProbeContext
-from lowtide.core.worker.tracing import start_tracing
+from lowtide.core.worker.tracing import Tracer, start_tracing
 
 
 class CalculationProbe(EachOutput, Subscriber):
     _tree: TreeBuilder | None = None
+    _tracer: Tracer | None = None
 
     def loaded(self, context: ProbeContext) -> None:
         super().loaded(context)
@@ -31,7 +32,8 @@ class CalculationProbe(EachOutput, Subscriber):
         inputs = CaseInputs(self.context.engine, item)
         self._tree = tree = TreeBuilder(self.context.engine, item, inputs, self.job.layout)
         self._is_ours = functools.cache(lambda file: is_the_projects(Path(file), self.job))
-        start_tracing(self._started)
+        self._tracer = tracer = self._tracer or start_tracing(self._started)
+        tracer.renew()
         made: list[OutputCheck] = []
         self._outputs: dict[int, Output] = {}
         self._unknown: list[str] = []
@@ -50,9 +52,11 @@ class CalculationProbe(EachOutput, Subscriber):
             raise
         finally:
             self._tree = None
+            tracer.pause()
             # After an error, an input may be unread only because its turn never came.
             unread = [] if self._has_raised else inputs.unread()
-            self.context.log(
+            self.traced(
+                case,
                 Calculated(
                     tree.calculations,
                     [*self._outputs.values()],
@@ -60,9 +64,12 @@ class CalculationProbe(EachOutput, Subscriber):
                     sys.modules[self.job.batch.country].__file__ or "",
                     [*tree.remarks, *inputs.altered(), *unread],
                     self._unknown,
-                )
+                ),
             )
         return made
+
+    def traced(self, case: str, calculated: Calculated) -> None:
+        self.context.log(calculated)
 
     def output_raised(self, keys: tuple[object, ...]) -> None:
         if self._note_output():

@@ -24,6 +24,10 @@ class Tracer:
         """Turn tracing on, and return whether it had been on all along."""
         raise NotImplementedError
 
+    def pause(self) -> None:
+        """Turn tracing off until `renew`."""
+        raise NotImplementedError
+
     def _left(self, frame: FrameType) -> None:
         if frame is self._awaited:
             self._awaited = None
@@ -64,6 +68,9 @@ class _Monitor(Tracer):
             self._monitoring.set_events(self._tool, self._events)
         return bool(was_on)
 
+    def pause(self) -> None:
+        self._monitoring.set_events(self._tool, 0)
+
 
 class _CallProfiler(Tracer):
     """For Python 3.11, where every call pays for it."""
@@ -87,6 +94,10 @@ class _CallProfiler(Tracer):
         was_on = sys.getprofile() is self._profile
         sys.setprofile(self._profile)
         return was_on
+
+    def pause(self) -> None:
+        threading.setprofile(None)
+        sys.setprofile(None)
 
 
 def start_tracing(started: Started) -> Tracer:

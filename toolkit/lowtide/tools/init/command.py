@@ -111,6 +111,7 @@ def _choose_inputs(
         "python-version": project.python(),
         **_choose_install(project),
         "prepare": project.preparation(),
+        "review": Choice(True, "a pull request's summary then says what it does to results"),
         "shards": Choice(
             max(1, round(files / _FILES_PER_SHARD)), f"for {counted(files, 'YAML file')}"
         ),
@@ -172,6 +173,9 @@ def _write_workflows(project: Project, inputs: Mapping[str, Any]) -> Iterator[st
     yield _create(project.root, _WORKFLOWS / "lowtide.yml", caller)
     if not _PUBLIC_SOURCE.search(source):
         yield f"note     a hosted runner cannot reach {source}: edit `lowtide:` in lowtide.yml"
+    yield "note     lowtide.yml can also take these, under `with:`"
+    yield "         affected: true   a pull request runs only the cases that it can affect"
+    yield "         vectors: true    find formulas that are wrong for many households"
     yield from _advice_on_secrets(project.secrets())
 
 

@@ -104,6 +104,10 @@ class Observer:
         if subscriber.needs_reads:
             self.reads.watch_variables()
 
+    def unsubscribe(self, subscriber: Subscriber) -> None:
+        """Remove a subscriber. Its hooks come off at the next `start`."""
+        self._subscribers.remove(subscriber)
+
     def start(self, *, is_case: bool) -> None:
         listening = [each for each in self._subscribers if is_case or each.in_python_tests]
         had_read_everything, self.reads.has_whole_tree = self.reads.has_whole_tree, False

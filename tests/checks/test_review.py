@@ -1,0 +1,224 @@
+"""`lowtide review` tells what a change does to the model and to its results."""
+
+import json
+
+import pytest
+
+from lowtide.checks.review.pairing import Pairing
+from lowtide.checks.review.weakened import weakened_in
+from lowtide.core.plan.batch import Batch
+from lowtide.core.plan.parameter_files import dated_values
+from lowtide.core.plan.planner import make_plan
+from marsh_files import add_variable, marsh, marsh_case, replace_in
+from support import ENGINE, TEMPLATE, policyengine_only, slow_on_policyengine
+
+PAY = {"pay": 1000}
+CASES = [
+    marsh_case("exact", PAY, tax=100),
+    marsh_case("loose", PAY, net=1403) | {"absolute_error_margin": 50},
+    marsh_case("apart", PAY, rebate=503),
+    marsh_case("known", PAY, toll=1),
+]
+
+
+def git(project, words):
+    return project.shell(f"git -c user.name=T -c user.email=t@example.org {words}").exited(0)
+
+
+def commit(project):
+    git(project, "add -A")
+    git(project, "commit -qm change")
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = marsh(tmp_path)
+    project.write("t/a.yaml", CASES)
+    git(project, "init -q -b main")
+    commit(project)
+    return project
+
+
+def raise_the_rate(project):
+    replace_in(project, "marsh/parameters/tax/rate.yaml", "0.1", "0.12")
+
+
+def moved(result):
+    movements = result.data["review"]["movements"]
+    return {x["case"]["name"]: (x["old"], x["new"], x["causes"]) for x in movements}
+
+
+def findings(result):
+    return sorted(
+        (each["rule"], each.get("name") or each["case"]) for each in result.data["findings"]
+    )
+
+
+RAISED = {
+    "exact": ("100", "120", ["parameter tax.rate"]),
+    "loose": ("1403", "1383", ["parameter tax.rate"]),
+}
+
+
+@pytest.mark.engine
+def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
+    git(project, "switch -qc topic")
+    raise_the_rate(project)
+    commit(project)
+    result = project.call("review t", GITHUB_ACTIONS="true").exited(1)
+    review = result.data["review"]
+    assert moved(result) == RAISED
+    assert findings(result) == [("newly-fails", "exact")]
+    assert [case["name"] for case in review["still_failing"]] == ["known"]
+    assert (review["compared"], review["unaffected"]) == (3, 1)
+    (file,) = review["model"]["files"]
+    assert [(x["parameter"], x["old"], x["new"]) for x in file["values"]] == [
+        ("tax.rate", "0.1", "0.12")
+    ]
+    assert "net -20 in 1 case (1 inside the margin): parameter tax.rate" in result.text
+    assert "::error file=t/a.yaml,line=1,title=newly-fails::" in result.text
+    assert len(result.text.splitlines()) <= 24
+    for name in ("summary.md", "report.html"):
+        assert "cause: parameter tax.rate at 2020-01-01" in (result.out / name).read_text()
+    assert "503" not in json.dumps(result.events("reviewed"))
+    assert git(project, "status --short").text == ""
+    # The second review has the record, and must get today's values of the cases that it skips.
+    again = project.call("review t").exited(1)
+    assert again.outcomes == ["failed", "unaffected", "unaffected", "failed"]
+    assert moved(again) == RAISED
+
+
+def test_a_refactoring_moves_nothing_even_if_its_cases_move(project):
+    replace_in(project, "marsh/api.py", "amount / 2", "amount * 0.5")
+    project.write("t/moved/b.yaml", CASES[:0:-1])
+    project.write("t/a.yaml", CASES[:1])
+    result = project.call("review t").exited(0)
+    assert "No value moved in the 3 cases that ran on both sides." in result.text
+    assert "Functions edited: halve" in result.text
+    assert findings(result) == []
+    assert "Failed" in project.call("review t --all-must-pass").exited(1).text
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
+    rate = {
+        "2000-01-01": {"value": 0.1},
+        "2019-01-01": {"value": 0.1},
+        "2025-01-01": {"value": 79970},
+    }
+    project.write("marsh/parameters/tax/rate.yaml", {"values": rate})
+    add_variable(project, "levy", "return person('pay', period)")
+    replace_in(project, "marsh/variables/aid/rebate.py", "+ FLOOR", "+ FLOOR + 0")
+    project.write("t/a.yaml", [CASES[0], CASES[1] | {"absolute_error_margin": 500}])
+    project.write("t/b.yaml", [marsh_case("known", PAY, toll=10)])
+    for shard in (1, 2):
+        project.call(f"review t --shard {shard}/2 --out shards/{shard}").exited(0)
+    result = project.call("report shards --out merged", GITHUB_ACTIONS="true").exited(0)
+    assert findings(result) == [
+        ("case-deleted", "apart"),
+        ("expected-rewritten", "known"),
+        ("margin-widened", "loose"),
+        ("never-run", "levy"),
+        ("value-never-read", "tax.rate"),
+    ]
+    assert "::warning file=marsh/parameters/tax/rate.yaml,line=6," in result.text
+    assert "no case reads the value 79,970 of tax.rate from 2025-01-01" in result.text
+    assert "Newly passing: 1" in result.text
+
+
+@policyengine_only
+@pytest.mark.engine
+def test_an_edited_index_is_the_cause_of_what_it_uprates(project):
+    uprate = "        self.parameters = uprate_parameters(self.parameters)\n    def get_package"
+    replace_in(project, "marsh/__init__.py", "    def get_package", uprate)
+    replace_in(project, "marsh/api.py", "FLOOR =", f"from {ENGINE}.parameters import *\nFLOOR =")
+    project.write("marsh/parameters/cpi.yaml", "values:\n  2000-01-01: 100\n  2010-01-01: 200\n")
+    project.write(
+        "marsh/parameters/tax/rate.yaml", "values: {2000-01-01: 0.05}\nmetadata: {uprating: cpi}\n"
+    )
+    commit(project)
+    replace_in(project, "marsh/parameters/cpi.yaml", "200\n", "240\n")
+    result = project.call("review t").exited(1)
+    assert moved(result)["exact"] == ("100", "120", ["parameter cpi"])
+    assert "cpi from 2010-01-01: 200 -> 240, which uprates 1 parameter" in result.text
+    assert findings(result) == [("newly-fails", "exact")]
+
+
+def test_a_new_case_that_fails_is_a_new_failure_and_a_changed_requirement_is_named(project):
+    project.write("requirements.txt", "numpy>=1.0\n")
+    project.write("new/a.yaml", [marsh_case("fresh", PAY, tax=1)])
+    result = project.call("review new").exited(1)
+    assert [each["is_new_case"] for each in result.data["review"]["broken"]] == [True]
+    assert "The requirements for numpy have changed" in result.text
+
+
+def test_an_old_side_that_cannot_load_is_never_a_pass(project):
+    replace_in(project, "marsh/api.py", "FLOOR = 3", "FLOOR = 3 / 0")
+    project.write("t/a.yaml", CASES[:1])
+    commit(project)
+    replace_in(project, "marsh/api.py", "3 / 0", "3")
+    result = project.call("review t --against HEAD").exited(3)
+    assert "nothing was compared, because HEAD cannot be run: cannot load" in result.text
+    assert "ZeroDivisionError" in result.text
+
+
+def test_a_revision_that_is_not_there_and_one_given_as_a_record_are_explained(project):
+    project.call("run t --affected-since main").refused("lowtide review --against main")
+    git(project, "branch -m trunk")
+    project.call("review t").refused("no branch main or master", "--against")
+    (project.root / ".git/shallow").write_text(git(project, "rev-parse HEAD").text)
+    project.call("review t --against HEAD^").refused("shallow clone")
+
+
+def pair_up(tmp_path, old, new):
+    plans = []
+    for side, files in (("old", old), ("new", new)):
+        (folder := tmp_path / side).mkdir()
+        for name, cases in files.items():
+            (folder / name).write_text(json.dumps(cases))
+        plans.append(make_plan(Batch("b", ["."], TEMPLATE, str(folder))))
+    return Pairing(*plans)
+
+
+def test_cases_are_paired_through_moves_new_names_and_new_inputs(tmp_path):
+    one, two, three, four = CASES
+    new = {"a.yaml": [three | {"input": {"pay": 1}}, one | {"name": "renamed"}], "b.yaml": [two]}
+    pairing = pair_up(tmp_path, {"a.yaml": CASES}, new)
+    found = {case: (x.old.entry.name, x.is_comparable) for case, x in pairing.pairs.items()}
+    assert found == {
+        "a.yaml::0": ("apart", False),
+        "a.yaml::1": ("exact", True),
+        "b.yaml::0": ("loose", True),
+    }
+    assert [case.entry.name for case in pairing.deleted] == [four["name"]]
+
+
+@pytest.mark.parametrize(
+    ("edit", "rules"),
+    [
+        ({"absolute_error_margin": 2}, ["margin-widened"]),
+        ({"absolute_error_margin": {"default": 1, "tax": 2}}, ["margin-widened"]),
+        ({"absolute_error_margin": 0.5}, []),
+        ({"absolute_error_margin": None, "relative_error_margin": 0.1}, ["margin-widened"]),
+        ({"absolute_error_margin": None, "relative_error_margin": 0.0001}, []),
+        ({"output": {"tax": "50 * 2"}}, ["output-removed"]),
+    ],
+)
+def test_a_test_is_weaker_only_if_it_lets_more_through(tmp_path, edit, rules):
+    case = marsh_case("a", PAY, tax=100, toll=10) | {"absolute_error_margin": 1}
+    (pair,) = pair_up(tmp_path, {"a.yaml": [case]}, {"a.yaml": [case | edit]}).pairs.values()
+    assert [finding.rule for finding in weakened_in(pair, ENGINE, {}, {})] == rules
+
+
+def test_dated_values_are_read_in_each_form_that_the_engines_accept(tmp_path):
+    file = tmp_path / "p.yaml"
+    file.write_text(
+        "\ufeffSINGLE: {0000-01-01: 6_997}\r\nmetadata: {reference: {2020-01-01: x}}\r\n"
+        "bands:\r\n  brackets:\r\n  - rate: {values: {2020-01-01: {value: [a]}}}\r\n",
+        newline="",
+    )
+    assert dated_values(file) == [
+        (("SINGLE",), "", "0000-01-01", 6997, 1),
+        (("bands",), "[0].rate", "2020-01-01", ["a"], 5),
+    ]

@@ -1,0 +1,1 @@
+"""`lowtide review`: what a change does to the model and to its results."""

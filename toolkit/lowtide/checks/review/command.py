@@ -1,0 +1,117 @@
+"""The options of `lowtide review`, and its steps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lowtide.checks.review import report
+from lowtide.checks.review.comparison import compare_cases
+from lowtide.checks.review.events import Reviewed
+from lowtide.checks.review.exchange import PROBE
+from lowtide.checks.review.model import LoadedSide, ModelComparison
+from lowtide.checks.review.requirements import note_on_requirements
+from lowtide.checks.review.sides import CannotCompareError, Sides
+from lowtide.core.command import options
+from lowtide.core.command.batches import make_specs
+from lowtide.core.command.definition import Command
+from lowtide.core.command.execution import execute
+from lowtide.core.command.limits import read_gate
+from lowtide.core.command.parser import Group, Parser
+from lowtide.core.command.request import Request
+from lowtide.core.command.revision import Revision
+from lowtide.core.config.errors import Exit
+from lowtide.core.config.scratch import scratch_folder
+from lowtide.core.config.text import some_of
+from lowtide.core.plan.planner import collector_off
+from lowtide.core.results import events, folder
+from lowtide.core.run.command_runs import CommandRuns
+from lowtide.core.run.spec import RunSpec
+from lowtide.selection.exercised import Exercised
+from lowtide.selection.previous import find_record
+from lowtide.selection.record import Record
+from lowtide.selection.specs import recording, selecting
+
+
+@dataclass(frozen=True)
+class _Options:
+    against: str | None = None
+    affected_since: Path | None = None
+    all_must_pass: bool = False
+
+
+def _add_arguments(parser: Parser) -> None:
+    options.add_sharded_run(parser)
+    options.add_gate(parser)
+    parser.group = Group.OWN
+    text = "the git revision to compare with (default: the merge base with the default branch)"
+    parser.add("--against", text, metavar="REV")
+    text = "skip cases by the record in this folder (default: the last review's or run's)"
+    parser.value("--affected-since", "DIR", Path, text)
+    parser.switch("--all-must-pass", "fail for any failing case, and not only for a new failure")
+
+
+def _main(request: Request) -> Exit:
+    asked, out = request.options(_Options), request.open_out_folder()
+    specs = make_specs(request, request.budgeted().with_probe(PROBE))
+    specs = [_with_a_record(spec, request, asked) for spec in specs]
+    scratch = request.resources.enter_context(scratch_folder())
+    revision = Revision(asked.against, [spec.plan for spec in specs], scratch)
+    revision.check_out()
+
+    def work(command_runs: CommandRuns) -> None:
+        for spec in specs:
+            if command_runs.interrupts.received:
+                return
+            with scratch_folder() as folder_of_runs:
+                sides = Sides(request, command_runs, spec, revision, folder_of_runs)
+                try:
+                    command_runs.append(_review(sides, revision, asked))
+                except CannotCompareError as error:
+                    if error.args:
+                        text = f"nothing was compared, because {error}"
+                        command_runs.append(events.Problem(Exit.INCOMPLETE, text))
+
+    return execute(request, out, len(specs), work, read_gate(request, specs))
+
+
+def _with_a_record(spec: RunSpec, request: Request, asked: _Options) -> RunSpec:
+    if asked.affected_since:
+        return selecting(spec, request, asked.affected_since)
+    # Every shard must select with the same record, and only the option makes sure of that.
+    folders = [] if spec.shard.count > 1 else [request.out_folder, Path(folder.DEFAULT)]
+    records = (find_record(each, spec.plan.batch.name, is_audit=False) for each in folders)
+    return recording(spec, request, next((each for each in records if each.content), None))
+
+
+def _review(sides: Sides, revision: Revision, asked: _Options) -> Reviewed:
+    sides.run_today()
+    sides.run_the_old_side()
+    review, groups = _compare_models(sides, revision)
+    sides.run_what_is_missing()
+    compare_cases(sides, groups, review)
+    selection = sides.old.run.last(events.Selection)
+    review.why_every_case = selection.everything if selection else None
+    review.all_must_pass = asked.all_must_pass
+    if note := note_on_requirements(revision, Path(sides.new.spec.plan.batch.folder)):
+        review.notes.append(note)
+    if sides.borrowed:
+        review.notes.append(
+            f"Both sides ran with today's {some_of(sides.borrowed)}, which git ignores. "
+            "This review does not show what a change to such a file does."
+        )
+    return review
+
+
+def _compare_models(sides: Sides, revision: Revision) -> tuple[Reviewed, dict[str, str]]:
+    with collector_off():
+        old, new = (LoadedSide(x.scratch, x.spec.plan.layout) for x in (sides.old, sides.new))
+        if error := old.snapshot.error:
+            raise CannotCompareError(f"{revision.name} could not be fingerprinted: {error}")
+        model = ModelComparison(old, new)
+        exercised = Exercised(Record.from_bytes(sides.record.read_bytes()), lambda path: True)
+        unchecked = list(model.unchecked(exercised))
+    return Reviewed(
+        revision.name, revision.commit, model.changes, unchecked=unchecked
+    ), model.groups
+
+
+COMMAND = Command("tests --against origin/main", _add_arguments, _main, report.answer)

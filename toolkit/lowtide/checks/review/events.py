@@ -1,0 +1,106 @@
+"""What `review` writes to the journal. Of the values that cases gave, only those that moved."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from lowtide.core.plan.findings import Finding
+from lowtide.core.report.document import Row
+from lowtide.core.results.events import Event
+
+
+class ValueChange(Struct, frozen=True):
+    """A dated value as it is written. A side that lacks it has None."""
+
+    parameter: str
+    date: str
+    old: str | None
+    new: str | None
+    line: int
+
+
+class ParameterFile(Struct):
+    path: str
+    name: str
+    """The start that the names of its parameters share."""
+    values: list[ValueChange]
+    uprates: list[str] = []
+    """The parameters whose values changed because they are uprated by one in this file."""
+
+
+class CodeChange(Struct, frozen=True):
+    what: str
+    """"variable", "formula" or "function"."""
+    name: str
+    how: str
+    """"added", "removed" or "edited"."""
+    path: str = ""
+    line: int = 0
+
+
+class ModelChanges(Struct):
+    files: list[ParameterFile] = []
+    derived: list[str] = []
+    """Parameters with other values once loaded, that no edited value or index accounts for."""
+    code: list[CodeChange] = []
+
+
+class CasePlace(NamedTuple):
+    path: str
+    line: int
+    name: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.place} {self.name}".rstrip()
+
+
+class Movement(Struct):
+    case: CasePlace
+    variable: str
+    output: str
+    """Such as `tax@2024 for ann`."""
+    old: str
+    new: str
+    causes: list[str]
+    """Empty if the case was not traced."""
+    is_unnoticed: bool
+    """Whether the case passes on both sides with the same expected value."""
+
+
+class Breakage(Struct):
+    case: CasePlace
+    is_new_case: bool
+    failure: list[str]
+    causes: list[str]
+    rows: list[Row]
+    """The paths from its outputs to the causes, as `explain --against` shows them."""
+
+
+class Reviewed(Event):
+    """The review of one batch, or of one shard of it."""
+
+    revision: str
+    commit: str
+    model: ModelChanges
+    broken: list[Breakage] = []
+    newly_passing: list[CasePlace] = []
+    still_failing: list[CasePlace] = []
+    movements: list[Movement] = []
+    compared: int = 0
+    """The cases that ran on both sides."""
+    unaffected: int = 0
+    """The cases that the change cannot affect, and so did not run on the old side."""
+    why_every_case: str | None = None
+    """Why the old side could skip no case, if it could not."""
+    uncompared: int = 0
+    """The cases that are new, have other inputs, or gave no values on one side."""
+    unchecked: list[Finding] = []
+    """The changes that no case of this run exercises. Another shard or batch may."""
+    weakened: list[Finding] = []
+    notes: list[str] = []
+    all_must_pass: bool = False

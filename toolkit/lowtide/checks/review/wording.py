@@ -1,0 +1,102 @@
+"""How the parts of a review are worded, in whichever report."""
+
+from collections.abc import Sequence
+
+from lowtide.checks.review.events import CodeChange, ParameterFile, Reviewed, ValueChange
+from lowtide.checks.review.whole import MovedVariable
+from lowtide.core.config.quantities import counted
+from lowtide.core.config.text import some_of
+from lowtide.core.plan.findings import Finding
+from lowtide.core.report.calculation_text import change, cut
+
+
+def outcomes(review: Reviewed) -> str:
+    broken = len(review.broken)
+    parts = [f"{counted(broken, 'new failure')}." if broken else "No new failure."]
+    if review.newly_passing:
+        parts.append(f"Newly passing: {len(review.newly_passing):,}.")
+    if review.still_failing:
+        parts.append(f"Failing before too: {len(review.still_failing):,}.")
+    return " ".join(parts)
+
+
+def what_was_compared(review: Reviewed) -> str:
+    moved = len({each.case for each in review.movements})
+    compared = f"the {counted(review.compared, 'case')} that ran on both sides"
+    if moved:
+        parts = [f"{counted(len(review.movements), 'output')} moved, in {moved:,} of {compared}."]
+    elif review.compared:
+        parts = [f"No value moved in {compared}."]
+    else:
+        parts = ["No case had to run on both sides."]
+    if review.unaffected:
+        parts.append(f"The change cannot affect {counted(review.unaffected, 'other case')}.")
+    if review.uncompared:
+        parts.append(f"New, with other inputs or with no values: {review.uncompared:,}.")
+    return " ".join(parts)
+
+
+def causes(names: Sequence[str]) -> str:
+    return some_of(list(names)) if names else "not traced"
+
+
+def within(file: ParameterFile, value: ValueChange) -> str:
+    """Return the part of a parameter's name that tells it from the others of its file."""
+    return value.parameter.removeprefix(file.name).lstrip(".")
+
+
+def values(value: ValueChange) -> tuple[str, str]:
+    """Return the old value and the new. Of two lists, only the items that differ."""
+    if value.old and value.new and value.old[0] == value.new[0] == "[":
+        old, new = (text[1:-1].split(", ") for text in (value.old, value.new))
+        went, came = [x for x in old if x not in new], [x for x in new if x not in old]
+        if (went or came) and len(went) < len(old):
+            return f"[{', '.join(['...', *went])}]", f"[{', '.join(['...', *came])}]"
+    return value.old or "(none)", value.new or "(none)"
+
+
+def value_line(file: ParameterFile, value: ValueChange, *, in_full: bool = False) -> str:
+    old, new = values(value) if in_full else map(cut, values(value))
+    return f"{within(file, value)} from {value.date}: {old} -> {new}".lstrip()
+
+
+def uprates(file: ParameterFile) -> str:
+    return f"uprates {counted(len(file.uprates), 'parameter')}" if file.uprates else ""
+
+
+def derived(names: Sequence[str]) -> str:
+    return f"Other values once loaded, through code or metadata: {some_of(list(names))}."
+
+
+def code_lines(changes: Sequence[CodeChange], most: int) -> list[str]:
+    names: dict[tuple[str, str], list[str]] = {}
+    for each in changes:
+        names.setdefault((each.what, each.how), []).append(each.name)
+    return [
+        f"{what.capitalize()}s {how}: {some_of(listed, most)}"
+        for (what, how), listed in names.items()
+    ]
+
+
+def extent(moved: MovedVariable) -> str:
+    if moved.extent is None:
+        return ""
+    low, high = map(_amount, moved.extent)
+    return low if low == high else f"{low} to {high}"
+
+
+def cases(moved: MovedVariable) -> str:
+    inside = f" ({moved.unnoticed:,} inside the margin)" if moved.unnoticed else ""
+    return counted(moved.cases, "case") + inside
+
+
+def example(moved: MovedVariable) -> str:
+    return change(moved.example.old, moved.example.new)
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.path}:{finding.line}"
+
+
+def _amount(step: float) -> str:
+    return f"{step:+,.2f}".removesuffix(".00") if abs(step) >= 1 else f"{step:+.2g}"
