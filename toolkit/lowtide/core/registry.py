@@ -20,6 +20,7 @@ _CI, _COSTS = "Set up CI", "Find where the memory and the time go"
 # fmt: off
 COMMANDS = {
     "run": Entry("tools.run.command", _DAILY, "run a suite, or some of its files, inside a memory budget"),
+    "watch": Entry("tools.watch.command", _DAILY, "keep the country loaded, and rerun cases when files are saved"),
     "affected": Entry("tools.affected", _DAILY, "list the cases that a change can affect, without running them"),
     "explain": Entry("checks.explain.command", _DAILY, "show how a case's outputs came about, or why they changed"),
     "update": Entry("checks.update.command", _DAILY, "rewrite the expected values of failing cases"),
@@ -42,6 +43,8 @@ COMMANDS = {
 AFTER_A_FAILURE, AFTER_RETENTION = "explain", "leaks"
 # The command for someone who gives --affected-since a git revision.
 FOR_A_REVISION = "review"
+# The command that keeps a country loaded for the others.
+LENDER = "watch"
 
 
 def load(name: str) -> "Command":

@@ -81,6 +81,11 @@ def start_as_loaded(history: str | None, written: str) -> str:
     return max((date for date in dates if date <= written), default=written)
 
 
+def value_as_loaded(history: str | None, date: str) -> str:
+    """Return the `repr` of a leaf's value at a date, which is "None" if it has no value then."""
+    return _values(_parts(history), date)[0]
+
+
 def _parts(text: str | None) -> list[list[str]]:
     return [part.split("\n") for part in text.split(_BETWEEN_PARTS)] if text else []
 

@@ -15,7 +15,6 @@ from lowtide.core.command.request import Request
 from lowtide.core.command.revision import Revision
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit
-from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.setup import CALCULATION_PROBE
 from lowtide.core.config.text import some_of
 from lowtide.core.plan import casefile
@@ -57,8 +56,7 @@ def _main(request: Request) -> Exit:
     )
     spec, revision = RunSpec.of_whole(find_case(request, asked.case), setup), None
     if asked.against is not None:
-        scratch = request.resources.enter_context(scratch_folder())
-        revision = Revision(asked.against, [spec.plan], scratch)
+        revision = Revision(asked.against, [spec.plan], request.resources)
         revision.check_out()
         plan, note = plan_on(revision, spec.plan)
         earlier = replace(RunSpec.of_whole(plan, setup), checkout=revision.checkout)
@@ -112,4 +110,5 @@ COMMAND = Command(
     _main,
     report.answer,
     suggests_next_step=False,
+    may_borrow=True,
 )

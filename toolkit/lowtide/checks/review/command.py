@@ -53,8 +53,7 @@ def _main(request: Request) -> Exit:
     asked, out = request.options(_Options), request.open_out_folder()
     specs = make_specs(request, request.budgeted().with_probe(PROBE))
     specs = [_with_a_record(spec, request, asked) for spec in specs]
-    scratch = request.resources.enter_context(scratch_folder())
-    revision = Revision(asked.against, [spec.plan for spec in specs], scratch)
+    revision = Revision(asked.against, [spec.plan for spec in specs], request.resources)
     revision.check_out()
 
     def work(command_runs: CommandRuns) -> None:
@@ -114,4 +113,6 @@ def _compare_models(sides: Sides, revision: Revision) -> tuple[Reviewed, dict[st
     ), model.groups
 
 
-COMMAND = Command("tests --against origin/main", _add_arguments, _main, report.answer)
+COMMAND = Command(
+    "tests --against origin/main", _add_arguments, _main, report.answer, may_borrow=True
+)

@@ -10,7 +10,7 @@ from lowtide.core.results.events import Event
 
 
 class ValueChange(Struct, frozen=True):
-    """A dated value as it is written. A side that lacks it has None."""
+    """A dated value that was added, edited or removed, with what applies then on each side."""
 
     parameter: str
     date: str

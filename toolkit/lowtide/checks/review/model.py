@@ -1,13 +1,14 @@
 """Compare the two loaded countries: their parameters, their variables and their code."""
 
+import ast
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from lowtide.checks.review.events import CodeChange, ModelChanges, ParameterFile, ValueChange
+from lowtide.checks.review.wording import common_start
 from lowtide.core.plan.batch import Layout
 from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.parameter_files import DatedValue, dated_values
@@ -16,7 +17,7 @@ from lowtide.selection import dependencies as d
 from lowtide.selection.exercised import NEVER_RUN, Exercised, formula_finding
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import INVENTORY, SNAPSHOT, DefinedFormula, Inventory, Snapshot
-from lowtide.selection.parameters import ChangedParameters, start_as_loaded
+from lowtide.selection.parameters import ChangedParameters, start_as_loaded, value_as_loaded
 
 _NO_END = "9999"
 
@@ -89,7 +90,7 @@ class ModelComparison:
         self._edited_values = [
             key
             for key in {**self._new_values, **self._old_values}
-            if _text_at(self._old_values, key) != _text_at(self._new_values, key)
+            if len(set(self._texts_at(key))) > 1
         ]
         self._old_formulas, self._new_formulas = old.formulas(), new.formulas()
         self._edited_formulas = {
@@ -120,21 +121,32 @@ class ModelComparison:
             if level == NEVER_RUN and (formula.variable, formula.start) in self._edited_formulas:
                 yield formula_finding(level, formula)
 
+    def _texts_at(self, key: tuple[str, str]) -> tuple[str | None, str | None]:
+        """Return what applies on each side: the written value, or else the loaded one."""
+
+        def text_on(side: LoadedSide, values: dict[tuple[str, str], _Written]) -> str | None:
+            if key in values:
+                value = values[key].value.value
+            else:
+                value = _from_repr(value_as_loaded(side.snapshot.parameters.get(key[0]), key[1]))
+            return None if value is None else _text(value)
+
+        return text_on(self._old, self._old_values), text_on(self._new, self._new_values)
+
     def _changes(self) -> ModelChanges:
         by_file: dict[str, list[ValueChange]] = {}
         owners: dict[str, str] = {}
         for key in self._edited_values:
             side = self._new if key in self._new_values else self._old
             written = self._new_values.get(key) or self._old_values[key]
-            old, new = _text_at(self._old_values, key), _text_at(self._new_values, key)
+            old, new = self._texts_at(key)
             path = owners[written.parameter] = side.shown(written.file)
             by_file.setdefault(path, []).append(ValueChange(*key, old, new, written.value.line))
         files = {}
         for path, values in by_file.items():
-            names = [each.parameter.partition("[")[0].split(".") for each in values]
-            shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))
-            values.sort(key=lambda each: (each.new is None, each.line))
-            files[path] = ParameterFile(path, ".".join(parts[0] for parts in shared), values)
+            order = {each.parameter: position for position, each in enumerate(values)}
+            values.sort(key=lambda each: (order[each.parameter], each.date))
+            files[path] = ParameterFile(path, common_start(list(order)), values)
         self.groups = {name: files[path].name for name, path in owners.items()}
         for names_in_a_file in self._new.definitions.parameters.values():
             for name in names_in_a_file.keys() & owners.keys():
@@ -199,8 +211,11 @@ def _dated(variable: str, start: str) -> str:
     return f"{variable} from {start}" if start else variable
 
 
-def _text_at(values: dict[tuple[str, str], _Written], key: tuple[str, str]) -> str | None:
-    return _text(values[key].value.value) if key in values else None
+def _from_repr(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 def _text(value: Any) -> str:
@@ -208,5 +223,7 @@ def _text(value: Any) -> str:
         return f"[{', '.join(map(_text, value))}]"
     if type(value) in (int, float):
         # With no separator in a number that may be a year.
-        return (f"{value:,}" if not 1900 <= value <= 2100 else str(value)).removesuffix(".0")
-    return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
+        return (f"{round(value, 9):,}" if not 1900 <= value <= 2100 else str(value)).removesuffix(
+            ".0"
+        )
+    return str(value).lower() if type(value) is bool else str(value)

@@ -78,21 +78,22 @@ def _first(items: Sequence[T], most: int, noun: str) -> tuple[Sequence[T], str]:
 def _screen(review: Reviewed) -> Iterator[Block]:
     def indented(lines: Sequence[str], most: int) -> Iterator[Block]:
         shown = lines if len(lines) <= most else lines[: most - 1]
-        yield from (Text(f"  {one_line(line, 400)}") for line in shown)
+        yield from (Text(f"  {wording.for_a_screen(line)}") for line in shown)
         if len(shown) < len(lines):
             yield Text(f"  and {len(lines) - len(shown):,} more")
 
     yield Text(f"Against {review.revision}: {wording.outcomes(review)}", _tone(review))
     for broken in review.broken[:2]:
-        cause = [f"  cause: {wording.causes(broken.causes)}"] if broken.causes else []
+        cause = [f"cause: {wording.causes(broken.causes)}"] if broken.causes else []
         yield Text(f"  {one_line(broken.case.label, 400)}")
-        yield from (Text(f"    {one_line(x, 400)}") for x in (*broken.failure[:1], *cause))
+        yield from (Text(f"    {wording.for_a_screen(x)}") for x in (*broken.failure[:1], *cause))
     if len(review.broken) > 2:
         yield Text(f"  and {len(review.broken) - 2:,} more")
     model = []
     for file in review.model.files:
         more = f" and {len(file.values) - 1:,} more" if len(file.values) > 1 else ""
-        line = f"{file.name} {wording.value_line(file, file.values[-1])}{more}"
+        latest = max(file.values, key=lambda value: value.date)
+        line = f"{file.name} {wording.value_line(file, latest)}{more}"
         model.append(", which ".join(filter(None, [line, wording.uprates(file)])))
     others = [wording.derived(review.model.derived)] if review.model.derived else []
     others += wording.code_lines(review.model.code, 3)
@@ -111,7 +112,7 @@ def _screen(review: Reviewed) -> Iterator[Block]:
     counts = Counter(each.rule for each in findings)
     if findings:
         yield Text(f"Checked by nobody: {', '.join(f'{n:,} {x}' for x, n in counts.items())}")
-    yield from indented([each.message for each in findings], 4)
+    yield from indented([text for text, _ in wording.findings(findings)], 4)
     yield from map(Text, review.notes)
 
 
@@ -127,9 +128,11 @@ def _summary(review: Reviewed) -> Iterator[Block]:
     yield from _model(review)
     yield from _results(review)
     yield Heading("What nobody checks")
-    findings, rest = _first([*review.unchecked, *review.weakened], 25, "finding")
+    findings, rest = _first(
+        list(wording.findings([*review.unchecked, *review.weakened])), 25, "finding"
+    )
     if findings:
-        yield Table(["Finding", "Where"], [[x.message, wording.place(x)] for x in findings])
+        yield Table(["Finding", "Where"], findings)
     else:
         yield Text("Some case exercises each changed value and formula, and no test is weaker.")
     yield from _texts(rest)
@@ -141,16 +144,13 @@ def _model(review: Reviewed) -> Iterator[Block]:
     files, other_files = _first(model.files, 25, "file")
     rows = []
     for file in files:
-        values, rest = _first(file.values, 8 if len(files) > 3 else 20, "value")
-        for index, value in enumerate(values):
-            # The file's name stands once, above its siblings.
-            name = (
-                "" if index else ", which ".join(filter(None, [file.name, wording.uprates(file)]))
-            )
-            old, new = (one_line(text, 200) for text in wording.values(value))
-            rows.append([name, wording.within(file, value), value.date, old, new])
-        if rest:
-            rows.append(["", f"and {len(file.values) - len(values):,} more", "", "", ""])
+        histories = list(wording.histories(file))
+        most = 6 if len(files) > 3 else 20
+        # The file's name stands once, above its siblings.
+        name = ", which ".join(filter(None, [file.name, wording.uprates(file)]))
+        rows += [["" if index else name, *row] for index, row in enumerate(histories[:most])]
+        if len(histories) > most:
+            rows.append(["", f"and {len(histories) - most:,} more", "", "", ""])
     if rows:
         yield Table(["Parameter", "Part", "From", "Old>", "New>"], rows)
     yield from _texts(other_files, wording.derived(model.derived) if model.derived else "")

@@ -1,13 +1,19 @@
 """How the parts of a review are worded, in whichever report."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby, takewhile
 
 from lowtide.checks.review.events import CodeChange, ParameterFile, Reviewed, ValueChange
 from lowtide.checks.review.whole import MovedVariable
 from lowtide.core.config.quantities import counted
-from lowtide.core.config.text import some_of
+from lowtide.core.config.text import one_line, some_of
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.calculation_text import change, cut
+
+_PARAMETER = "parameter "
+_LONGEST_SERIES = 4
+_LONG_NAME = re.compile(r"\b(?:[a-z_]\w*\.){2,}((?:\w+\.){2}\w+)")
 
 
 def outcomes(review: Reviewed) -> str:
@@ -37,7 +43,56 @@ def what_was_compared(review: Reviewed) -> str:
 
 
 def causes(names: Sequence[str]) -> str:
+    parameters = [name.removeprefix(_PARAMETER) for name in names if name.startswith(_PARAMETER)]
+    others = [name for name in names if not name.startswith(_PARAMETER)]
+    if len(parameters) > 1:
+        # Siblings often change together, and their common start is long.
+        start = f"{common_start(parameters)}.".lstrip(".")
+        ends = some_of([name.removeprefix(start) for name in parameters])
+        return some_of(
+            [f"parameters {start}{{{ends}}}" if start else f"parameters {ends}", *others]
+        )
     return some_of(list(names)) if names else "not traced"
+
+
+def common_start(names: Sequence[str]) -> str:
+    """Return the dotted name that all these names start with."""
+    columns = zip(*(name.partition("[")[0].split(".") for name in names), strict=False)
+    return ".".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns))
+
+
+def for_a_screen(text: str) -> str:
+    """Cut the start off each long dotted name, since its end says most."""
+    return _LONG_NAME.sub(r"...\1", one_line(text, 400))
+
+
+def histories(file: ParameterFile) -> Iterator[tuple[str, str, str, str]]:
+    """Yield a row for each leaf: its name in the file, its dates, and its old and new values."""
+    for name, group in groupby(file.values, lambda value: within(file, value)):
+        changes = list(group)
+        old, new = zip(*map(values, changes), strict=True)
+        dates = [each.date for each in changes]
+        yield name, _series(dates), _series(old[:1] if len(set(old)) == 1 else old), _series(new)
+
+
+def findings(found: Sequence[Finding]) -> Iterator[tuple[str, str]]:
+    """Yield the text and the place of each finding. The unread values of a file make one."""
+    for (rule, _), group in groupby(found, lambda each: (each.rule, each.path)):
+        alike = list(group)
+        if rule == "value-never-read" and len(alike) > 1:
+            name, dates = (
+                common_start([x.name or "" for x in alike]),
+                sorted({x.since for x in alike}),
+            )
+            text = f"no case reads {len(alike):,} values of {name} from {_series(dates)}"
+            yield text, place(alike[0])
+        else:
+            yield from ((each.message, place(each)) for each in alike)
+
+
+def _series(texts: Sequence[str]) -> str:
+    shown = texts if len(texts) <= _LONGEST_SERIES else [*texts[:2], "...", texts[-1]]
+    return "; ".join(one_line(text, 200) for text in shown)
 
 
 def within(file: ParameterFile, value: ValueChange) -> str:

@@ -48,5 +48,10 @@ def _main(request: Request) -> Exit:
 
 
 COMMAND = Command(
-    "tests --write", _add_arguments, _main, report.answer, {"update-protect": parse_texts}
+    "tests --write",
+    _add_arguments,
+    _main,
+    report.answer,
+    {"update-protect": parse_texts},
+    may_borrow=True,
 )

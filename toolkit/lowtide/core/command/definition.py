@@ -25,3 +25,5 @@ class Command:
     """Whether its results are the suite's own, which other commands then leave in place."""
     suggests_next_step: bool = True
     """Whether the report of a failed case ends with a command that looks into it."""
+    may_borrow: bool = False
+    """Whether it may use a country that another process keeps loaded. One that measures may not."""

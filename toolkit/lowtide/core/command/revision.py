@@ -3,16 +3,19 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.git import GitError, ask_git, git
+from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.plan.batch import Batch, installed_package
 from lowtide.core.plan.planner import Plan
 from lowtide.core.plan.sources import package_homes
 from lowtide.core.protocol.messages import Checkout
+from lowtide.core.run.loan import kept_folder
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _IS_SHALLOW = ". This is a shallow clone: run `git fetch --unshallow`, or set fetch-depth: 0"
@@ -21,9 +24,8 @@ _IS_SHALLOW = ". This is a shallow clone: run `git fetch --unshallow`, or set fe
 class Revision:
     """Making one checks that it can be used, so that a mistake shows before any slow step."""
 
-    def __init__(self, name: str | None, plans: Sequence[Plan], scratch: Path) -> None:
+    def __init__(self, name: str | None, plans: Sequence[Plan], resources: ExitStack) -> None:
         """Find the revision. With no name it is the merge base with the default branch."""
-        self.folder = scratch.resolve() / "checkout"
         found = (home.resolve() for plan in plans for home in package_homes(plan))
         homes = [home for home in dict.fromkeys(found) if not installed_package(home)]
         tests = plans[0].targets[0].path.resolve()
@@ -37,23 +39,31 @@ class Revision:
             )
         self.commit = _merge_base(self.top) if name is None else _commit_named(self.top, name)
         self.name = name or self.commit[:10]
+        home = kept_folder(self.commit, resources) or resources.enter_context(scratch_folder())
+        self.folder = home.resolve() / "checkout"
 
     @property
     def checkout(self) -> Checkout:
         return Checkout(str(self.top), str(self.folder))
 
     def check_out(self) -> None:
-        self.folder.mkdir()
+        """Check the revision out, or put a kept checkout back as it was."""
+        self.folder.mkdir(exist_ok=True)
         # With an index of its own. `git archive` would leave out what is marked export-ignore. The
         # copy is a repository too, so that git says which of its files are the project's.
         index = str(self.folder / ".git" / "index")
         try:
             git(self.folder, "init", "--quiet", "--template=")
+            # The objects and the filters are the real repository's, and the files are the copy's.
+            places = [f"--git-dir={git(self.top, 'rev-parse', '--absolute-git-dir')}"]
+            places += [f"--work-tree={self.folder}", "-c", "core.splitIndex=false"]
+            places += ["-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false"]
             for words in (
-                ["read-tree", self.commit],
-                ["checkout-index", "-a", f"--prefix={self.folder}/"],
+                ["read-tree", "--reset", self.commit],
+                ["checkout-index", "--all", "--force", "--index"],
+                ["clean", "-fdxq", "--exclude=__pycache__"],
             ):
-                git(self.top, "-c", "core.splitIndex=false", *words, GIT_INDEX_FILE=index)
+                git(self.folder, *places, *words, GIT_INDEX_FILE=index)
         except GitError as error:
             raise InputError(f"git could not check out {self.name}: {error}") from None
         for home in self._homes:

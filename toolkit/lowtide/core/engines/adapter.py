@@ -254,6 +254,11 @@ class Engine(ABC):
         shared = {id(layer) for layer in _chain(baseline)}
         return [layer for layer in _chain(system) if id(layer) not in shared]
 
+    def accepts_formula(self, function: Callable[..., Any]) -> bool:
+        """Check a function's body as the engine checks each formula while it loads a country."""
+        module = sys.modules.get(f"{self.package}.variables.formula_randomness")
+        return module is None or module.formula_uses_randomness(function) is None
+
     def refresh(self, system: System, baseline: System) -> None:  # noqa: B027
         """Make a cached system behave as a fresh build would."""
 

@@ -13,6 +13,12 @@ def _is_written_by_a_tool(folder: str) -> bool:
     return folder in WRITTEN_BY_TOOLS or folder.endswith((".egg-info", ".dist-info"))
 
 
+def is_the_projects_own(folder: str) -> bool:
+    """Check that a folder is not an environment's, a tool's or a folder of results."""
+    marks = (os.path.join(folder, name) for name in _MARKS_A_FOREIGN_FOLDER)
+    return not (_is_written_by_a_tool(os.path.basename(folder)) or any(map(os.path.exists, marks)))
+
+
 def files_under(top: str, ignored: Collection[str] = ()) -> Iterator[str]:
     """Yield every file under the folder, including dotfiles."""
     if os.path.isfile(top):

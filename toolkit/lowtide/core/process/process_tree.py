@@ -25,20 +25,26 @@ class Tree:
     """Once `ending` is set, nothing that the command started is alive."""
 
     def __init__(
-        self,
-        command: Sequence[str],
-        env: Mapping[str, str],
-        log: Path | None,
-        handed_on: int = -1,
+        self, to_reaper: socket.socket, reaper: psutil.Process, kin: int | None = None
     ) -> None:
-        """Start the command. Without a `log`, it shares our terminal."""
-        ours, theirs = socket.socketpair()
-        self.to_reaper = Channel(ours)
+        """Take charge of a reaper. `kin` is an outside process that the tree shares memory with."""
+        self.to_reaper = Channel(to_reaper)
         self.ending: Ending | None = None
         self._known: list[psutil.Process] = []
+        self._reaper = reaper
+        self.reaper_pid: int = reaper.pid
+        self.own_processes = [reaper.pid, *filter(None, [kin])]
+        """Those of lowtide's processes that count as the tree's memory, besides its members."""
+
+    @classmethod
+    def start(
+        cls, command: Sequence[str], env: Mapping[str, str], log: Path | None, handed_on: int = -1
+    ) -> "Tree":
+        """Start the command. Without a `log`, it shares our terminal."""
+        ours, theirs = socket.socketpair()
         reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))]
         with theirs, log.open("ab") if log else contextlib.nullcontext() as output:
-            self._reaper = psutil.Popen(
+            process = psutil.Popen(
                 [*reaper, str(theirs.fileno()), str(handed_on), *command],
                 env=env,
                 stdin=subprocess.DEVNULL if log else None,
@@ -48,7 +54,7 @@ class Tree:
                 # Its own session, so that Ctrl-C reaches us alone and we choose what happens.
                 start_new_session=True,
             )
-        self.reaper_pid: int = self._reaper.pid
+        return cls(ours, process)
 
     def members(self) -> list[int]:
         with contextlib.suppress(psutil.Error):
@@ -62,6 +68,10 @@ class Tree:
                 self._end(reports[0] if reports else None)
         return self.ending
 
+    def has_gone(self) -> bool:
+        """Check on a reaper whose socket was handed to another process, and wait for it if so."""
+        return not isinstance(self._reaper, psutil.Popen) or self._reaper.poll() is not None
+
     def kill(self) -> Ending:
         if self.ending is None:
             with contextlib.suppress(OSError):
@@ -70,7 +80,8 @@ class Tree:
         return self.ending
 
     def _end(self, report: Message | None) -> Ending:
-        code = self._reaper.wait()
+        # A borrowed reaper is another process's child, and that process waits for it.
+        code = self._reaper.wait() if isinstance(self._reaper, psutil.Popen) else None
         self.to_reaper.close()
         # These remain only if the reaper was itself killed, or could not adopt them (macOS).
         for process in self._known:

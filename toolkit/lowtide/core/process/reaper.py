@@ -24,13 +24,8 @@ _CANNOT_START = 127
 
 def main(descriptor: int, handed_on: int, command: list[str]) -> None:
     os.set_inheritable(descriptor, False)
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    woken, waker = os.pipe()
-    os.set_blocking(waker, False)
-    signal.set_wakeup_fd(waker)
-    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    adopt_orphans()
+    woken = listen_for_signals()
     try:
         defaults = (signal.SIGPIPE, signal.SIGXFSZ)
         child = os.posix_spawnp(command[0], command, os.environ, setpgroup=0, setsigdef=defaults)
@@ -39,9 +34,31 @@ def main(descriptor: int, handed_on: int, command: list[str]) -> None:
         return
     if handed_on >= 0:
         os.close(handed_on)
+    supervise(descriptor, child, woken)
+
+
+def adopt_orphans() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def listen_for_signals() -> int:
+    """Return a descriptor from which the number of each signal can be read."""
+    woken, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker)
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return woken
+
+
+def supervise(descriptor: int, child: int, woken: int) -> None:
+    """Wait until the child ends or the supervisor hangs up, and then end the whole tree."""
     import psutil  # Only now, so that the command does not wait for it.
 
     codes: dict[int, int] = {}
+    # The child may have ended before anyone listened for that.
+    _reap(codes)
     while child not in codes:
         ready, _, _ = select.select([descriptor, woken], [], [])
         if descriptor in ready or set(os.read(woken, 4096)) != {signal.SIGCHLD}:

@@ -65,7 +65,7 @@ class Watchdog:
             self._scan(trees)
         pids = list(self._groups)
         if self._count_self:
-            pids += [os.getpid(), *(tree.reaper_pid for tree in trees)]
+            pids += [os.getpid(), *{pid for tree in trees for pid in tree.own_processes}]
         is_near = cap is not None and self.total > cap * _NEAR
         self.total = self._meter.read(pids, urgent=is_near, exact=exact)
         if cap is not None and self.total > cap and not exact:

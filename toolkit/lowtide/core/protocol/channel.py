@@ -43,15 +43,23 @@ class Channel:
 
     def drain(self) -> list[Message]:
         """Return every whole message that has arrived, without waiting."""
-        while not self.closed and self._read(socket.MSG_DONTWAIT):
-            pass
+        self._read_all()
         messages = list(self._inbox)
         self._inbox.clear()
         return messages
 
+    def has_hung_up(self) -> bool:
+        """Check whether the other end has gone, and keep any message for `receive`."""
+        self._read_all()
+        return self.closed
+
     def close(self) -> None:
         self.closed = True
         self.socket.close()
+
+    def _read_all(self) -> None:
+        while not self.closed and self._read(socket.MSG_DONTWAIT):
+            pass
 
     def _read(self, flags: int) -> bool:
         try:

@@ -36,7 +36,7 @@ class Answer:
     forgives_failures: bool = False
     """Whether the command has done its job even if a case has failed."""
     omits: frozenset[Part] = frozenset()
-    """The usual parts of the terminal's output that would only distract from this answer."""
+    """The usual parts of the output that would only distract from this answer."""
     screen: Sequence[Block] | None = None
     """What the terminal shows in place of `blocks` without --details, since it has less room."""
     warned: Sequence[Finding] = ()

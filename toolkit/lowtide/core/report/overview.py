@@ -52,15 +52,18 @@ def measurement_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
     if not runs:
         return
-    for run in runs:
-        yield from selection_blocks(run)
+    # A command with an answer of its own keeps the table of peaks, and no more.
+    is_brief = "costs" in summary.answer.omits
+    if not is_brief:
+        for run in runs:
+            yield from selection_blocks(run)
     if summary.only_selects:
         return
     yield from warning_blocks(runs)
     yield from table_blocks(summary)
     yield from _method(runs)
     yield from note_blocks(runs)
-    if not summary.is_comparison:
+    if not (summary.is_comparison or is_brief):
         yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
         yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
     yield from finding_blocks(summary)

@@ -210,7 +210,8 @@ class CollectionCheck:
         if order == "given":
             tasks = sorted(tasks, key=self._given_rank)
         left = {task.id: task for task in tasks}
-        queues = []
+        first = deque(left.pop(case) for case in self._spec.first if case in left)
+        queues = [CaseQueue(first)] if first else []
         for cases in self._spec.replayed or ():
             # A Python file that has not been collected takes the place of its first test.
             names = (name for case in cases for name in (case, CaseId.parse(case).path))

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace as replace_fields
 
+from lowtide.core import registry
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.git import ask_git
 from lowtide.core.config.quantities import cache_label
@@ -32,6 +33,7 @@ from lowtide.core.results.spool import name_of_spool
 from lowtide.core.run import provenance
 from lowtide.core.run.collection_check import CollectionCheck
 from lowtide.core.run.job import environment_for, job_for
+from lowtide.core.run.loan import Loan
 from lowtide.core.run.pool import Pool
 from lowtide.core.run.rechecks import recheck_failures
 from lowtide.core.run.spec import RunSpec
@@ -78,7 +80,22 @@ class CommandRuns:
         if spec.resumed and spec.resumed.is_complete:
             self._keep(spec, spec.resumed)
             return
+        with closing(Loan()) as loan:
+            # A run that is held to limits must have the costs of a run by itself.
+            if self._limits in (None, events.Gate()):
+                loan.ask(spec, lambda: self.interrupts.received)
+            if loan.hash_seed is not None:
+                spec = replace(spec, setup=spec.setup.changed(hash_seed=loan.hash_seed))
+            self._run(spec, scratch, loan)
+
+    def _run(self, spec: RunSpec, scratch: str | None, loan: Loan) -> None:
         with self._resumed(spec, spec.resumed) if spec.resumed else self._begun(spec) as journal:
+            if loan.hash_seed is not None:
+                text = f"used the country that `lowtide {registry.LENDER}` keeps loaded."
+                journal.write(events.Note(text, is_detail=True))
+            elif loan.why_not:
+                text = f"did not use the country of `lowtide {registry.LENDER}`: {loan.why_not}."
+                journal.write(events.Note(text))
             if refusal := self._refusals.get(spec.plan.batch.name):
                 journal.write(refusal)
             if reason := self._reason_to_halt():
@@ -92,7 +109,7 @@ class CommandRuns:
                 self.finish(journal, None, 0.0)
                 return
             with scratch_folder() as own_scratch:
-                self._supervise(spec, journal, scratch or str(own_scratch))
+                self._supervise(spec, journal, scratch or str(own_scratch), loan)
 
     def header(self, batch: Batch, setup: Setup, **more: Any) -> Header:
         """Make the header of this command's next run."""
@@ -210,11 +227,15 @@ class CommandRuns:
             self._note_limits(journal)
             yield journal
 
-    def _supervise(self, spec: RunSpec, journal: Journal, scratch: str) -> None:
+    def _supervise(self, spec: RunSpec, journal: Journal, scratch: str, loan: Loan) -> None:
         started = _own_cpu_seconds()
         first = spec.resumed.workers_used if spec.resumed else 0
         pool = Pool(
-            job_for(spec, scratch), environment_for(spec), lambda n: self.new_log(f"-{n}"), first
+            job_for(spec, scratch),
+            environment_for(spec),
+            lambda n: self.new_log(f"-{n}"),
+            first,
+            loan,
         )
         selector = spec.recording and spec.recording.start(spec, self._machine, scratch)
         with closing(pool), ExitStack() as opened:

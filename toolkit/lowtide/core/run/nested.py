@@ -42,7 +42,7 @@ def run_nested(
         request, answer, log = (Path(scratch, n) for n in ("request.json", "answer.json", "log"))
         words = [f"--override-ini=cache_dir={scratch}/cache", *map(str, arguments)]
         request.write_text(json.dumps({"arguments": words, "allow": [*allow], "country": country}))
-        tree = Tree(
+        tree = Tree.start(
             [sys.executable, "-P", "-m", "lowtide.core.worker.nested", str(request)],
             os.environ,
             log,

@@ -20,6 +20,7 @@ from lowtide.core.process.process_tree import Tree
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Ending, Job, Message
+from lowtide.core.run.loan import Loan
 
 _STACK_WAIT = 1.0
 _TREE_POLL = 0.01
@@ -68,8 +69,14 @@ class Pool:
     """
 
     def __init__(
-        self, job: Job, env: Mapping[str, str], new_log: Callable[[int], Path], first: int = 0
+        self,
+        job: Job,
+        env: Mapping[str, str],
+        new_log: Callable[[int], Path],
+        first: int = 0,
+        loan: Loan | None = None,
     ) -> None:
+        self._loan = loan
         self.job = job
         self.numbers = itertools.count(first)
         self.alive: dict[int, Process] = {}
@@ -86,7 +93,7 @@ class Pool:
         return [process.tree for process in self.alive.values() if process.tree]
 
     def start(self, number: int) -> None:
-        """Fork from the parent process if there is one, and otherwise start a fresh process."""
+        """Fork from the parent process if there is one, or else borrow or start a fresh one."""
         path = self._new_log(number)
         log = os.open(path, os.O_RDWR | os.O_APPEND)
         ours, theirs = socket.socketpair()
@@ -99,7 +106,8 @@ class Pool:
             # -P keeps the working folder off sys.path, as the engine's own command does.
             command = [sys.executable, "-P", "-m", "lowtide.core.worker", str(theirs.fileno())]
             output = None if self.job.setup.pdb else path
-            process.tree = Tree(command, self._env, output, theirs.fileno())
+            borrowed = self._loan.borrow(theirs.fileno(), log) if self._loan else None
+            process.tree = borrowed or Tree.start(command, self._env, output, theirs.fileno())
         process.channel.send(self.job, log)
 
     def messages(self, timeout: float) -> Iterator[tuple[Process, Message]]:

@@ -47,6 +47,8 @@ class RunSpec:
     """Whether every shard was given these costs."""
     replayed: Sequence[Sequence[str]] | None = None
     """The cases that each worker ran, in order, in the run that is being replayed."""
+    first: Sequence[str] = ()
+    """The cases to run before any other."""
     verifies: bool = False
     failed_before: Mapping[str, Sequence[str]] | None = None
     """Set if only earlier failures are run: those among the Python tests, by file."""

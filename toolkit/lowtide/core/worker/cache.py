@@ -53,6 +53,10 @@ class SystemCache:
             for layer in self._engine.layers(built.system, built.baseline)
         ]
 
+    def take_over(self, other: "SystemCache") -> None:
+        """Take the reform-free system that another cache has built."""
+        self._plain, other._plain = other._plain, {}
+
     def clear(self) -> None:
         for built in (*self._plain.values(), *self.reforms.values()):
             self._engine.unpin(built.baseline)

@@ -88,13 +88,23 @@ class Country:
             self._build_own()
         self._make_lazy()
 
-    def choose_shortcuts(self) -> list[str]:
-        """Check the shortcuts against the engine as the country and the conftests have left it.
+    def unsettle(self) -> None:
+        """Go back to the country as it was loaded, so that it can be settled again."""
+        self.use_shortcuts(on=False)
+        if self._imported:
+            self.baseline = self.exposed
+        elif self.copies:
+            self.baseline.parameters = self.copies.template
+        self.copies = self.why_exact = None
+        self.in_cases = Shortcuts(self._engine, ())
 
-        Return a note for each one that stays off.
-        """
+    def choose_shortcuts(self) -> None:
+        """Check the shortcuts against the engine as the country and the conftests have left it."""
         if self._may_cut_short:
             self.in_cases = Shortcuts(self._engine, IN_CASES)
+
+    @property
+    def notes_on_shortcuts(self) -> list[str]:
         return [*self._while_loading.notes, *self.in_cases.notes]
 
     def has_been_reached(self) -> bool:

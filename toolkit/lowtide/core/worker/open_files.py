@@ -22,9 +22,13 @@ class OpenFiles:
         self.why_fresh: str | None = None
         """Why workers must be fresh processes, if a file cannot simply be opened again."""
 
+    def overlook(self, *descriptors: int) -> None:
+        """Count these as lowtide's own, although they were opened after the country's import."""
+        self._earlier.update(_identity(os.fstat(each)) for each in descriptors)
+
     def look(self, pytests_own: Collection[int]) -> None:
         """Find the files that have been opened since, just before the first fork."""
-        found = dict(_open_descriptors())
+        found, self._positions = dict(_open_descriptors()), {}
         ours = self._earlier | {_identity(found[each]) for each in pytests_own if each in found}
         for number, status in found.items():
             if _identity(status) in ours or stat.S_ISCHR(status.st_mode):

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -17,6 +18,7 @@ from lowtide.core.plan.keys import ENGINES
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker import internals
 from lowtide.core.worker.hook_source import can_fail, checks_in_teardown
+from lowtide.core.worker.outline import MODULE, Outline
 
 _KNOWN = {
     *("_pytest", "lowtide", *ENGINES),
@@ -52,6 +54,19 @@ class Plugins:
             found.append("pytest_rerunfailures")
         return sorted(set(found))
 
+    def have_run_code(self) -> bool:
+        """Check whether a conftest or an unknown plugin may have changed the loaded country."""
+        for plugin in self._config.pluginmanager.get_plugins():
+            is_a_module = isinstance(plugin, ModuleType)
+            top = (plugin.__name__ if is_a_module else type(plugin).__module__).partition(".")[0]
+            if plugin is None or top in _KNOWN or top in sys.stdlib_module_names:
+                continue
+            file = getattr(plugin, "__file__", None) if is_a_module else None
+            top_level = Outline(file).pieces.get(MODULE) if file else None
+            if top_level is None or top_level.tokens:
+                return True
+        return False
+
     @cached_property
     def reads_reports(self) -> bool:
         return any(self._foreign(*_AROUND_THE_SESSION, *_AFTER_THE_TESTS[:2]))
@@ -71,12 +86,7 @@ class Plugins:
             return f"{session_wide[0]} must see the tests that ran"
         for name, _ in self._foreign("pytest_sessionfinish"):
             return f"{name} defines pytest_sessionfinish, which may undo what other workers need"
-        for thread in threading.enumerate():
-            target = getattr(getattr(thread, "_target", None), "__module__", "")
-            # That plugin's thread only waits for xdist workers, of which there are none.
-            if thread is not threading.main_thread() and target != "pytest_rerunfailures":
-                return f"the thread {thread.name!r} is running, and a fork would not have it"
-        return None
+        return why_a_thread_forbids_forks()
 
     def _foreign(self, *hooks: str) -> Iterator[tuple[str, Any]]:
         callers = (getattr(self._config.hook, hook) for hook in hooks)
@@ -94,3 +104,12 @@ class Plugins:
                 name.endswith(f"/{exempt}") or exempt in (name, top) for exempt in self._independent
             ):
                 yield name, function
+
+
+def why_a_thread_forbids_forks() -> str | None:
+    for thread in threading.enumerate():
+        target = getattr(getattr(thread, "_target", None), "__module__", "")
+        # That plugin's thread only waits for xdist workers, of which there are none.
+        if thread is not threading.main_thread() and target != "pytest_rerunfailures":
+            return f"the thread {thread.name!r} is running, and a fork would not have it"
+    return None

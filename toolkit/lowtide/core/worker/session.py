@@ -28,6 +28,7 @@ from lowtide.core.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.core.worker.isolation import Isolation
 from lowtide.core.worker.open_files import OpenFiles
 from lowtide.core.worker.plugins import Plugins
+from lowtide.core.worker.preloaded import Preloaded
 from lowtide.core.worker.probe import Probe, ProbeContext
 from lowtide.core.worker.pytest_root import root_arguments
 from lowtide.core.worker.release import Release
@@ -41,7 +42,13 @@ class Session:
     """The plugin that takes pytest's loop over. Every process that runs a case ends its session."""
 
     def __init__(
-        self, job: Job, engine: Engine, probes: Sequence[Probe], channel: Channel, log: int
+        self,
+        job: Job,
+        engine: Engine,
+        probes: Sequence[Probe],
+        channel: Channel,
+        log: int,
+        preloaded: Preloaded | None = None,
     ) -> None:
         self._job = job
         self._setup = setup = job.setup
@@ -49,12 +56,13 @@ class Session:
         self._probes = probes
         self._channel = channel
         self._log = log
-        self._open_files = OpenFiles()
+        self._preloaded = preloaded
+        self._open_files = preloaded.open_files if preloaded else OpenFiles()
         self._collection = Collection(job, engine)
         self._observer = Observer(engine)
         for probe in probes:
             probe.starting(self._observer)
-        self._country = Country(engine, job)
+        self._country = preloaded.country if preloaded else Country(engine, job)
         self._observer.baseline = self._country.baseline
         self._runner = CaseRunner(channel, job, engine)
         self._isolation = Isolation(setup.allow_plugins) if setup.isolated else None
@@ -82,7 +90,8 @@ class Session:
             f"--override-ini=cache_dir={self._job.scratch}/pytest-cache-{os.getpid()}",
             *self._job.arguments,
         ]
-        plugins = [self._engine.pytest_plugin(self._country.baseline, options), self]
+        baseline = self._preloaded.baseline_as_loaded if self._preloaded else self._country.baseline
+        plugins = [self._engine.pytest_plugin(baseline, options), self]
         main = self._isolation.main if self._isolation else pytest.main
         try:
             status = main(arguments, [*plugins, self._collection, self._runner])
@@ -167,7 +176,16 @@ class Session:
         keeps_order = self._setup.order != "reform" or bool(self._plugins.session_wide())
         has_python = any(not self._engine.is_case(item) for item in items)
         has_python = has_python or (bool(modules) and not collection.is_whole)
-        self._country.settle(python_comes_first=keeps_order and has_python)
+        python_comes_first = keeps_order and has_python
+        has_imported_tests = bool(modules) and collection.is_whole
+        if self._preloaded and (
+            python_comes_first or has_imported_tests or self._plugins.have_run_code()
+        ):
+            self._preloaded.cache.clear()
+            self._preloaded = None
+            self._country.unsettle()
+        if not self._preloaded:
+            self._country.settle(python_comes_first=python_comes_first)
         collection.use_baseline(self._country.baseline, items)
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -190,7 +208,11 @@ class Session:
             country.start_again()
             self._collection.use_baseline(country.baseline, session.items)
         release = self._systems if isinstance(self._systems, Release) else None
-        for text in country.choose_shortcuts():
+        if self._preloaded and release:
+            release.cache.take_over(self._preloaded.cache)
+        else:
+            country.choose_shortcuts()
+        for text in country.notes_on_shortcuts:
             self._channel.send(Log.of(events.Note(text)))
         observer = self._observer
         observer.trees_by_date = country.in_cases.trees_by_date
@@ -211,7 +233,7 @@ class Session:
     def _prepare(self, session: pytest.Session) -> messages.Ready:
         config, country, collection = session.config, self._country, self._collection
         collected, order = collection.describe_all(session) if collection.is_whole else ([], None)
-        if country.modules:
+        if country.modules and not self._preloaded:
             country.modules.finish_loading()
         loaded = own_usage()
         for probe in self._probes:

@@ -70,7 +70,7 @@ class Trials:
         (link / "lowtide").symlink_to(PACKAGE)
         path = os.pathsep.join(filter(None, [str(link), os.environ.get("PYTHONPATH")]))
         env = {**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1"}
-        tree = Tree(
+        tree = Tree.start(
             [str(python), "-P", "-m", "lowtide.tools.compare.trial_process", str(request)],
             env,
             None,

@@ -29,7 +29,7 @@ def meter_command(
     with command_runs.journal(command_runs.header(batch, setup, command=shown)) as journal:
         watchdog = Watchdog(journal, setup.reserve, count_self=False)
         log = command_runs.new_log()
-        tree = Tree(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
+        tree = Tree.start(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
         relay, breach = _Relay(log, say), None
         try:
             while not (tree.poll() or breach or command_runs.interrupts.received):

@@ -146,4 +146,6 @@ def _run_with_coverage(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> N
             command_runs.append(coverage.combine(pieces, command_runs.out, is_whole=is_whole))
 
 
-COMMAND = Command("tests/income_tax.yaml", _add_arguments, _main, gives_a_verdict=True)
+COMMAND = Command(
+    "tests/income_tax.yaml", _add_arguments, _main, gives_a_verdict=True, may_borrow=True
+)

@@ -1,0 +1,130 @@
+"""Borrow a loaded country, if a lender in this folder has the very one that a run would load."""
+
+import contextlib
+import os
+import select
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from lowtide.core import registry
+from lowtide.core.process.process_tree import Tree
+from lowtide.core.protocol import lending
+from lowtide.core.protocol.channel import Channel
+from lowtide.core.protocol.messages import Message
+from lowtide.core.run.job import environment_for, job_for
+from lowtide.core.run.spec import RunSpec
+
+# A lender that is silent for this long has been stopped, as by Ctrl-Z.
+_PATIENCE_SECONDS = 5.0
+_POLL_SECONDS = 0.05
+
+
+class Loan:
+    """It does nothing, at next to no cost, if nobody is lending."""
+
+    def __init__(self) -> None:
+        self._channel: Channel | None = None
+        self.hash_seed: int | None = None
+        """The seed that the country was loaded with, once the loan has been granted."""
+        self.why_not = ""
+        """Why a lender that is there did not help."""
+
+    def ask(self, spec: RunSpec, is_interrupted: Callable[[], bool]) -> None:
+        """Ask for the country as the files are now, and wait while the lender loads it."""
+        if not _may_borrow(spec) or not (channel := _connect()):
+            return
+        job, env = job_for(spec, ""), environment_for(spec)
+        files = [] if spec.checkout else list(map(str, spec.plan.files.values()))
+        request = lending.Ask(job, lending.load_inputs(job, env), env.get("PYTHONPATH"), files)
+        match _exchange(channel, request, is_interrupted=is_interrupted):
+            case lending.Granted(hash_seed=seed):
+                self._channel, self.hash_seed = channel, seed
+                return
+            case lending.Declined(reason=reason):
+                self.why_not = reason
+            case _:
+                self.why_not = "it does not answer"
+        channel.close()
+
+    def borrow(self, end: int, log: int) -> Tree | None:
+        """Return a worker that has this socket and log, or None if one must be started."""
+        if self._channel is None:
+            return None
+        terminal = {x: value for x, value in os.environ.items() if lending.is_of_the_terminal(x)}
+        answer = _exchange(self._channel, lending.Borrow(terminal), end, log)
+        if isinstance(answer, lending.Lent):
+            to_reaper = socket.socket(fileno=self._channel.descriptors.popleft())
+            with contextlib.suppress(psutil.Error):
+                return Tree(to_reaper, psutil.Process(answer.reaper), answer.keeper)
+            to_reaper.close()
+        self.close()
+        return None
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+
+def kept_folder(commit: str, resources: ExitStack) -> Path | None:
+    """Return a folder in which a checkout of the commit can stay loaded, if a lender offers one."""
+    if not (channel := _connect()):
+        return None
+    resources.callback(channel.close)
+    answer = _exchange(channel, lending.AskForFolder(commit))
+    return Path(answer.folder) if isinstance(answer, lending.Granted) else None
+
+
+def _may_borrow(spec: RunSpec) -> bool:
+    """Check that the run loads the ordinary way, and does not need to watch the loading."""
+    setup, command = spec.setup, registry.find(spec.setup.mode)
+    is_ordinary = setup.elastic and not (
+        setup.exact or setup.pdb or spec.plan.batch.options.verbose
+    )
+    watches_loading = setup.records or setup.coverage is not None
+    # A resumed run must keep the hash seed that it began with.
+    return bool(command and command.may_borrow and is_ordinary) and not (
+        watches_loading or spec.resumed
+    )
+
+
+def _connect() -> Channel | None:
+    path = lending.socket_path()
+    if path is None or not path.exists():
+        return None
+    end = socket.socket(socket.AF_UNIX)
+    try:
+        end.settimeout(_PATIENCE_SECONDS)
+        end.connect(str(path))
+    except OSError:
+        # A lender that was killed leaves its socket behind.
+        end.close()
+        return None
+    return Channel(end)
+
+
+def _exchange(
+    channel: Channel,
+    request: Message,
+    *descriptors: int,
+    is_interrupted: Callable[[], bool] = lambda: False,
+) -> Message | None:
+    """Send a request and return its answer, or None if the lender has gone or stays silent."""
+    try:
+        channel.send(request, *descriptors)
+    except TimeoutError:
+        return None
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline and not (channel.closed or is_interrupted()):
+        if select.select([channel.socket], [], [], _POLL_SECONDS)[0]:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            channel.socket.settimeout(None)
+            answers = [x for x in channel.drain() if not isinstance(x, lending.StillLoading)]
+            if answers:
+                return answers[0]
+    return None

@@ -1,0 +1,1 @@
+"""`lowtide watch`: keep the country loaded, lend it to other commands, and rerun cases."""

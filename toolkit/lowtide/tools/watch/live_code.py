@@ -1,0 +1,85 @@
+"""Give the functions of a loaded country their new code, where that equals loading it again."""
+
+import gc
+import linecache
+import sys
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from types import CodeType, FunctionType
+
+from lowtide.core.engines.adapter import Engine
+from lowtide.tools.watch.bodies import edited_functions
+
+
+class MustLoadAgainError(Exception):
+    """The message says why."""
+
+
+class LiveCode:
+    """`ran` has the file and the qualified name of each function that ran while loading."""
+
+    def __init__(self, engine: Engine, ran: Collection[tuple[str, str]]) -> None:
+        self._engine = engine
+        self._ran: dict[str, set[str]] = {}
+        for file, name in ran:
+            self._ran.setdefault(file, set()).add(name.partition(".<locals>")[0])
+        self._functions: dict[str, list[FunctionType]] = {}
+        self._classes: dict[str, list[type]] = {}
+        # The collector lists nothing that is frozen.
+        gc.unfreeze()
+        for each in gc.get_objects():
+            if type(each) is FunctionType:
+                self._functions.setdefault(each.__code__.co_filename, []).append(each)
+            elif issubclass(type(each), type) and "__firstlineno__" in vars(each):
+                module = sys.modules.get(str(vars(each).get("__module__")))
+                home = getattr(module, "__dict__", {}).get("__file__") or ""
+                self._classes.setdefault(home, []).append(each)
+        gc.freeze()
+
+    def replace(self, sources: Mapping[str, tuple[bytes, bytes]]) -> None:
+        """Replace the code of each file. After an error, this process must not be used again."""
+        for file, (old, new) in sources.items():
+            self._replace_in(file, old, new)
+        linecache.clearcache()
+
+    def _replace_in(self, file: str, old: bytes, new: bytes) -> None:
+        if (edited := edited_functions(old, new)) is None:
+            raise MustLoadAgainError("more than the bodies of functions changed")
+        if ran := edited & self._ran.get(file, set()):
+            raise MustLoadAgainError(f"{min(ran)} runs while the country loads")
+        # Every function gets new code, even an unedited one, because its lines may have moved.
+        pairs = dict(_pairs(_compiled(old, file), _compiled(new, file), edited))
+        for function in self._functions.get(file, ()):
+            before, now = function.__code__, pairs.get(function.__code__)
+            if now is None:
+                raise MustLoadAgainError(f"the code of {before.co_qualname} is not its file's")
+            if (now.co_freevars, now.co_flags) != (before.co_freevars, before.co_flags):
+                raise MustLoadAgainError(f"{now.co_qualname} became another kind of function")
+            function.__code__ = now
+            if now.co_qualname in edited and not self._engine.accepts_formula(function):
+                raise MustLoadAgainError(f"the engine must check {now.co_qualname}")
+        lines = {(x.co_qualname, x.co_firstlineno): y.co_firstlineno for x, y in pairs.items()}
+        for kind in self._classes.get(file, ()):
+            line = vars(kind)["__firstlineno__"]
+            type.__setattr__(kind, "__firstlineno__", lines.get((kind.__qualname__, line), line))
+
+
+def _compiled(source: bytes, file: str) -> CodeType:
+    with warnings.catch_warnings():
+        # A warning is part of what loading reports.
+        warnings.simplefilter("error")
+        try:
+            return compile(source, file, "exec", dont_inherit=True)
+        except (SyntaxError, Warning) as error:
+            raise MustLoadAgainError(str(error)) from None
+
+
+def _pairs(old: CodeType, new: CodeType, edited: set[str]) -> Iterator[tuple[CodeType, CodeType]]:
+    """Yield each code object with its new version, except those inside an edited function."""
+    yield old, new
+    if old.co_qualname not in edited:
+        before, now = ([x for x in each.co_consts if type(x) is CodeType] for each in (old, new))
+        if [x.co_qualname for x in before] != [x.co_qualname for x in now]:
+            raise MustLoadAgainError(f"the functions inside {old.co_qualname} cannot be matched")
+        for pair in zip(before, now, strict=True):
+            yield from _pairs(*pair, edited)
