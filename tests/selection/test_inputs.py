@@ -11,7 +11,14 @@ import pytest
 from lowtide.selection.record import Record
 from marsh_files import marsh, marsh_case, replace_in
 from shire_files import value, variable
-from support import ENGINE, REPOSITORY, openfisca_only, policyengine_only, slow_on_policyengine
+from support import (
+    ENGINE,
+    IS_POLICYENGINE,
+    REPOSITORY,
+    openfisca_only,
+    policyengine_only,
+    slow_on_policyengine,
+)
 
 ZERO = "person('pay', period) * 0"
 SYSTEM = "person.simulation.tax_benefit_system"
@@ -296,3 +303,18 @@ def test_a_package_that_is_reached_through_a_link_is_listed_once(project, tmp_pa
     record(project)
     replace_in(project, "marsh/parameters/tax/old_rate.yaml", "0.5", "0.6")
     assert select(project) == {}
+
+
+@pytest.mark.engine
+@slow_on_policyengine
+def test_a_description_of_the_system_selects_only_the_cases_that_read_it(project):
+    name = "modelled_policies" if IS_POLICYENGINE else "open_api_config"
+    setting = (
+        f"        self.{name} = {{'a': self.parameters.tax.old_rate('2020')}}\n    def get_package"
+    )
+    replace_in(project, "marsh/__init__.py", "    def get_package", setting)
+    reads = f"getattr({SYSTEM}, {name[::-1]!r}[::-1])['a'] == 0.5"
+    with_cases(project, one=reads, other=f"hasattr({SYSTEM}, 'seititne'[::-1])")
+    record(project)
+    replace_in(project, "marsh/parameters/tax/old_rate.yaml", "0.5", "0.6")
+    assert select(project) == {"one": "failed"}

@@ -12,14 +12,12 @@ import pytest
 
 from lowtide.core.engines import load_engine
 from lowtide.core.engines.patching import Patches
-from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts, indexing, periods
-from lowtide.core.engines.shortcuts.enums import EnumDecoding
-from lowtide.core.engines.shortcuts.indexing import ArrayIndexing
+from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts, periods
 from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
 from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
 from lowtide.core.engines.shortcuts.shortcut import outcome_of
 from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
-from support import ENGINE, IS_POLICYENGINE
+from support import ENGINE
 
 pytestmark = pytest.mark.engine
 
@@ -43,10 +41,6 @@ def assert_agrees(kind, engine, calls):
     expected = [outcome_of(call) for call in calls]
     assert found == expected * 2
     assert any(not each.startswith("raised") for each in expected)
-
-
-def enums_of(engine):
-    return engine.find("enums" if IS_POLICYENGINE else "indexed_enums")
 
 
 def history(chance, values=(None, 0, 1, 2.5, 40)):
@@ -80,7 +74,7 @@ def warm_up(tree):
 def test_every_shortcut_that_suits_the_installed_engine_passes_its_own_check(engine):
     shortcuts = Shortcuts(engine, (*WHILE_LOADING, *IN_CASES))
     assert shortcuts.notes == []
-    assert len(shortcuts.chosen) >= 2
+    assert shortcuts.chosen
 
 
 def test_a_shortcut_that_disagrees_with_the_engine_turns_itself_off(engine, monkeypatch):
@@ -150,6 +144,7 @@ EDITS = {
     "a value": lambda tax: setattr(tax.cap.values_list[0], "value", 5.0),
     "a date": lambda tax: setattr(tax.cap.values_list[0], "instant_str", "2040-01-01"),
     "a history": lambda tax: tax.cap.values_list.clear(),
+    "another history": lambda tax: setattr(tax.cap, "values_list", []),
     "a child": lambda tax: tax.children.pop("cap"),
     "the order": lambda tax: tax.children.update(cap=tax.children.pop("cap")),
     "a bracket": lambda tax: tax.scale.brackets.clear(),
@@ -203,43 +198,6 @@ def test_a_frozen_copy_keeps_no_tree_alive(engine):
         del tree
         gc.collect()
         assert reference() is None
-
-
-def test_indexing_agrees_on_random_keys_and_hands_out_copies(engine, monkeypatch):
-    monkeypatch.setattr(indexing, "_MOST_BYTES", 20_000)
-    chance, calls = random.Random(3), []
-
-    def read(node, first, second):
-        found = node[first][second]
-        shown = repr(found)
-        found *= 0
-        return shown
-
-    zone = enums_of(engine).Enum("Zone", {"b": "second", "a": "first", "z": "none"})
-    for _ in range(30):
-        data = {z: {size: {"values": history(chance, (1, 2))} for size in "123"} for z in "ab"}
-        node = engine.node_type("rates", data=data)("2020-01-01")
-        for _ in range(6):
-            count = chance.randint(1, 3)
-            zones = np.array(chance.choices("aaabbbz", k=count))
-            sizes = np.array(chance.choices([1, 1, 2, 3, 4], k=count))
-            first, second = chance.choice([zones, zone.encode(zones)]), chance.choice([sizes, "1"])
-            calls.append(functools.partial(read, node, first, second))
-    assert_agrees(ArrayIndexing, engine, calls)
-
-
-def test_decoding_agrees_on_random_enums(engine):
-    chance, calls, module = random.Random(4), [], enums_of(engine)
-
-    def decode(array):
-        return array.decode_to_str()
-
-    for _ in range(50):
-        names = chance.sample(["a", "bb", "a_long_name", "Z"], chance.randint(1, 4))
-        members = module.Enum("Kind", {name: chance.choice([name, "alias"]) for name in names})
-        codes = np.array(chance.choices(range(-1, 5), k=chance.randint(0, 2)), dtype=np.int16)
-        calls.append(functools.partial(decode, module.EnumArray(codes, members)))
-    assert_agrees(EnumDecoding, engine, calls)
 
 
 def test_the_search_for_randomness_agrees_on_random_formulas(engine):

@@ -94,12 +94,11 @@ class Changes:
         found = {}
         for name in itertools.chain.from_iterable(self._descriptions.values()):
             owner = name.removeprefix(d.DESCRIPTION).rpartition(".")[0]
-            is_the_system = owner == d.THE_SYSTEM
-            words = ("tax_benefit_system",) if is_the_system else ("variables", "get_variable")
-            users = {function for word in words for function in self._users.get(word, ())}
+            users = {*self._users.get("variables", ()), *self._users.get("get_variable", ())}
             readers = self._columns(users & self._dynamic_functions)
-            owners = self._columns([d.VARIABLE + owner, d.EVERY_VARIABLE])
-            found[name] = readers, readers if is_the_system else owners
+            # A read of the system's own descriptions is observed, and needs no guess.
+            if owner != d.THE_SYSTEM:
+                found[name] = readers, self._columns([d.VARIABLE + owner, d.EVERY_VARIABLE])
         return found
 
     @functools.cached_property
@@ -126,6 +125,7 @@ class Changes:
             if self._old.digests.get(function) == self._new.digests.get(function):
                 self._reach(function, d.CONSTANTS_OF + self._label(function))
         elif name.startswith(d.DESCRIPTION):
+            self._reach(name, name)
             # Of a variable that came or went, its own digest tells.
             if name in self._old.digests and name in self._new.digests:
                 self._descriptions.setdefault(name.rpartition(".")[2], []).append(name)

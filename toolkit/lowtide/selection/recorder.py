@@ -32,6 +32,7 @@ _PREFIXES = {
     reads.EXISTS: d.EXISTS,
     reads.UNDER: d.UNDER,
     reads.VARIABLES: d.EVERY_VARIABLE,
+    reads.SYSTEM_TEXT: f"{d.DESCRIPTION}{d.THE_SYSTEM}.",
 }
 Function = tuple[str, str]
 """The path of its file, and its qualified name."""

@@ -54,7 +54,8 @@ class EditWatch(Subscriber):
             # What a formula gets from `parameters(period)` is cached, and so is shared too.
             self._note(owner, name, vars(owner).get(name, ABSENT))
         elif name in ("value", "values_list") or isinstance(owner, self._variable):
-            old = getattr(owner, name, ABSENT)
+            is_a_variable = isinstance(owner, self._variable)
+            old = getattr(owner, name, ABSENT) if is_a_variable else vars(owner).get(name, ABSENT)
             if old is not ABSENT and not _is_the_same(old, value):
                 self._note(owner, name, old)
 

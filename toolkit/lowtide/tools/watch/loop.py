@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lowtide.core import registry
 from lowtide.core.config.errors import InputError
-from lowtide.core.config.quantities import counted
+from lowtide.core.config.quantities import MIB, counted
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.text import some_of
 from lowtide.core.process.interrupts import Interrupts
@@ -240,7 +240,7 @@ class Watch:
             words = [registry.AFTER_A_FAILURE, first.place, *self._configuration.arguments]
             words += [
                 f"--out={self._scratch / 'explanation'}",
-                f"--memory={self._share_out_the_memory()}",
+                f"--memory={self._share_out_the_memory() // MIB}MiB",
             ]
             self._running = _Running(self._start(["-m", "lowtide", *words]), None)
         return key not in (b"q", b"")

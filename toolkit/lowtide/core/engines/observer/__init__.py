@@ -179,6 +179,8 @@ class Observer:
             )
         if self._needs_reads:
             self.reads.ignore_clones(self._patches, type(self.baseline))
+            if self._is_case:
+                self.reads.watch_system_prose(self._patches, type(self.baseline))
             self._before(engine.system_type, "load_parameters", self.reads.note_whole_tree)
 
     def _patch_calculations(self) -> None:

@@ -7,18 +7,21 @@ counting as a read of everything there.
 
 import copy
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.adapter import ABSENT, Engine, System
 from lowtide.core.engines.lazy.nodes import LazyTrees
+from lowtide.core.engines.loaded import SYSTEM_PROSE
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.trees_by_date import LATE_NODE_HOOK
 from lowtide.core.engines.trees import find, joined
 
 VALUE, EXISTS, ENTRIES, UNDER, VARIABLES = "value", "exists", "entries", "under", "variables"
+SYSTEM_TEXT = "text"
 
 Read = str | tuple[str, str, str, str]
 """A variable's name, or one of the kinds above with a node's name, a child's key and a date."""
@@ -139,6 +142,24 @@ class Reads:
         for kind in (kind for kind in system_type.__mro__ if "clone" in vars(kind)):
             is_own = kind is not self._engine.system_type
             patches.set(kind, "clone", self.ignoring(vars(kind)["clone"], keeps_named=is_own))
+
+    def watch_system_prose(self, patches: Patches, system_type: type) -> None:
+        """Note each read of a system's descriptions, however the attribute's name was made."""
+
+        def noting(name: str, fallback: object) -> property:
+            def get(system: System) -> Any:
+                self.current.add((SYSTEM_TEXT, name, "", ""))
+                if (found := vars(system).get(name, fallback)) is ABSENT:
+                    raise AttributeError(name)
+                return found
+
+            return property(get, lambda system, value: vars(system).update({name: value}))
+
+        for kind in dict.fromkeys([system_type, self._engine.system_type]):
+            for name in SYSTEM_PROSE:
+                fallback = inspect.getattr_static(kind, name, ABSENT)
+                if not hasattr(fallback, "__get__"):
+                    patches.set(kind, name, noting(name, fallback))
 
     def watch_parameters(self, patches: Patches, trees: LazyTrees | None) -> None:
         self._watch_instants(patches)

@@ -4,15 +4,13 @@ from collections.abc import Iterable
 
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
-from lowtide.core.engines.shortcuts.enums import EnumDecoding
-from lowtide.core.engines.shortcuts.indexing import ArrayIndexing
 from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
 from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
 
 WHILE_LOADING = (RandomnessSearch,)
-IN_CASES = (PeriodArithmetic, TreesByDate, ArrayIndexing, EnumDecoding)
+IN_CASES = (PeriodArithmetic, TreesByDate)
 
 
 class Shortcuts:

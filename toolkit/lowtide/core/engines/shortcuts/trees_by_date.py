@@ -10,12 +10,12 @@ case reads a few. Two things could tell a late node from an early one, and both 
 """
 
 import functools
-import operator
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from lowtide.core.engines.adapter import Engine
+from lowtide.core.engines.adapter import ABSENT, Engine
 from lowtide.core.engines.lazy.real_types import REAL_CLASS
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
@@ -28,7 +28,7 @@ LATE_NODE_HOOK = "TreesByDate._make_stand_ins.<locals>.read_late_node"
 _EAGER_BUILDS = 2
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _own = object.__getattribute__
-_date_of, _value_of = operator.attrgetter("instant_str"), operator.attrgetter("value")
+_CONTAINERS = ("children", "values_list", "brackets", "metadata")
 
 
 class _CannotFreezeError(Exception):
@@ -40,45 +40,60 @@ class _Entry(NamedTuple):
     value: Any
 
 
+class _Assignments:
+    """Stands for an attribute on its class, and counts each assignment to it.
+
+    It has no `__get__`, so reading the attribute costs what it always did.
+    """
+
+    count = 0
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set__(self, owner: Any, value: Any) -> None:
+        _Assignments.count += 1
+        _own(owner, "__dict__")[self._name] = value
+
+    def __delete__(self, owner: Any) -> None:
+        _Assignments.count += 1
+        if _own(owner, "__dict__").pop(self._name, ABSENT) is ABSENT:
+            raise AttributeError(self._name)
+
+
 class _FrozenTree:
     """A copy of what a tree holds, and what is needed to see whether the tree still holds it."""
 
     def __init__(self) -> None:
         self.root: Any = None
-        self._states: list[dict[str, Any]] = []
-        self._states_then: list[dict[str, Any]] = []
-        self._nodes: list[dict[str, Any]] = []
-        self._orders: list[list[str]] = []
-        self._entries: list[Any] = []
-        self._dates: list[str] = []
-        self._values: list[Any] = []
+        self._assignments = _Assignments.count
+        self._attributes: list[tuple[dict[str, Any], str, Any]] = []
+        self._containers: list[Any] = []
+        self._contents: list[Any] = []
+        self._children: list[dict[str, Any]] = []
+        self._keys: list[str] = []
 
-    def note(self, part: Any, *containers: str) -> dict[str, Any]:
-        """Keep the attributes of a part of the tree as they are now, and return them."""
+    def take(self, part: Any, name: str) -> Any:
+        """Return an attribute of a part of the tree, and remember it as it is now."""
         state = _own(part, "__dict__")
-        then = state | {name: state[name].copy() for name in containers}
-        self._states.append(state)
-        self._states_then.append(then)
-        if "children" in containers:
-            self._nodes.append(state["children"])
-            self._orders.append(list(state["children"]))
-        if "values_list" in containers:
-            self._entries += then["values_list"]
-            self._dates += map(_date_of, then["values_list"])
-            self._values += map(_value_of, then["values_list"])
-        return dict(then)
+        self._attributes.append((state, name, value := state[name]))
+        if name not in _CONTAINERS:
+            return value
+        self._containers.append(value)
+        self._contents.append(value.copy())
+        if name == "children":
+            self._children.append(value)
+            self._keys += value
+        return self._contents[-1]
 
     def is_current(self) -> bool:
-        try:
-            return (
-                self._states == self._states_then
-                and list(map(list, self._nodes)) == self._orders
-                and all(map(operator.is_, map(_value_of, self._entries), self._values))
-                and list(map(_date_of, self._entries)) == self._dates
-            )
-        except ValueError:
-            # An attribute has been given an array, which has no truth value.
-            return False
+        # Looking at every attribute is slow, and needless until one has been assigned to somewhere.
+        if self._assignments != _Assignments.count:
+            if any(state.get(name, ABSENT) is not x for state, name, x in self._attributes):
+                return False
+            self._assignments = _Assignments.count
+        has_same_order = list(itertools.chain.from_iterable(self._children)) == self._keys
+        return has_same_order and self._containers == self._contents
 
 
 class TreesByDate(Shortcut):
@@ -120,7 +135,18 @@ class TreesByDate(Shortcut):
             frozen = self._frozen(node) if is_whole_tree else None
             return frozen.root._get_at_instant(instant) if frozen else build_whole(node, instant)
 
-        patches.set(self.engine.node_type, "_get_at_instant", at_instant)
+        engine = self.engine
+        patches.set(engine.node_type, "_get_at_instant", at_instant)
+        # Nothing was counted while the patches were off.
+        _Assignments.count += 1
+        for kind, names in {
+            engine.node_type: ("name", "children"),
+            engine.scale_type: ("name", "brackets", "metadata"),
+            engine.leaf_type: ("values_list",),
+            engine.entry_type: ("instant_str", "value"),
+        }.items():
+            for name in names:
+                patches.set(kind, name, _Assignments(name))
 
     def trials(self) -> Iterator[Callable[[], object]]:
         def leaf(**values: Any) -> dict[str, Any]:
@@ -154,7 +180,7 @@ class TreesByDate(Shortcut):
         tree = _FrozenTree()
         try:
             tree.root = self._freeze(root, tree)
-        except _CannotFreezeError:
+        except (_CannotFreezeError, KeyError):
             self._trees[root] = None
             return None
         self._trees[root] = tree
@@ -165,20 +191,24 @@ class TreesByDate(Shortcut):
         if "_get_at_instant" in _own(part, "__dict__"):
             raise _CannotFreezeError
         if kind is engine.leaf_type:
-            entries = tree.note(part, "values_list")["values_list"]
+            entries = [
+                _Entry(tree.take(entry, "instant_str"), tree.take(entry, "value"))
+                for entry in tree.take(part, "values_list")
+            ]
             if not all(isinstance(entry.instant_str, str) for entry in entries):
                 raise _CannotFreezeError
             if is_in_a_scale and not _NUMBERS.issuperset(type(entry.value) for entry in entries):
                 raise _CannotFreezeError
-            return self._leaf([_Entry(entry.instant_str, entry.value) for entry in entries])
+            return self._leaf(entries)
         if kind is engine.scale_type and not is_in_a_scale:
-            state = tree.note(part, "brackets", "metadata")
-            brackets = [self._freeze(each, tree, is_in_a_scale=True) for each in state["brackets"]]
-            return self._scale(state["name"], brackets, state["metadata"])
+            brackets = [
+                self._freeze(x, tree, is_in_a_scale=True) for x in tree.take(part, "brackets")
+            ]
+            return self._scale(tree.take(part, "name"), brackets, tree.take(part, "metadata"))
         if kind is not (self._bracket_type if is_in_a_scale else engine.node_type):
             raise _CannotFreezeError
-        state = tree.note(part, "children")
-        for key, child in state["children"].items():
+        real_children = tree.take(part, "children")
+        for key, child in real_children.items():
             # The engine makes each child an attribute, which fails or misleads for some names.
             if type(key) is not str or key.startswith("_") or key == "add_child":
                 raise _CannotFreezeError
@@ -186,9 +216,9 @@ class TreesByDate(Shortcut):
                 raise _CannotFreezeError
         children = {
             key: self._freeze(child, tree, is_in_a_scale=is_in_a_scale)
-            for key, child in state["children"].items()
+            for key, child in real_children.items()
         }
-        return self._node(state["name"], children)
+        return self._node(tree.take(part, "name"), children)
 
     def _make_stand_ins(self) -> None:
         """Make classes that borrow the engine's functions, without the observer's hooks."""
