@@ -1,6 +1,7 @@
 """Time `lowtide run` beside the engine's own command, in a country's checkout and environment."""
 
 import argparse
+import resource
 import statistics
 import subprocess
 import sys
@@ -11,12 +12,18 @@ from pathlib import Path
 BIN = Path(sys.executable).parent
 
 
+def children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def timed(command):
-    started = time.monotonic()
+    """Return a command's wall time and its CPU time."""
+    started, cpu = time.monotonic(), children_cpu()
     done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{done.stdout}{done.stderr}\nOnly a passing suite can be compared.")
-    return time.monotonic() - started
+    if done.returncode > 1:
+        sys.exit(f"{done.stdout}{done.stderr}\nOnly a suite that runs can be compared.")
+    return time.monotonic() - started, children_cpu() - cpu
 
 
 def main():
@@ -33,11 +40,12 @@ def main():
         theirs.append(timed([BIN / engine, "test", *arguments]))
         # A new folder each time: lowtide would otherwise plan by the last run's durations.
         with tempfile.TemporaryDirectory() as out:
-            ours.append(timed([BIN / "lowtide", "run", *arguments, "--out", out]))
-    engine_time, our_time = statistics.median(theirs), statistics.median(ours)
-    print(
-        f"engine {engine_time:.2f} s, lowtide {our_time:.2f} s, {our_time / engine_time:.2f} times"
-    )
+            ours.append(
+                timed([sys.executable, "-P", "-m", "lowtide", "run", *arguments, "--out", out])
+            )
+    for position, what in enumerate(("wall", "CPU")):
+        engine, own = (statistics.median(x[position] for x in side) for side in (theirs, ours))
+        print(f"{what}: engine {engine:.2f} s, lowtide {own:.2f} s, {own / engine:.2f} times")
 
 
 if __name__ == "__main__":
