@@ -29,8 +29,9 @@ def measure(name, arguments, **variables):
     (run,) = results["runs"]
     outcomes = [case["outcome"] for case in run["cases"]]
     print(
-        f"{name}: {outcomes.count('passed')} of {len(outcomes)} passed, exit {results['exit_code']},"
-        f" CPU {cpu:.1f} s, in cases {sum(case['cpu_seconds'] for case in run['cases']):.1f} s,"
+        f"{name}: {outcomes.count('passed')} of {len(outcomes)} passed,"
+        f" exit {results['exit_code']}, CPU {cpu:.1f} s,"
+        f" in cases {sum(case['cpu_seconds'] for case in run['cases']):.1f} s,"
         f" loading {run['load_seconds']:.1f} s, peak {run['peak_bytes'] / 2**20:,.0f} MiB,"
         f" journal {journal / 2**20:.1f} MiB",
         flush=True,

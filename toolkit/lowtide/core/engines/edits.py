@@ -8,7 +8,7 @@ import copy
 import gc
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lowtide.core.engines.adapter import ABSENT, Engine, System
@@ -21,22 +21,16 @@ _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
 class EditWatch(Subscriber):
     """Between `begin` and `end` it holds what was assigned to. Otherwise it holds no system."""
 
-    def __init__(self, engine: Engine, tree: Any) -> None:
-        """Start watching. `tree` is the baseline's, whose lists every clone shares."""
+    def __init__(self, engine: Engine, lists: Sequence[tuple[str, list[Any]]]) -> None:
+        """Start watching. `lists` are the baseline's, which every clone shares."""
         self._engine = engine
         self._touched: dict[tuple[int, str], tuple[Any, Any]] | None = None
         self._variables: dict[str, Any] = {}
         self.aliases: set[str] = set()
         """Of the last case's edits, the names that it gave to values at an instant and that no
         parameter has. They hide nothing, and a loop over their node does not meet them."""
-        lists = {
-            id(entry.value): (leaf.name, entry.value)
-            for leaf in leaves_of(tree)
-            for entry in leaf.values_list
-            if type(entry.value) is list
-        }
-        self._list_names = [name for name, _ in lists.values()]
-        self._lists = [held for _, held in lists.values()]
+        self._list_names = [name for name, _ in lists]
+        self._lists = [held for _, held in lists]
         self._lists_before = copy.deepcopy(self._lists)
         self._scale_names: dict[int, str] = {}
         """By the id of a scale at one date. An entry may outlast its scale, which does no harm."""
@@ -118,6 +112,17 @@ class EditWatch(Subscriber):
         if isinstance(owner, self._leaf):
             return owner.name if _differ_at_some_date(old, owner.values_list) else None
         return joined(owner.name, name) if name in owner.children else None
+
+
+def lists_in(tree: Any) -> list[tuple[str, list[Any]]]:
+    """Return each value of a parameter that is a list, with the parameter's name."""
+    lists = {
+        id(entry.value): (leaf.name, entry.value)
+        for leaf in leaves_of(tree)
+        for entry in leaf.values_list
+        if type(entry.value) is list
+    }
+    return list(lists.values())
 
 
 def is_part_of(system: System, owner: Any) -> bool:

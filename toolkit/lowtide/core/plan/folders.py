@@ -25,7 +25,11 @@ def files_under(top: str, ignored: Collection[str] = ()) -> Iterator[str]:
         yield top
     seen = set()
     for folder, folders, files in os.walk(top, followlinks=True):
-        real = os.path.realpath(folder)
+        try:
+            status = os.stat(folder)
+        except OSError:
+            continue  # It has just been deleted.
+        real = status.st_dev, status.st_ino
         is_foreign = folder != top and any(name in files for name in _MARKS_A_FOREIGN_FOLDER)
         if real in seen or is_foreign or folder in ignored:
             folders.clear()

@@ -4,6 +4,7 @@ import gc
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -129,9 +130,13 @@ def _is_python_test(path: Path) -> bool:
 
 def content_digest(path: Path | str) -> str:
     """Digest a file. The digest is empty if the file is not there."""
-    if not os.path.isfile(path):
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
         return ""
-    if os.path.getsize(path) <= MAX_BYTES:
+    if not stat.S_ISREG(status.st_mode):
+        return ""
+    if status.st_size <= MAX_BYTES:
         return _short_digest(_content(path))
     # A data set may not fit in the budget, and has no line ends to even out.
     with open(path, "rb") as file:
@@ -144,8 +149,8 @@ def _short_digest(content: bytes) -> str:
 
 def _content(path: Path | str) -> bytes:
     try:
-        with open(path, "rb") as file:
-            return file.read().replace(b"\r\n", b"\n")
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().replace(b"\r\n", b"\n")
     except OSError:
         # pytest reports an unreadable Python file when it collects it.
         return b""

@@ -1,5 +1,6 @@
 """Load the country, and give its cases a baseline that is the engine's in all but its cost."""
 
+import functools
 import os
 import traceback
 import warnings
@@ -14,6 +15,7 @@ from typing import Any
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.text import some_of
 from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.edits import lists_in
 from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
 from lowtide.core.engines.lazy.real_types import stand_in_for_type
 from lowtide.core.engines.patching import Patches
@@ -74,6 +76,11 @@ class Country:
         """
         return self.copies.template if self.copies else self.baseline.parameters
 
+    @functools.cached_property
+    def lists(self) -> list[tuple[str, list[Any]]]:
+        """Return the parameters' values that are lists. Ask only once the country is settled."""
+        return lists_in(self.tree)
+
     @property
     def has_shortcuts(self) -> bool:
         return bool(self.copies or self.in_cases.chosen)
@@ -96,6 +103,7 @@ class Country:
         elif self.copies:
             self.baseline.parameters = self.copies.template
         self.copies = self.why_exact = None
+        vars(self).pop("lists", None)
         self.in_cases = Shortcuts(self._engine, ())
 
     def choose_shortcuts(self) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -31,6 +32,8 @@ class CountryModules:
         self.values = SharedValues(engine, self._is_own_file, self._is_own_class)
         self.is_loading = self._is_importing_the_country = True
         self.is_in_a_python_test = False
+        self.seconds_to_look = 0.0
+        """How long one look at all the values takes."""
         self.on_import: Callable[[ModuleType], None] = lambda module: None
         self._variable_modules: set[str] = set()
         execute = SourceFileLoader.exec_module
@@ -69,7 +72,9 @@ class CountryModules:
         """Start to watch the variables' files too. Each system runs those afresh."""
         for module in self.loaded():
             self._watch(module)
+        started = time.process_time()
         self.values.start_afresh()
+        self.seconds_to_look = time.process_time() - started
         self.values.foreign.clear()
         self.is_loading = False
 

@@ -22,6 +22,8 @@ class Preloaded:
         country.choose_shortcuts()
         assert country.modules
         country.modules.finish_loading()
+        # Finding them touches every value, and a fork would get its own copy of each page.
+        self.lists = country.lists
         release = Release(engine, 0, use_shortcuts=country.use_shortcuts)
         release.prepare(country.baseline, country.exposed)
         # Conftests get an untouched engine.

@@ -22,8 +22,8 @@ from lowtide.core.protocol.messages import (
 )
 from lowtide.core.worker.probe import Probe, ProbeContext
 
-# Comparing may take this share of a worker's time. The first few comparisons are free, so that a
-# small suite has one after each case.
+# Comparing may take this share of a worker's time. The first few milliseconds are free, so that
+# a small country has a comparison after each case.
 _SHARE_OF_TIME = 0.01
 _FREE_SECONDS = 0.02
 
@@ -41,7 +41,8 @@ class SharedEdits(Probe):
     def loaded(self, context: ProbeContext) -> None:
         assert context.country.modules
         self._context, self._modules = context, context.country.modules
-        self._watch = EditWatch(context.engine, context.country.tree)
+        self._watch = EditWatch(context.engine, context.country.lists)
+        self._seconds_to_compare = self._modules.seconds_to_look
         context.observer.subscribe(self._watch)
         context.session.config.pluginmanager.register(self)
         if context.release:
