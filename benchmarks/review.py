@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from runs import OUT
@@ -44,13 +45,15 @@ def outputs_at(clone, revision, arguments):
     }
 
 
-def check(clone, commit, arguments):
+def check(clone, commit, arguments, earlier):
+    """Review a commit, with the record of the `earlier` review if there is one."""
     old, new = (outputs_at(clone, revision, arguments) for revision in (f"{commit}^", commit))
     # By the situation alone, since a case's name often holds an amount that changes with it.
     before = {(case, output): values for (case, _, output), values in old.items()}
     expected = {key[1:] for key, values in new.items() if before.get(key[::2], values) != values}
     out, started = clone.with_name(commit), time.monotonic()
-    done = lowtide(clone, ["review", *arguments, "--against", "HEAD^", "--out", out])
+    record = ["--affected-since", clone.with_name(earlier)] if earlier else []
+    done = lowtide(clone, ["review", *arguments, "--against", "HEAD^", "--out", out, *record])
     seconds = time.monotonic() - started
     print(done.stdout + done.stderr)
     review = json.loads((out / "results.json").read_text())["review"]
@@ -75,7 +78,10 @@ def main():
         clone.parent.mkdir(parents=True)
         git(".", "clone", "--shared", options.repository, clone)
     arguments = [*options.paths, "-c", options.package]
-    agreed = [check(clone, commit, arguments) for commit in options.commits]
+    agreed = [
+        check(clone, commit, arguments, earlier)
+        for earlier, commit in pairwise([None, *options.commits])
+    ]
     sys.exit(0 if all(agreed) else 1)
 
 

@@ -14,7 +14,7 @@ import pytest
 import watch_trial
 from lowtide.core.plan.keys import DEFAULT_MARGINS
 from marsh_files import marsh, marsh_case, replace_in
-from support import ENGINE, REPOSITORY, is_gone, linux_only, slow_on_policyengine, wait_until
+from support import ENGINE, REPOSITORY, is_gone, linux_only, wait_until
 from watch_trial import EDITS, Watching, first_difference, make_country, random_edits, was_warm
 
 IDLE = "Waiting for a save."
@@ -30,8 +30,15 @@ def project(tmp_path):
     return project
 
 
+@linux_only
+def test_a_warm_run_equals_a_cold_one_after_an_edit_from_each_row_of_the_rules(tmp_path):
+    project = make_country(tmp_path)
+    edits = [watch_trial.edit_a_case, watch_trial.move_lines, watch_trial.edit_a_parameter]
+    assert first_difference(project, edits, project.call) == (None, 3)
+
+
 @pytest.mark.engine
-@slow_on_policyengine
+@pytest.mark.slow
 def test_a_warm_run_equals_a_cold_one_after_each_kind_of_edit(tmp_path):
     project = make_country(tmp_path)
     differing, warm_runs = first_difference(project, random_edits(1, len(EDITS) + 1), project.call)
