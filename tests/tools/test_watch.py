@@ -147,7 +147,9 @@ def test_nothing_outlives_a_killed_watch_and_neither_it_nor_a_stopped_one_blocks
         watch.until("Running 2 cases")
         wait_until(lambda: len(watch.family) >= 6)
         family = watch.family
-        assert not any(each.net_connections("inet") for each in family)
+        # pytest's own plugins may open a port in a worker, as they do in a cold run.
+        own = [family[0].parent(), *(x for x in family if x.parent().ppid() == watch.process.pid)]
+        assert not any(each.net_connections("inet") for each in own)
         watch.process.send_signal(signal.SIGSTOP)
         assert "it does not answer" in project.call("run t/a.yaml:1").exited(0).text
     wait_until(lambda: all(is_gone(each.pid) for each in family))

@@ -168,7 +168,7 @@ def test_the_comparison_and_the_start_up_check_notice_a_faulty_copy(engine, monk
     data = {"a": {"values": {DATES[0]: {"value": ["x"]}}}}
     chain = [(0, False, [("modify", [("append", [0], 1)])])]
     monkeypatch.setattr(
-        "lowtide.core.engines.lazy.at_instant.SharedValues.value", lambda self, value: value
+        "lowtide.core.engines.lazy.at_instant.MutableValues.value", lambda self, value: value
     )
     with pytest.raises(UnrecognisedError, match="differ"):
         play(engine, data, chain, lazy=True)

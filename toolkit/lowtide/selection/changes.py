@@ -78,6 +78,8 @@ class Changes:
         if any(in_the_country) or old.head.parameters != new.parameters:
             self._reach(d.ANY_CHANGE, d.ANY_CHANGE)
         self._claim_parameters()
+        self.reached_directly = set(self.causes)
+        """The columns that a change reaches without passing through another case."""
         self._follow_links(old)
 
     def descriptions_read_by(self, flags: np.ndarray) -> list[str]:

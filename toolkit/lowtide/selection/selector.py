@@ -200,7 +200,9 @@ class Selector:
         changes = Changes(old, snapshot, self._accounted_for(snapshot), self._ignore)
         rows, reasons = self._match(old)
         counts = Counter(reasons.values())
-        reached = np.array(sorted(changes.causes), np.intp)
+        # A case's own reason goes before one that it inherits from another case.
+        order = sorted(changes.causes, key=lambda x: (x not in changes.reached_directly, x))
+        reached = np.array(order, np.intp)
         by_columns: dict[bytes, list[str]] = {}
         entries = {row: case for case, row in rows.items()}
         for row, flags in enumerate(itertools.islice(old.rows(), len(old.head.links), None)):

@@ -39,7 +39,7 @@ class ImportedSystem:
     """
 
     def __init__(self, engine: Engine, country: str, modules: Modules | None) -> None:
-        self._modules = modules
+        self._modules, self._package = modules, f"{country}."
         self._changed_by_building: list[str] = []
         self.system: System | None = None
         self._engine = engine
@@ -119,7 +119,8 @@ class ImportedSystem:
                 yield from ((module, key) for key, x in vars(module).items() if kinds[type(x)])
 
     def _watch(self, kind: Any, patches: Patches) -> None:
-        if kind.__name__ != _CLASS_NAME:
+        # The country may import another one, which builds a system of its own.
+        if kind.__name__ != _CLASS_NAME or not f"{kind.__module__}.".startswith(self._package):
             return
         construct = kind.__init__
 

@@ -38,8 +38,8 @@ def is_of_the_terminal(variable: str) -> bool:
 
 def socket_path() -> Path | None:
     """Return where the lender for the current folder listens, or None if that is not private."""
-    folder = Path(tempfile.gettempdir(), f"lowtide-watch-{os.getuid()}")
     try:
+        folder = Path(tempfile.gettempdir(), f"lowtide-watch-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()
     except OSError:
