@@ -61,6 +61,7 @@ RAISED = {
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
     git(project, "switch -qc topic")
     raise_the_rate(project)
@@ -88,6 +89,7 @@ def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
     assert moved(again) == RAISED
 
 
+@pytest.mark.slow
 def test_a_refactoring_moves_nothing_even_if_its_cases_move(project):
     replace_in(project, "marsh/api.py", "amount / 2", "amount * 0.5")
     project.write("t/moved/b.yaml", CASES[:0:-1])

@@ -134,6 +134,7 @@ def test_the_engines_own_template_has_formulas_to_check(project):
 
 @policyengine_only
 @pytest.mark.engine
+@pytest.mark.slow
 def test_the_engines_copies_are_not_listed_as_unread_and_the_real_ones_stay(tmp_path):
     project = marsh(tmp_path)
     copies = (

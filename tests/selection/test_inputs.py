@@ -58,6 +58,7 @@ def stored_record(project, folder="old"):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_what_a_formula_imports_from_a_variables_file(project):
     kinds = "class Kind(Enum):\n    one = 'one'\n"
     project.write("marsh/variables/cap.py", "from marsh.api import *\nLIMIT = 1\n")

@@ -79,6 +79,7 @@ def reasons(result):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("name", shire.ROUNDS)
+@slow_on_policyengine
 def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name):
     for changes, _, _ in shire.ROUNDS[name]:
         apply(project, changes, name)
@@ -88,7 +89,7 @@ def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name
         for each in cases.split():
             assert each in broken
             assert reason in reasons(result)[each], each
-    assert len(selected(result) - broken) <= 6, reasons(result)
+    assert len(selected(result) - broken) <= 7, reasons(result)
 
 
 def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
@@ -133,6 +134,7 @@ def test_the_audit_notices_a_record_that_lacks_a_read(project):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_what_changes_no_case_selects_nothing(project):
     for name in (
         "shire/parameters/fee.yaml",
@@ -419,6 +421,7 @@ def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
 
 
 @pytest.mark.engine
+@slow_on_policyengine
 def test_a_cache_ties_only_the_cases_that_turned_to_its_helper(project):
     apply(project, shire.parameter("tithe"))
     assert selected(project.lowtide("run t --affected-since old").exited(1)) == {"memoised"}

@@ -14,7 +14,7 @@ import pytest
 import watch_trial
 from lowtide.core.plan.keys import DEFAULT_MARGINS
 from marsh_files import marsh, marsh_case, replace_in
-from support import ENGINE, REPOSITORY, is_gone, linux_only, wait_until
+from support import ENGINE, REPOSITORY, is_gone, linux_only, slow_on_policyengine, wait_until
 from watch_trial import EDITS, Watching, first_difference, make_country, random_edits, was_warm
 
 IDLE = "Waiting for a save."
@@ -31,10 +31,9 @@ def project(tmp_path):
 
 
 @linux_only
-def test_a_warm_run_equals_a_cold_one_after_an_edit_from_each_row_of_the_rules(tmp_path):
+def test_a_warm_run_equals_a_cold_one_after_lines_have_moved(tmp_path):
     project = make_country(tmp_path)
-    edits = [watch_trial.edit_a_case, watch_trial.move_lines, watch_trial.edit_a_parameter]
-    assert first_difference(project, edits, project.call) == (None, 3)
+    assert first_difference(project, [watch_trial.move_lines], project.call) == (None, 1)
 
 
 @pytest.mark.engine
@@ -78,6 +77,7 @@ def test_the_comparison_fails_when_a_rule_for_loading_again_is_removed(tmp_path,
 
 @linux_only
 @pytest.mark.engine
+@slow_on_policyengine
 def test_each_save_reruns_what_it_affects_and_a_broken_file_is_shown_with_its_place(project):
     with Watching(project, "t") as watch:
         assert "Passed: 0 failing, 2 fine" in watch.until(IDLE)

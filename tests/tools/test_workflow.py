@@ -49,6 +49,7 @@ def test_a_pull_request_always_selects_against_the_default_branch(country, runne
     assert [ref for ref, _ in runner.cache.entries] == ["refs/heads/main"]
 
 
+@pytest.mark.slow
 def test_a_pull_request_is_reviewed_in_the_one_run_that_gives_its_verdict(country, runner):
     runner = runner(review=True)
     country.shell("git init -q").exited(0)

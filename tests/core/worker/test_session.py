@@ -43,6 +43,7 @@ def by_id(run):
     return {each["id"]: each["outcome"] for each in run["cases"]}
 
 
+@slow_on_policyengine
 def test_country_template_with_failures_added(project):
     template = Path(importlib.util.find_spec(TEMPLATE).origin).parent
     shutil.copytree(template / "tests", project.root / "suite")
