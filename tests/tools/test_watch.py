@@ -113,6 +113,7 @@ def test_a_save_cancels_a_run_and_a_broken_parameter_is_named(project):
 @linux_only
 def test_other_commands_borrow_the_country_and_their_files_are_taken_up(project):
     git = "git -c user.name=T -c user.email=t@example.org"
+    project.write("marsh/tests/deep/old.yaml", [marsh_case("old", PAY, tax=100)])
     for words in ("init -q", "add -A", "commit -qm start"):
         project.shell(f"{git} {words}").exited(0)
     with Watching(project) as watch:
@@ -132,6 +133,8 @@ def test_other_commands_borrow_the_country_and_their_files_are_taken_up(project)
         assert (len(keepers[0]), keepers[1]) == (2, keepers[0])
         assert was_warm(project.call("update t --write --out mended").exited(0))
         assert "Passed" in watch.until(IDLE)
+        project.write("marsh/tests/new.yaml", [marsh_case("new", PAY, tax=100)])
+        assert "3 fine" in watch.until(IDLE)
         assert "Loading" not in watch.log.read_text().partition("Loaded")[2]
 
 

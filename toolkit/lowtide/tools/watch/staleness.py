@@ -4,6 +4,7 @@ import datetime
 import os
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lowtide.core.protocol.lending import Kept
 from lowtide.tools.watch.files import CODE_AND_YAML, Versions, differing, stamp_of
@@ -27,6 +28,7 @@ class LoadedFiles:
         self._read, self._listed = set(kept.read), set(kept.listed)
         self._written = set(kept.written)
         self._folders = {os.path.dirname(path) for path in versions}
+        self._folders |= {str(above) for each in self._folders for above in Path(each).parents}
         # These lie outside the project, as installed packages do, or are files such as a README.
         others = {x for x in self._read - self._written - versions.keys() if _is_lasting(x)}
         others |= {x for x in self._listed if x.endswith(("site-packages", "dist-packages"))}
