@@ -1,5 +1,6 @@
 """`lowtide watch` reruns what a save affects, and a warm run gives what a cold one gives."""
 
+import contextlib
 import os
 import pty
 import select
@@ -9,12 +10,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import watch_trial
 from lowtide.core.plan.keys import DEFAULT_MARGINS
 from marsh_files import marsh, marsh_case, replace_in
-from support import ENGINE, REPOSITORY, is_gone, linux_only, slow_on_policyengine, wait_until
+from support import ENGINE, MIB, REPOSITORY, is_gone, linux_only, slow_on_policyengine, wait_until
 from watch_trial import EDITS, Watching, first_difference, make_country, random_edits, was_warm
 
 IDLE = "Waiting for a save."
@@ -160,6 +162,28 @@ def test_nothing_outlives_a_killed_watch_and_neither_it_nor_a_stopped_one_blocks
         str(project.root), ""
     )
     assert Path(tempfile.gettempdir(), f"lowtide-watch-{os.getuid()}").stat().st_mode & 0o077 == 0
+
+
+@linux_only
+@pytest.mark.slow
+def test_two_hundred_edits_leave_its_memory_as_it_was(project):
+    sizes = []
+    with Watching(project, "t") as watch:
+        watch.until(IDLE)
+        for number in range(5, 205):
+            replace_in(project, "marsh/variables/lent.py", f"+ {number}", f"+ {number + 1}")
+            assert f"got {1001 + number}" in watch.until(IDLE)
+            processes = [psutil.Process(watch.process.pid), *watch.family]
+            sizes.append(sum(size_of(each) for each in processes))
+    print(f"{sizes[0] / MIB:.1f} MiB after the first edit, {sizes[-1] / MIB:.1f} after the last")
+    # A worker that is just ending can add to any one reading.
+    assert min(sizes[-3:]) <= min(sizes[:3]) * 1.1
+
+
+def size_of(process):
+    with contextlib.suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0
 
 
 def test_a_country_that_does_not_fit_the_budget_is_stopped_as_it_loads(project):
