@@ -73,6 +73,13 @@ def test_a_parameter_that_is_kept_in_a_list_can_be_edited_as_under_the_engine(pr
     assert "keeps a part of the parameter tree" in project.call("run t").exited(0).text
 
 
+@policyengine_only
+def test_a_global_that_holds_the_whole_tree_is_no_changed_value(project):
+    append_to(project, "marsh/__init__.py", "parameters = system.parameters")
+    project.write("t/a.yaml", expecting(tax=100))
+    assert manifest_of(project.call("run t").exited(0))["loaded_once"]
+
+
 SHARED = """import collections, types
 SOURCES, RATES, ZONES, LOG, COUNT = ['pay'], {'a': 1}, {'fen'}, [], 0
 NESTED, ARRAY, SPACE = {'a': ([1],)}, np.ones(3), types.SimpleNamespace(a=1)

@@ -37,6 +37,9 @@ class Differences:
     """The lists that started empty. Only a second run of a case shows whether one is a cache."""
 
 
+_STAND_INS: list[Any] = []
+
+
 class SharedValues:
     """Watches values, and all that they hold, in groups that can be dropped again."""
 
@@ -202,7 +205,7 @@ class _Names(_Cell):
                 continue
             if isinstance(old, _CONTAINERS) and not old:
                 found.filled.append(f"{self.label}.{name}")
-            elif not (_are_equal(old, value) or _is_our_patch(value)):
+            elif not (_are_equal(old, value) or _is_our_patch(value) or _stands_in(value, old)):
                 found.changed.append(f"{self.label}.{name}")
                 saved[name] = value
         self.saved = tuple(saved.values())
@@ -343,6 +346,15 @@ def checksum(value: Any) -> int:
 
 def _is_pythons_own(name: object) -> bool:
     return not isinstance(name, str) or name.startswith(("__", "_abc_"))
+
+
+def note_stand_in(stand_in: Any, original: Any) -> None:
+    """Note that lowtide itself swaps these two in the country's globals, which is no change."""
+    _STAND_INS[:] = [stand_in, original]
+
+
+def _stands_in(value: Any, old: Any) -> bool:
+    return {id(value), id(old)} == set(map(id, _STAND_INS))
 
 
 def _is_our_patch(value: Any) -> bool:
