@@ -131,6 +131,7 @@ def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
+@pytest.mark.slow
 def test_an_edited_index_is_the_cause_of_what_it_uprates(project):
     uprate = "        self.parameters = uprate_parameters(self.parameters)\n    def get_package"
     replace_in(project, "marsh/__init__.py", "    def get_package", uprate)

@@ -368,6 +368,7 @@ def test_runs_chain_and_keep_what_failed(project):
 
 @pytest.mark.engine
 @slow_on_policyengine
+@pytest.mark.slow
 def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(project):
     spare = "person.simulation.tax_benefit_system.parameters.spare"
     body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
@@ -414,6 +415,7 @@ def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
+@slow_on_policyengine
 def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
     apply(project, shire.edit("shire/variables/gated.py", "+ 1", "+ 2"))
     result = project.lowtide("run t --affected-since old").exited(0)

@@ -33,6 +33,7 @@ def project(tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_warm_run_equals_a_cold_one_after_lines_have_moved(tmp_path):
     project = make_country(tmp_path)
     assert first_difference(project, [watch_trial.move_lines], project.call) == (None, 1)

@@ -6,7 +6,14 @@ import pytest
 
 from marsh_files import marsh, marsh_case, replace_in
 from shire_files import variable
-from support import ENGINE, ENGINE_COMMAND, IS_POLICYENGINE, linux_only, policyengine_only
+from support import (
+    ENGINE,
+    ENGINE_COMMAND,
+    IS_POLICYENGINE,
+    linux_only,
+    policyengine_only,
+    slow_on_policyengine,
+)
 
 pytestmark = pytest.mark.engine
 
@@ -261,6 +268,7 @@ def test_a_shortcut_stays_off_for_a_function_that_a_conftest_replaced(project):
     assert "did not use the shortcut for period arithmetic" in project.call("run t").exited(0).text
 
 
+@slow_on_policyengine
 def test_a_read_of_all_the_children_of_a_late_node_is_recorded(project):
     add_formulas(project, count=f"return {ZERO} + len(parameters(period).aid.grant.fen._children)")
     add_cases_of_many_dates(project, "count", 2)
@@ -269,6 +277,7 @@ def test_a_read_of_all_the_children_of_a_late_node_is_recorded(project):
     assert project.call("run t --affected-since before").exited(1).outcomes.count("failed") == 1
 
 
+@slow_on_policyengine
 def test_an_edit_to_a_scale_of_a_late_node_fails_the_run(project):
     add_formulas(project, raised=f"parameters(period).tax.bands.multiply_rates(2)\nreturn {ZERO}")
     add_cases_of_many_dates(project, "raised", 0)

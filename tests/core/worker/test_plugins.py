@@ -201,6 +201,7 @@ def test_a_check_that_a_hook_reaches_through_the_config_fails_the_merged_shards(
     assert merged(suite).code in (1, 3)
 
 
+@pytest.mark.slow
 def test_a_session_fixture_that_checks_in_its_teardown_sees_every_test(project):
     project.write(
         "t/conftest.py",
