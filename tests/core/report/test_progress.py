@@ -50,25 +50,25 @@ def test_progress_names_the_phase_the_time_left_and_each_failure(project):
     assert all(words in summary for words in ("Loading", "Slowest cases", "Heaviest cases"))
 
 
-def test_the_time_left_forgets_a_slow_beginning(capsys):
+def begin_ten_thousand_cases(seconds):
+    """Show the progress of a run whose first cases take these times."""
     display = Display()
     display(events.Resumed(Setup("run"), "all", 10_000, at=0.0))
     display(events.Phase("", at=0.0))
     display(events.Start("a.yaml::0", 1, "verdict", at=0.0))
-    for now in itertools.accumulate([6.0] * 100 + [0.1] * 3900):
+    for now in itertools.accumulate(seconds):
         display(events.End("a.yaml::0", "passed", 1, at=now))
+
+
+def test_the_time_left_forgets_a_slow_beginning(capsys):
+    begin_ten_thousand_cases([6.0] * 100 + [0.1] * 3900)
     # The pace of the first 100 cases would have given 990 minutes.
     minutes = list(map(int, re.findall(r"about (\d+) min left", capsys.readouterr().out)))
     assert (max(minutes), minutes[-1]) == (16, 10)
 
 
 def test_the_time_left_notices_a_slow_end(capsys):
-    display = Display()
-    display(events.Resumed(Setup("run"), "all", 10_000, at=0.0))
-    display(events.Phase("", at=0.0))
-    display(events.Start("a.yaml::0", 1, "verdict", at=0.0))
-    for now in itertools.accumulate([0.1] * 9890 + [6.0] * 10):
-        display(events.End("a.yaml::0", "passed", 1, at=now))
+    begin_ten_thousand_cases([0.1] * 9890 + [6.0] * 10)
     # The pace of the later half would have given 11 seconds.
     assert re.findall(r"about (\d+ \w+) left", capsys.readouterr().out)[-1] == "10 min"
 

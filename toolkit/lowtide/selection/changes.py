@@ -93,11 +93,10 @@ class Changes:
     @functools.cached_property
     def _described(self) -> dict[str, tuple[list[int], list[int]]]:
         """Map each changed description to the functions that could read it, and to its variable."""
-        found = {}
+        users = {*self._users.get("variables", ()), *self._users.get("get_variable", ())}
+        readers, found = self._columns(users & self._dynamic_functions), {}
         for name in itertools.chain.from_iterable(self._descriptions.values()):
             owner = name.removeprefix(d.DESCRIPTION).rpartition(".")[0]
-            users = {*self._users.get("variables", ()), *self._users.get("get_variable", ())}
-            readers = self._columns(users & self._dynamic_functions)
             # A read of the system's own descriptions is observed, and needs no guess.
             if owner != d.THE_SYSTEM:
                 found[name] = readers, self._columns([d.VARIABLE + owner, d.EVERY_VARIABLE])
@@ -146,12 +145,9 @@ class Changes:
 
     def _claim_parameters(self) -> None:
         parameters = ChangedParameters(self._old.parameters, self._new.parameters)
-        # The engine's own copies and additions, such as those under `baseline`, are in no file.
-        written = {name for names in self._new.definitions.parameters.values() for name in names}
+        written = self._new.definitions.written_parameters()
         for name in filter(parameters.is_leaf, parameters.names):
-            whole = name.partition("[")[0]
-            is_a_copy = whole.startswith("baseline.") and whole[len("baseline.") :] in written
-            if whole in written and not is_a_copy:
+            if (whole := name.partition("[")[0]) in written:
                 self.reviewed[d.PARAMETER + whole] = d.PARAMETER + whole
         for column in self._numbers:
             if column.startswith(d.ALWAYS):

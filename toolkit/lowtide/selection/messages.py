@@ -43,6 +43,11 @@ class Definitions(msgspec.Struct):
     """For a parameter, the date of the last value in its file, and the first date at which a case
     reads that value. The second is earlier in a country that moves dates to the start of a year."""
 
+    def written_parameters(self) -> set[str]:
+        """Return the parameters that are in a file, without the engine's copies and additions."""
+        names = {name for each in self.parameters.values() for name in each}
+        return names - {f"baseline.{name}" for name in names}
+
 
 class Snapshot(Message):
     """Everything that a case could depend on, as it is once the country has loaded."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from lowtide.checks.review import exchange, weakened
-from lowtide.checks.review.events import Breakage, CasePlace, Movement, Reviewed
+from lowtide.checks.review.events import Breakage, Movement, Reviewed
 from lowtide.checks.review.sides import Sides
 from lowtide.core.config.text import one_line
 from lowtide.core.report.changed_calculations import Changes
@@ -31,11 +31,11 @@ def compare_cases(sides: Sides, groups: Mapping[str, str], review: Reviewed) -> 
             for title, names in (changes.causes() if changes else {}).items()
         }
         if case.outcome in RED and twin and twin.outcome in RED:
-            review.still_failing.append(_place(case))
+            review.still_failing.append(case.where)
         elif case.outcome in RED:
             review.broken.append(_breakage(case, twin, changes, causes))
         elif twin and twin.outcome in RED and case.outcome in ("passed", "unaffected"):
-            review.newly_passing.append(_place(case))
+            review.newly_passing.append(case.where)
         if case.index is None:
             continue
         old, new = (
@@ -81,7 +81,7 @@ def _movements(sides: Sides, case: Case, causes: Mapping[str, list[str]]) -> Ite
             named = before[key] if now.text == exchange.AN_ERROR else now
             is_rewritten = pair.old.expected.get(key) != pair.new.expected.get(key)
             yield Movement(
-                _place(case),
+                case.where,
                 named.variable,
                 f"{named.title} for {named.member}" if named.member else named.title,
                 before[key].text,
@@ -99,9 +99,5 @@ def _breakage(
     titles = [f"{each.variable}@{each.period}" for each in outputs] or list(causes)
     names = sorted({name for title in titles for name in causes.get(title, ())})
     return Breakage(
-        _place(case), twin is None, failure, names, changes.rows_on_a_screen() if changes else []
+        case.where, twin is None, failure, names, changes.rows_on_a_screen() if changes else []
     )
-
-
-def _place(case: Case) -> CasePlace:
-    return CasePlace(case.path, case.line, case.name)

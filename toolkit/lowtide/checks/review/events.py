@@ -1,12 +1,11 @@
 """What `review` writes to the journal. Of the values that cases gave, only those that moved."""
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.document import Row
 from lowtide.core.results.events import Event
+from lowtide.core.results.model import CasePlace
 
 
 class ValueChange(Struct, frozen=True):
@@ -43,20 +42,6 @@ class ModelChanges(Struct):
     derived: list[str] = []
     """Parameters with other values once loaded, that no edited value or index accounts for."""
     code: list[CodeChange] = []
-
-
-class CasePlace(NamedTuple):
-    path: str
-    line: int
-    name: str
-
-    @property
-    def place(self) -> str:
-        return f"{self.path}:{self.line}"
-
-    @property
-    def label(self) -> str:
-        return f"{self.place} {self.name}".rstrip()
 
 
 class Movement(Struct):

@@ -165,13 +165,7 @@ class ModelComparison:
     def _changed_once_loaded(self) -> set[str]:
         changed = ChangedParameters(self._old.snapshot.parameters, self._new.snapshot.parameters)
         names = {name.partition("[")[0] for name in filter(changed.has_other_values, changed.names)}
-        # The engine's own copies and additions, such as those under `baseline`, are in no file.
-        written = {name for each in self._new.definitions.parameters.values() for name in each}
-        return {
-            name
-            for name in names & written
-            if not (name.startswith("baseline.") and name.removeprefix("baseline.") in written)
-        }
+        return names & self._new.definitions.written_parameters()
 
     def _code_changes(self) -> Iterator[CodeChange]:
         old, new = self._old.snapshot, self._new.snapshot

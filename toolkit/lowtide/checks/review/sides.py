@@ -13,7 +13,7 @@ from lowtide.core.command.request import Request
 from lowtide.core.command.revision import Revision
 from lowtide.core.config.errors import Exit
 from lowtide.core.plan.planner import Plan, PlannedCase, make_plan
-from lowtide.core.results.folder import record_name
+from lowtide.core.results.folder import record_name, written_at
 from lowtide.core.results.model import UNFINISHED, Run
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
@@ -61,14 +61,14 @@ class Sides:
     def run_today(self) -> None:
         out, batch = self._command_runs.out, self._spec.plan.batch.name
         names = [record_name(batch, is_part=each) for each in (False, True)]
-        before = {name: _stamp(out.path / name) for name in names}
+        before = {name: written_at(out.path / name) for name in names}
         folder = self._new_folder()
         self._command_runs.run(self._spec, str(folder))
         journal = self._command_runs.journals[-1]
         self.new = Side(self._spec, read_run(journal), folder, exchange.read_values(journal))
         if self._command_runs.interrupts.received or not self.new.run.manifest:
             raise CannotCompareError
-        made = [name for name in names if _stamp(out.place(name)) not in (None, before[name])]
+        made = [name for name in names if written_at(out.place(name)) not in (None, before[name])]
         if not made:
             raise CannotCompareError("today's run made no record to choose the old cases with")
         self.record = out.place(made[0])
@@ -182,7 +182,3 @@ def _has_raised(side: Side, case: str) -> bool:
     if case not in side.values:
         return case in side.run.cases and side.run.cases[case].is_failure
     return any(value.text == AN_ERROR for value in side.values[case].values())
-
-
-def _stamp(file: Path) -> int | None:
-    return file.stat().st_mtime_ns if file.exists() else None

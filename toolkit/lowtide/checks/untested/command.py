@@ -14,7 +14,7 @@ from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.results import events
-from lowtide.core.results.folder import record_name
+from lowtide.core.results.folder import record_name, written_at
 from lowtide.core.results.known_findings import read_known
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
@@ -38,7 +38,7 @@ def _main(request: Request) -> Exit:
     out = request.open_out_folder()
     setup = request.budgeted().changed(fail_on_changed_shared=False)
     specs = [recording(spec, request) for spec in make_specs(request, setup)]
-    earlier = {file: _stamp(file) for file in out.path.glob("records/*.npz")}
+    earlier = {file: written_at(file) for file in out.path.glob("records/*.npz")}
 
     def work(command_runs: CommandRuns) -> None:
         command_runs.run_all(specs)
@@ -48,7 +48,7 @@ def _main(request: Request) -> Exit:
         # Without every case, formulas would be listed that are tested.
         if Exit.INCOMPLETE in statuses or Exit.USAGE in statuses:
             return
-        files = [x for x in out.path.glob("records/*.npz") if _stamp(x) != earlier.get(x)]
+        files = [x for x in out.path.glob("records/*.npz") if written_at(x) != earlier.get(x)]
         if len(files) < len(specs):
             text = "the run made no record, so lowtide cannot tell what is untested"
             command_runs.append(events.Problem(Exit.INCOMPLETE, text))
@@ -102,10 +102,6 @@ def _read(file: Path) -> Record:
             "made it or some of it: make a new one with `lowtide run --record`"
         )
     return record
-
-
-def _stamp(file: Path) -> int | None:
-    return file.stat().st_mtime_ns if file.exists() else None
 
 
 COMMAND = Command("tests", _add_arguments, _main, report.answer)

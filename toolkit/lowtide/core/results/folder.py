@@ -47,6 +47,11 @@ def record_name(batch: str, *, is_part: bool = False) -> str:
     return f"{_RECORDS}{stem}-{mark}{PART_SUFFIX if is_part else '.npz'}"
 
 
+def written_at(file: Path) -> int | None:
+    """Return when a file was last written, to tell whether a run has replaced it."""
+    return file.stat().st_mtime_ns if file.exists() else None
+
+
 def state_of(folder: Path) -> str | None:
     return next((name for name in _STATES if (folder / name).exists()), None)
 

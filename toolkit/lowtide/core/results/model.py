@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.config.quantities import cache_label, counted
@@ -24,6 +24,21 @@ E = TypeVar("E", bound=Event)
 
 def tally(counts: Counter[str]) -> str:
     return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOMES if counts[name]) or "none"
+
+
+class CasePlace(NamedTuple):
+    path: str
+    line: int
+    name: str
+
+    @property
+    def place(self) -> str:
+        """Return the file and line that reports name the case by. `lowtide run` accepts it."""
+        return f"{self.path}:{self.line}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.place} {self.name}".rstrip()
 
 
 class Case(events.End, kw_only=True):
@@ -61,13 +76,16 @@ class Case(events.End, kw_only=True):
         return self.is_bad and self.ended
 
     @property
+    def where(self) -> CasePlace:
+        return CasePlace(self.path, self.line, self.name)
+
+    @property
     def place(self) -> str:
-        """Return the file and line that reports name the case by. `lowtide run` accepts it."""
-        return f"{self.path}:{self.line}"
+        return self.where.place
 
     @property
     def label(self) -> str:
-        return f"{self.place} {self.name}".rstrip()
+        return self.where.label
 
 
 @dataclass(kw_only=True)
