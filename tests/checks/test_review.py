@@ -101,6 +101,25 @@ def test_a_refactoring_moves_nothing_even_if_its_cases_move(project):
     assert "Failed" in project.call("review t --all-must-pass").exited(1).text
 
 
+def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_model(project):
+    replace_in(project, "marsh/api.py", "amount / 2", "amount / PARTS\nPARTS = 2")
+    project.write("marsh/zones.csv", "fen,1\n")
+    project.write(".gitignore", "*.h5\n")
+    commit(project)
+    replace_in(project, "marsh/api.py", "PARTS = 2", "PARTS = 4")
+    project.write("marsh/zones.csv", "fen,2\n")
+    project.write("marsh/downloaded.h5", "")
+    add_variable(project, "age")
+    result = project.call("review t").exited(1)
+    assert [(x["what"], x["name"], x["how"]) for x in result.data["review"]["model"]["code"]] == [
+        ("variable", "age", "added"),
+        ("constant", "halve", "edited"),
+        ("file", "marsh/zones.csv", "edited"),
+    ]
+    assert "Functions that use an edited constant: halve" in result.text
+    assert moved(result)["apart"][:2] == ("503", "253")
+
+
 @pytest.mark.engine
 @slow_on_policyengine
 def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):

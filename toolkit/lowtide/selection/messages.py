@@ -56,6 +56,7 @@ class Snapshot(Message):
     parameters: dict[str, str] = {}
     formulas: dict[str, str] = {}
     """The variable that each formula belongs to."""
+    variable_files: dict[str, str] = {}
     words: dict[str, list[str]] = {}
     """The names that each function uses."""
     aliases: list[list[str]] = []

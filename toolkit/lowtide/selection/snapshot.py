@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from lowtide.core.engines.calculations import formulas_of, place_of_class
+from lowtide.core.engines.calculations import file_of_class, formulas_of, place_of_class
 from lowtide.core.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
 from lowtide.core.plan.folders import files_under
 from lowtide.core.plan.planner import content_digest
@@ -80,6 +80,7 @@ class SnapshotMaker:
                 self._digests[f"{d.DESCRIPTION}{name}.{key}"] = d.digest(
                     repr(getattr(variable, key, None))
                 )
+            self._snapshot.variable_files[name] = self._name_of(file_of_class(variable)) or ""
             self._define_formulas(name, variable)
             for code in (getattr(each, "__code__", None) for each in variable.formulas.values()):
                 if code and (file := self._name_of(code.co_filename)):

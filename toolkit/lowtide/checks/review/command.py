@@ -7,7 +7,8 @@ from lowtide.checks.review import report
 from lowtide.checks.review.comparison import compare_cases
 from lowtide.checks.review.events import Reviewed
 from lowtide.checks.review.exchange import PROBE
-from lowtide.checks.review.model import LoadedSide, ModelComparison
+from lowtide.checks.review.loaded_side import LoadedSide
+from lowtide.checks.review.model import ModelComparison
 from lowtide.checks.review.requirements import note_on_requirements
 from lowtide.checks.review.sides import CannotCompareError, Sides
 from lowtide.core.command import options
@@ -105,12 +106,12 @@ def _compare_models(sides: Sides, revision: Revision) -> tuple[Reviewed, dict[st
         old, new = (LoadedSide(x.scratch, x.spec.plan.layout) for x in (sides.old, sides.new))
         if error := old.snapshot.error:
             raise CannotCompareError(f"{revision.name} could not be fingerprinted: {error}")
-        model = ModelComparison(old, new)
+        ignored = {str(revision.top / name) for name in revision.ignored_files}
+        model = ModelComparison(old, new, ignored)
         exercised = Exercised(Record.from_bytes(sides.record.read_bytes()), lambda path: True)
         unchecked = list(model.unchecked(exercised))
-    return Reviewed(
-        revision.name, revision.commit, model.changes, unchecked=unchecked
-    ), model.groups
+    review = Reviewed(revision.name, revision.commit, model.changes, unchecked=unchecked)
+    return review, model.groups
 
 
 COMMAND = Command(

@@ -29,10 +29,11 @@ class ParameterFile(Struct):
 
 class CodeChange(Struct, frozen=True):
     what: str
-    """"variable", "formula" or "function"."""
+    """One of "variable", "formula", "function", "constant" and "file"."""
     name: str
+    """For a constant, the function that uses it."""
     how: str
-    """"added", "removed" or "edited"."""
+    """One of "added", "removed" and "edited"."""
     path: str = ""
     line: int = 0
 
@@ -42,6 +43,10 @@ class ModelChanges(Struct):
     derived: list[str] = []
     """Parameters with other values once loaded, that no edited value or index accounts for."""
     code: list[CodeChange] = []
+
+    def paths(self) -> set[str]:
+        """Return the files that hold these changes."""
+        return {*(file.path for file in self.files), *(change.path for change in self.code)}
 
 
 class Movement(Struct):

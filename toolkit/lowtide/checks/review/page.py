@@ -64,7 +64,7 @@ def _model(model: ModelChanges) -> Iterator[Row]:
         yield from (Row(1, name) for name in model.derived)
     for each in model.code:
         place = f"{each.path}:{each.line}" if each.line else each.path
-        yield Row(0, f"{each.what} {each.name}: {each.how}", place)
+        yield Row(0, wording.code_lines([each], 1)[0], place)
 
 
 def _results(review: Reviewed) -> Iterator[Row]:

@@ -35,17 +35,13 @@ def join(reviews: Sequence[Reviewed]) -> Reviewed:
     weakened = dict.fromkeys(finding for each in reviews for finding in each.weakened)
     whole.weakened = sorted(weakened, key=lambda each: (each.path, each.line))
     # A change is unchecked only if no shard or batch that has its file checks it.
-    lists = [(set(each.unchecked), _changed_files(each.model)) for each in reviews]
+    lists = [(set(each.unchecked), each.model.paths()) for each in reviews]
     whole.unchecked = [
         finding
         for finding in dict.fromkeys(x for each in reviews for x in each.unchecked)
         if all(finding in found for found, files in lists if finding.path in files)
     ]
     return whole
-
-
-def _changed_files(model: ModelChanges) -> set[str]:
-    return {*(file.path for file in model.files), *(change.path for change in model.code)}
 
 
 @dataclass

@@ -12,6 +12,13 @@ from lowtide.core.plan.findings import Finding
 from lowtide.core.report.calculation_text import change, cut
 
 _PARAMETER = "parameter "
+_HEADINGS = {
+    "variable": "Variables {}",
+    "formula": "Formulas {}",
+    "function": "Functions {}",
+    "constant": "Functions that use an {} constant",
+    "file": "Other files {}",
+}
 _LONGEST_SERIES = 4
 _LONG_NAME = re.compile(r"\b(?:[a-z_]\w*\.){2,}((?:\w+\.){2}\w+)")
 
@@ -128,7 +135,7 @@ def code_lines(changes: Sequence[CodeChange], most: int) -> list[str]:
     for each in changes:
         names.setdefault((each.what, each.how), []).append(each.name)
     return [
-        f"{what.capitalize()}s {how}: {some_of(listed, most)}"
+        f"{_HEADINGS[what].format(how)}: {some_of(listed, most)}"
         for (what, how), listed in names.items()
     ]
 

@@ -81,8 +81,12 @@ def place_of(system: System, name: str, period: str | None = None) -> tuple[str,
     return place_of_class(variable)
 
 
+def file_of_class(variable: Any) -> str:
+    return getattr(sys.modules.get(type(variable).__module__), "__file__", None) or ""
+
+
 def place_of_class(variable: Any) -> tuple[str, int]:
-    file = getattr(sys.modules.get(type(variable).__module__), "__file__", None) or ""
+    file = file_of_class(variable)
     heading = re.compile(rf"\s*class {re.escape(variable.name)}\b")
     lines = enumerate(linecache.getlines(file), 1)
     return file, next((number for number, line in lines if heading.match(line)), 1)
