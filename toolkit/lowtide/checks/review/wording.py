@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 
 from lowtide.checks.review.events import CodeChange, ParameterFile, Reviewed, ValueChange
 from lowtide.checks.review.whole import MovedVariable
 from lowtide.core.config.quantities import counted
-from lowtide.core.config.text import one_line, some_of
+from lowtide.core.config.text import one_line, shared_start, some_of
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.calculation_text import change, cut
 
@@ -64,8 +64,7 @@ def causes(names: Sequence[str]) -> str:
 
 def common_start(names: Sequence[str]) -> str:
     """Return the dotted name that all these names start with."""
-    columns = zip(*(name.partition("[")[0].split(".") for name in names), strict=False)
-    return ".".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns))
+    return ".".join(shared_start(name.partition("[")[0].split(".") for name in names))
 
 
 def for_a_screen(text: str) -> str:

@@ -69,7 +69,9 @@ class Proposal:
             }
             if not (entries := [entry for entry in spec.shard.entries if entry.id in outputs]):
                 continue
-            narrowed = replace(spec, shard=replace(spec.shard, entries=entries), failed_before={})
+            narrowed = replace(
+                spec, shard=replace(spec.shard, entries=entries), only_python_tests={}
+            )
             rerun = run_aside(command_runs, narrowed, outputs)
             still_wrong = _wrong_values(rerun)
             for case in (rerun.cases[entry.id] for entry in entries):

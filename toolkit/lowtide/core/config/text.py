@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -35,6 +37,12 @@ def last_megabyte(text: str) -> str:
 def some_of(names: list[str], most: int = 3) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def shared_start(sequences: Iterable[Sequence[str]]) -> list[str]:
+    """Return the parts that all the sequences begin with."""
+    columns = zip(*sequences, strict=False)
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
 
 
 def digest(text: str) -> str:

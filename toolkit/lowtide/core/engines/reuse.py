@@ -13,7 +13,7 @@ from lowtide.core.config.text import some_of
 from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.lazy.copies import CheapCopies
 from lowtide.core.engines.patching import Patches
-from lowtide.core.engines.shared_values import SharedValues, note_stand_in
+from lowtide.core.engines.shared_values import SharedValues
 from lowtide.core.engines.trees import is_leaf, nodes_of
 
 _value = operator.attrgetter("value")
@@ -87,7 +87,8 @@ class ImportedSystem:
         """Keep edits to the imported system from the baseline, until `patches` is undone."""
         assert self.system is not None
         template = self.system.parameters
-        note_stand_in(self._own_tree, template)
+        if self._modules:
+            self._modules.values.swapped = (self._own_tree, template)
         for owner, name in [(self.system, "parameters"), *self._aliases]:
             patches.set(owner, name, self._own_tree)
 

@@ -22,6 +22,7 @@ from lowtide.core.engines.adapter import Engine
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, ModuleType})
 _CONTAINERS = (list, deque, set, dict)
 _ABSENT = object()
+_Swapped = tuple[Any, ...]
 
 Members = tuple[str, Iterable[tuple[Any, Any]]]
 """What an object holds, by key, and a pattern that turns a key into the rest of an expression."""
@@ -35,9 +36,6 @@ class Differences:
     """The new names, and the caches that gained entries. A name that was None is not listed."""
     grown: list[str] = field(default_factory=list)
     """The lists that started empty. Only a second run of a case shows whether one is a cache."""
-
-
-_STAND_INS: list[Any] = []
 
 
 class SharedValues:
@@ -63,6 +61,8 @@ class SharedValues:
         self._visited_ids: set[int] = set()
         self.foreign: list[Any] = []
         """Other packages' objects that are held by something other than a module's global."""
+        self.swapped: _Swapped = ()
+        """Two objects that lowtide itself swaps in the country's globals, which is no change."""
 
     def watch_module(self, group: str, label: str, module: ModuleType) -> None:
         if id(module) not in self._visited_ids:
@@ -83,7 +83,7 @@ class SharedValues:
         found = Differences()
         for cells in self._cells.values():
             for cell in cells:
-                cell.compare(found)
+                cell.compare(found, self.swapped)
         return found
 
     def start_afresh(self) -> None:
@@ -156,7 +156,7 @@ class _Cell:
     def members(self) -> Members:
         return "", ()
 
-    def compare(self, found: Differences) -> None:
+    def compare(self, found: Differences, swapped: _Swapped) -> None:
         if not self.is_as_saved():
             found.changed.append(self.label)
             self.save()
@@ -181,13 +181,13 @@ class _Names(_Cell):
     def members(self) -> Members:
         return ".{}", zip(self.names, self.saved, strict=True)
 
-    def compare(self, found: Differences) -> None:
+    def compare(self, found: Differences, swapped: _Swapped) -> None:
         now = self._attributes()
         if len(now) >= len(self.saved) and all(map(operator.is_, now.values(), self.saved)):
             added = list(now)[len(self.saved) :] if len(now) > len(self.saved) else []
         else:
             added = list(now.keys() - self.names)
-            self._compare_values(now, found)
+            self._compare_values(now, found, swapped)
         # A package gains an attribute when one of its modules is first imported.
         found.filled += [
             f"{self.label}.{name}"
@@ -195,17 +195,19 @@ class _Names(_Cell):
             if not _is_pythons_own(name) and type(now[name]) is not ModuleType
         ]
 
-    def _compare_values(self, now: Mapping[str, Any], found: Differences) -> None:
+    def _compare_values(
+        self, now: Mapping[str, Any], found: Differences, swapped: _Swapped
+    ) -> None:
         saved = dict(zip(self.names, self.saved, strict=True))
         for name, old in saved.items():
             if (value := now.get(name, _ABSENT)) is old or _is_pythons_own(name):
                 continue
             # What a cache holds is never saved, because that would keep it alive.
-            if old is None:
+            if old is None or {id(value), id(old)} == set(map(id, swapped)):
                 continue
             if isinstance(old, _CONTAINERS) and not old:
                 found.filled.append(f"{self.label}.{name}")
-            elif not (_are_equal(old, value) or _is_our_patch(value) or _stands_in(value, old)):
+            elif not (_are_equal(old, value) or _is_our_patch(value)):
                 found.changed.append(f"{self.label}.{name}")
                 saved[name] = value
         self.saved = tuple(saved.values())
@@ -251,7 +253,7 @@ class _Mapping(_Cell):
     def members(self) -> Members:
         return "[{!r:.40}]", self.saved.items()
 
-    def compare(self, found: Differences) -> None:
+    def compare(self, found: Differences, swapped: _Swapped) -> None:
         if self.is_as_saved():
             return
         now, saved = self.owner, self.saved
@@ -288,7 +290,7 @@ class _Collection(_Cell):
     def members(self) -> Members:
         return "[{}]", enumerate(self.saved)
 
-    def compare(self, found: Differences) -> None:
+    def compare(self, found: Differences, swapped: _Swapped) -> None:
         now, is_a_set = self.owner, isinstance(self.owner, set)
         if self.started_empty and (is_a_set or not self.saved):
             if len(now) > self.last_length:
@@ -346,15 +348,6 @@ def checksum(value: Any) -> int:
 
 def _is_pythons_own(name: object) -> bool:
     return not isinstance(name, str) or name.startswith(("__", "_abc_"))
-
-
-def note_stand_in(stand_in: Any, original: Any) -> None:
-    """Note that lowtide itself swaps these two in the country's globals, which is no change."""
-    _STAND_INS[:] = [stand_in, original]
-
-
-def _stands_in(value: Any, old: Any) -> bool:
-    return {id(value), id(old)} == set(map(id, _STAND_INS))
 
 
 def _is_our_patch(value: Any) -> bool:

@@ -56,6 +56,16 @@ class Tree:
             )
         return cls(ours, process)
 
+    @classmethod
+    def start_module(
+        cls, name: str, env: Mapping[str, str], log: Path | None, end: socket.socket
+    ) -> "Tree":
+        """Run one of lowtide's modules, and give it this end of a socket as its argument."""
+        # -P keeps the working folder off sys.path, as the engine's own command does.
+        command = [sys.executable, "-P", "-m", name, str(end.fileno())]
+        with end:
+            return cls.start(command, env, log, end.fileno())
+
     def members(self) -> list[int]:
         with contextlib.suppress(psutil.Error):
             self._known = self._reaper.children(recursive=True) or self._known

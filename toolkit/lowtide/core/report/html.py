@@ -1,11 +1,10 @@
 """report.html: one file, with its data, style and script inside."""
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lowtide.core.config.quantities import MIB
-from lowtide.core.config.text import one_line, printable
+from lowtide.core.config.text import one_line, printable, shared_start
 from lowtide.core.report.document import Block, Text
 from lowtide.core.report.summary import Summary
 from lowtide.core.results import events
@@ -34,7 +33,7 @@ def to_html(
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     paths: dict[str, int] = {}
     curves = [_curve(run, paths) for whole in summary.runs for run in whole.shards or [whole]]
-    prefix = _common_folder(paths)
+    prefix = "".join(f"{name}/" for name in shared_start(path.split("/")[:-1] for path in paths))
     templates.filters["cell"] = lambda text: printable(text.removeprefix(prefix) or text)
     data: dict[str, Any] = {
         "runs": curves,
@@ -88,10 +87,3 @@ def _thinned(samples: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
     step = len(samples) // _MAX_POINTS + 1
     stretches = (samples[start : start + step] for start in range(0, len(samples), step))
     return [max(stretch, key=lambda sample: sample[1]) for stretch in stretches]
-
-
-def _common_folder(paths: Iterable[str]) -> str:
-    """Return the folder that all the paths start with, including its last slash."""
-    columns = zip(*(path.split("/")[:-1] for path in paths), strict=False)
-    shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
-    return "".join(f"{names[0]}/" for names in shared)

@@ -49,7 +49,7 @@ class CollectionCheck:
         for case in self._past.values():
             self._past_files.setdefault(case.path, []).append(case.id)
         self._mine: dict[str, list[PlannedCase]] = {}
-        self._takes_the_unplanned = spec.shard.number == 1 and spec.failed_before is None
+        self._takes_the_unplanned = spec.shard.number == 1 and spec.only_python_tests is None
         self._digests: dict[str, CollectionDigest] = {}
         self._python_tests: dict[str, tuple[str, int]] = {}
         """For each, its id in the workers and its position in its file."""
@@ -264,7 +264,7 @@ class CollectionCheck:
         # A plugin may add items of its own to a file. They go with the file's first case.
         has_first = not planned or any(entry.index == 0 for entry in planned.values())
         is_open_ended = (
-            has_first and path not in self._selectors and self._spec.failed_before is None
+            has_first and path not in self._selectors and self._spec.only_python_tests is None
         )
         extra = [test for test in report.tests if test.position is None and is_open_ended]
         rows += extra
@@ -300,7 +300,7 @@ class CollectionCheck:
         path, location, spec = report.path, Path(report.location), self._spec
         entries = list(entries_of(location, path, [], self._plan.engine, self._plan.batch))
         is_stable = report.content == content_digest(location)
-        is_part = spec.shard.count > 1 or spec.resumed or spec.failed_before is not None
+        is_part = spec.shard.count > 1 or spec.resumed or spec.only_python_tests is not None
         if path in self._plan.contents or not is_stable:
             text = f"{path} was changed after it had been planned"
             if not is_stable or is_part or path in self._selectors:
@@ -348,7 +348,7 @@ class CollectionCheck:
             starts = {max((t.line for t in tests if t.line <= line), default=0) for line in lines}
             tests = [test for test in tests if test.line in starts]
         ids = {test.id for test in tests} - set(report.unmatched)
-        failed = set((self._spec.failed_before or {}).get(report.path, ()))
+        failed = set((self._spec.only_python_tests or {}).get(report.path, ()))
         # If a failure's id is gone, as a random one will be, the whole file runs.
         return failed if failed and failed <= ids else ids
 

@@ -102,7 +102,7 @@ class CommandRuns:
                 journal.write(events.Halted(reason))
             # The first shard always asks pytest, which may find tests that no plan foresaw.
             is_empty = not spec.shard.entries and (
-                spec.shard.number > 1 or spec.failed_before is not None
+                spec.shard.number > 1 or spec.only_python_tests is not None
             )
             # Selected cases are divided afresh, so even an empty shard may get some.
             if refusal or reason or (is_empty and not spec.selects):
@@ -196,8 +196,8 @@ class CommandRuns:
             words=None if spec.argv is None else list(spec.argv),
             commit=ask_git(plan.batch.folder, "rev-parse", "HEAD"),
             rerun=None
-            if spec.failed_before is None
-            else {k: list(v) for k, v in spec.failed_before.items()},
+            if spec.only_python_tests is None
+            else {k: list(v) for k, v in spec.only_python_tests.items()},
         )
         with self.journal(header) as journal:
             header.entries = []

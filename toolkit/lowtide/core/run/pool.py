@@ -6,7 +6,6 @@ import os
 import selectors
 import signal
 import socket
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +21,7 @@ from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Ending, Job, Message
 from lowtide.core.run.loan import Loan
 
+_WORKER = "lowtide.core.worker"
 _STACK_WAIT = 1.0
 _TREE_POLL = 0.01
 
@@ -103,11 +103,9 @@ class Pool:
             if self.parent:
                 self.parent.channel.send(messages.Fork(number), theirs.fileno(), log)
                 return
-            # -P keeps the working folder off sys.path, as the engine's own command does.
-            command = [sys.executable, "-P", "-m", "lowtide.core.worker", str(theirs.fileno())]
             output = None if self.job.setup.pdb else path
             borrowed = self._loan.borrow(theirs.fileno(), log) if self._loan else None
-            process.tree = borrowed or Tree.start(command, self._env, output, theirs.fileno())
+            process.tree = borrowed or Tree.start_module(_WORKER, self._env, output, theirs)
         process.channel.send(self.job, log)
 
     def messages(self, timeout: float) -> Iterator[tuple[Process, Message]]:

@@ -50,8 +50,8 @@ class RunSpec:
     first: Sequence[str] = ()
     """The cases to run before any other."""
     verifies: bool = False
-    failed_before: Mapping[str, Sequence[str]] | None = None
-    """Set if only earlier failures are run: those among the Python tests, by file."""
+    only_python_tests: Mapping[str, Sequence[str]] | None = None
+    """If this is set, no test runs but the shard's entries, and of a Python file only these."""
     resumed: Run | None = None
     """What this run's own journal holds already."""
     argv: Sequence[str] | None = None
@@ -64,7 +64,7 @@ class RunSpec:
         batch, reasons = self.plan.batch, []
         if self.setup.only_selects:
             reasons.append("no case was run")
-        if self.failed_before is not None:
+        if self.only_python_tests is not None:
             reasons.append("--last-failed")
         if self.setup.keyword:
             reasons.append(f"-k {self.setup.keyword}")
@@ -77,7 +77,9 @@ class RunSpec:
     @property
     def is_repeatable(self) -> bool:
         """Check whether another run can hold the same cases, as under one name filter."""
-        return not (self.setup.only_selects or self.setup.keyword) and self.failed_before is None
+        return (
+            not (self.setup.only_selects or self.setup.keyword) and self.only_python_tests is None
+        )
 
     @property
     def selects(self) -> bool:
@@ -86,7 +88,7 @@ class RunSpec:
     def only(self, entries: Sequence[PlannedCase]) -> "RunSpec":
         """Narrow the run to these entries. No other test is run, even if pytest finds one."""
         plan = replace(self.plan, entries=entries)
-        return replace(self, plan=plan, shard=split(entries, 1, {})[0], failed_before={})
+        return replace(self, plan=plan, shard=split(entries, 1, {})[0], only_python_tests={})
 
     @classmethod
     def of_whole(cls, plan: Plan, setup: Setup) -> "RunSpec":

@@ -47,7 +47,7 @@ def spec_for(run: Run, settings: Settings) -> RunSpec:
     shard = Shard(header.shard.number, header.shard.count, entries, header.shard.split)
     sequences = list(run.sequences.values())
     return RunSpec(
-        plan, shard, setup, find_sources(plan), replayed=sequences, failed_before=header.rerun
+        plan, shard, setup, find_sources(plan), replayed=sequences, only_python_tests=header.rerun
     )
 
 

@@ -47,7 +47,7 @@ def _narrowed(spec: RunSpec, failures: list[Case]) -> RunSpec:
             wanted.update([e for e in namesakes if e.index == case.index] or namesakes or entries)
     planned = [entry for entry in spec.shard.entries if entry in wanted]
     entries = [*planned, *sorted(wanted.difference(planned), key=lambda entry: entry.path)]
-    return replace(spec, shard=replace(spec.shard, entries=entries), failed_before=python)
+    return replace(spec, shard=replace(spec.shard, entries=entries), only_python_tests=python)
 
 
 def _covers(spec: RunSpec, case: Case) -> bool:

@@ -1,7 +1,6 @@
 """The lender's handle on one keeper: start it, keep it true to the files, and lend it."""
 
 import socket
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -132,15 +131,7 @@ class KeptCountry:
         self.error, self._started, self._versions = "", time.time_ns(), self.files.scan()
         self._log.write_bytes(b"")
         ours, theirs = socket.socketpair()
-        with theirs:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "lowtide.tools.watch.keeper",
-                str(theirs.fileno()),
-            ]
-            self._tree = Tree.start(command, self.env, self._log, theirs.fileno())
+        self._tree = Tree.start_module("lowtide.tools.watch.keeper", self.env, self._log, theirs)
         self.channel = Channel(ours)
         self.channel.send(self.job)
 
