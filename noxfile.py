@@ -130,7 +130,7 @@ def report(session):
 def run_pytest(session, *selection):
     # The tests start hundreds of processes, each of which would compile lowtide again.
     env = {"PYTHONDONTWRITEBYTECODE": None}
-    session.run("pytest", "-n", "auto", *selection, *session.posargs, env=env)
+    session.run("pytest", "-n", "auto", "--dist=worksteal", *selection, *session.posargs, env=env)
 
 
 @nox.session

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from lowtide.core.config.quantities import MIB
+from lowtide.core.config.quantities import MIB, counted
 from lowtide.core.config.text import printable
 from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.planner import PlannedCase
@@ -32,30 +32,33 @@ def append_summary(blocks: Iterable[Block]) -> None:
 
 def annotate(summary: Summary) -> None:
     if summary.status:
-        _issue(_errors(summary))
-    _issue(_command("warning", text, title="lowtide") for text in summary.warnings)
-    _issue(_of_a_finding("warning", summary, found) for found in summary.answer.warned)
-    changers = ((run, c) for run in summary.runs for c in cases_that_changed_a_system([run]))
-    _issue(
-        _at(run, case, "changed a shared system", ", ".join(case.changed_shared), "warning")
-        for run, case in changers
-    )
+        _issue(_errors(summary), "failure")
+    _issue(_warnings(summary), "warning")
 
 
 def annotate_unreadable(entries: Iterable[PlannedCase]) -> None:
-    _issue(
-        _command("error", entry.error, file=entry.path, line=str(entry.line)) for entry in entries
-    )
+    errors = (_command("error", x.error, file=x.path, line=str(x.line)) for x in entries)
+    _issue(errors, "unreadable file")
 
 
-def _issue(errors: Iterable[str]) -> None:
+def _issue(annotations: Iterable[str], noun: str) -> None:
+    """Print annotations of one level, and count those that GitHub would not show."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
-    commands = list(errors)
-    if len(commands) > _ANNOTATIONS:
-        text = f"{len(commands) - _ANNOTATIONS} more are in the summary and results.json."
+    commands = list(annotations)
+    if (rest := len(commands) - _ANNOTATIONS) > 0:
+        text = f"The summary and results.json have {counted(rest, f'more {noun}')}."
         commands[_ANNOTATIONS:] = [_command("notice", text, title="lowtide")]
     emit("".join(commands))
+
+
+def _warnings(summary: Summary) -> Iterator[str]:
+    yield from (_command("warning", text, title="lowtide") for text in summary.warnings)
+    for run in summary.runs:
+        for case in cases_that_changed_a_system([run]):
+            names = ", ".join(case.changed_shared)
+            yield _at(run, case, "changed a shared system", names, "warning")
+    yield from (_of_a_finding("warning", summary, found) for found in summary.answer.warned)
 
 
 def _errors(summary: Summary) -> Iterator[str]:
