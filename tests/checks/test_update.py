@@ -154,7 +154,7 @@ def test_a_file_that_is_edited_or_that_another_batch_needs_is_left(tmp_path):
     project.write(
         "marsh/reform.py",
         "from marsh.api import *\nclass off(Reform):\n"
-        "    def apply(self): self.neutralize_variable('tax')\n",
+        "    def apply(self): self.parameters.tax.rate.update(period='year:2020:1', value=0)\n",
     )
     file.write_text(text := text.replace("tax: 1", "tax: 100"))
     batches = "a = {paths = ['t']}\nb = {paths = ['t'], reforms = ['marsh.reform.off']}"

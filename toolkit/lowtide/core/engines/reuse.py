@@ -14,7 +14,7 @@ from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.lazy.copies import CheapCopies
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shared_values import SharedValues
-from lowtide.core.engines.trees import is_leaf, nodes_of
+from lowtide.core.engines.trees import is_leaf, nodes_of, root_of
 
 _value = operator.attrgetter("value")
 _CLASS_NAME = "CountryTaxBenefitSystem"
@@ -64,12 +64,12 @@ class ImportedSystem:
         if _fingerprint(self.system) != self._fingerprint:
             return "the system that it builds on import was changed afterwards"
         root = self.system.parameters
-        held = [each for each in self._globals_in_a_tree() if _root_of(getattr(*each)) is root]
+        held = [each for each in self._globals_in_a_tree() if root_of(getattr(*each)) is root]
         self._aliases = [each for each in held if getattr(*each) is root]
         self._modules.values.start_afresh()
         parts = (self._engine.node_type, self._engine.leaf_type, self._engine.scale_type)
         inside = (each for each in self._modules.values.foreign if issubclass(type(each), parts))
-        if len(self._aliases) < len(held) or any(_root_of(each) is root for each in inside):
+        if len(self._aliases) < len(held) or any(root_of(each) is root for each in inside):
             return "one of its modules keeps a part of the parameter tree"
         return None
 
@@ -95,7 +95,7 @@ class ImportedSystem:
         def guard(method: Any) -> Any:
             @functools.wraps(method)
             def guarded(node: Any, *arguments: Any, **named: Any) -> Any:
-                if _root_of(node) is template:
+                if root_of(node) is template:
                     raise RuntimeError(
                         f"{node.name!r} is changed through a reference taken as "
                         "the country was imported, which lowtide cannot follow: use --exact"
@@ -139,12 +139,6 @@ class ImportedSystem:
             self.system, self._fingerprint = system, _fingerprint(system)
 
         patches.set(kind, "__init__", watched)
-
-
-def _root_of(node: Any) -> Any:
-    while (parent := getattr(node, "parent", None)) is not None:
-        node = parent
-    return node
 
 
 def _fingerprint(system: System) -> int:

@@ -40,3 +40,9 @@ def find(root: Any, name: str) -> Any:
 def joined(parent: str, name: str) -> str:
     """Join two names with a dot, unless the parent is the root, which has no name."""
     return f"{parent}.{name}" if parent else name
+
+
+def root_of(node: Any) -> Any:
+    while (parent := getattr(node, "parent", None)) is not None:
+        node = parent
+    return node

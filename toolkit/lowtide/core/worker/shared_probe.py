@@ -52,6 +52,8 @@ class SharedEdits(Probe):
         self._is_ready = True
         if self._context.release:
             for system in self._context.release.cache.systems():
+                if copies := self._context.country.copies:
+                    copies.trees.plain_tree = system.parameters
                 for label, attributes in watchable_parts(system):
                     self._modules.values.watch("", label, attributes)
 
@@ -111,7 +113,7 @@ class SharedEdits(Probe):
         started = time.perf_counter()
         found = self._modules.compare()
         if copies := self._context.country.copies:
-            found.changed += [f"the metadata of {name}" for name in copies.trees.edited_metadata()]
+            found.changed += [f"the metadata of {name}" for name in copies.trees.metadata.edited()]
         self._seconds_to_compare = time.perf_counter() - started
         self._seconds_allowed -= self._seconds_to_compare
         self._has_unchecked_cases = self._must_compare = False

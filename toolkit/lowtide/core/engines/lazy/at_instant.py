@@ -25,7 +25,6 @@ class MutableValues:
         self._handed_out: dict[int, tuple[Any, Any]] = {}
         """By the id of the template's value: that value, and what stands for it here."""
         self._unedited: dict[int, Any] = {}
-        self._lent_metadata: dict[int, tuple[Any, int]] = {}
 
     def value(self, original: Any) -> Any:
         if type(original) in ATOMS:
@@ -48,13 +47,6 @@ class MutableValues:
     def fill(self, state: dict[str, Any], template: object, linked: set[int]) -> None:
         """Give our values to `state`, which the engine's `clone()` has just made of `template`."""
         if self._memo is None:
-            # Saving every node's metadata would cost as much as the copies that this avoids. A hash
-            # is enough to notice an edit, which fails the run.
-            metadata = state.get("metadata") or {}
-            if id(template) not in self._lent_metadata and not ATOMS.issuperset(
-                map(type, metadata.values())
-            ):
-                self._lent_metadata[id(template)] = template, _hash_of_metadata(template)
             return
         shared = vars(template)
         for name, held in state.items():
@@ -64,15 +56,6 @@ class MutableValues:
                 state[name] = self.value(held)
             elif isinstance(held, dict):
                 held.update({key: self.value(entry) for key, entry in held.items()})
-
-    def edited_metadata(self) -> list[str]:
-        """Return the names of the nodes with a list or a dict in their metadata that was edited."""
-        edited = []
-        for key, (template, before) in self._lent_metadata.items():
-            if (now := _hash_of_metadata(template)) != before:
-                edited.append(template.name)
-                self._lent_metadata[key] = template, now
-        return edited
 
     def deep_copy(self, memo: dict[int, Any]) -> "MutableValues":
         if id(self) not in memo:
@@ -84,7 +67,3 @@ class MutableValues:
                 twin._handed_out[key] = (original, copy.deepcopy(own, memo))
         found: MutableValues = memo[id(self)]
         return found
-
-
-def _hash_of_metadata(template: Any) -> int:
-    return hash(repr(template.metadata))

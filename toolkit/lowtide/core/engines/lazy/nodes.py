@@ -16,7 +16,9 @@ from typing import Any
 from lowtide.core.engines.lazy.at_instant import MutableValues
 from lowtide.core.engines.lazy.entries import LazyEntries
 from lowtide.core.engines.lazy.histories import Histories
+from lowtide.core.engines.lazy.metadata import MetadataWatch
 from lowtide.core.engines.lazy.real_types import REAL_CLASS
+from lowtide.core.engines.trees import root_of
 
 Node = Any
 
@@ -39,6 +41,9 @@ class LazyTrees:
         self._entries = LazyEntries(parameters.ParameterAtInstant)
         self._shared = MutableValues()
         self.histories = Histories()
+        self.metadata = MetadataWatch()
+        self.plain_tree: Node = None
+        """The parameters of the system that all the cases without a reform share."""
         self.on_read: Callable[[Node, str], None] = lambda template, instant: None
         """For the observer, which cannot otherwise see a value being read from a lazy node."""
         self.fills = 0
@@ -48,9 +53,6 @@ class LazyTrees:
         # Engine releases differ on whether a node that is cloned alone keeps its parent.
         probe = self._node("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         self._keeps_parent = probe.leaf.clone().parent is probe
-
-    def edited_metadata(self) -> list[str]:
-        return self._shared.edited_metadata()
 
     def is_lazy(self, node: Node) -> bool:
         return type(node) in self._real_types
@@ -194,6 +196,10 @@ class LazyTrees:
         for child in children:
             child.parent = lazy
         values.fill(state, template, {id(state[links]), *map(id, children)})
+        if values is self._shared:
+            # In older releases of the engine, a clone has its own copy of what the metadata holds.
+            owner = state if root_of(lazy) is self.plain_tree else vars(template)
+            self.metadata.watch(owner["name"], owner.get("metadata"))
         return state
 
 
