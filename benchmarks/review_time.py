@@ -5,6 +5,7 @@ Run it in the checkout, which must have no other change. Give the batch after `-
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,8 @@ def main():
     parser.add_argument("--keep-record", action="store_true", help="use the last call's record")
     parser.add_argument("arguments", nargs="+")
     options = parser.parse_args()
+    # `reproduce` would draw a seed for each command, and another seed looks like a change.
+    os.environ.setdefault("PYTHONHASHSEED", "1")
     original = options.file.read_bytes()
     if options.old.encode() not in original:
         sys.exit(f"{options.file} does not contain {options.old}")

@@ -381,11 +381,11 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
         project.write(f"shire/variables/{name}.py", shire.HEAD + shire.variable(name, body))
     lists = f"len(person.simulation.tax_benefit_system.variables)\nreturn {shire.ONE}0"
     project.write("shire/variables/lists.py", shire.HEAD + shire.variable("lists", lists))
-    project.write("t/z.yaml", [case(name, output={name: 0}) for name in (*bodies, "lists")])
-    # Alone, because Shire's own extension changes the shared system on older engines.
-    cases = project.lowtide("run t/z.yaml --record --out old").exited(0).run["cases"]
+    project.write("t/z.yaml", [case(name, output={name: 0}) for name in ("lists", *bodies)])
+    # On older engines a worker's first case leaves a copy of Shire's own node type for the others.
+    cases = project.lowtide("run t/z.yaml --workers 1 --record --out old").exited(0).run["cases"]
     assert {each["name"] for each in cases if "changed_shared" in each} == set(bodies)
-    result = project.lowtide("run t/z.yaml --affected-since old").exited(0)
+    result = project.lowtide("run t/z.yaml --workers 1 --affected-since old").exited(0)
     assert reasons(result) == dict.fromkeys(["hides", "edits"], "changed a shared system")
     apply(project, shire.parameter("tithe"))
     chosen = selected(project.lowtide("run t/z.yaml --affected-since old"))
