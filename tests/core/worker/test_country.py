@@ -87,6 +87,16 @@ def test_a_global_that_holds_the_whole_tree_is_no_changed_value(project):
     assert manifest_of(project.call("run t").exited(0))["loaded_once"]
 
 
+def test_what_a_recording_patches_on_the_countrys_class_is_no_changed_value(project):
+    replace_in(project, "marsh/__init__.py", "    def __init__", PATCHED + "    def __init__")
+    project.write("t/a.yaml", expecting(tax=100))
+    assert "changed_shared" not in project.call("run t --record").exited(0).run["cases"][0]
+
+
+PATCHED = """    open_api_config = 'a file'
+    def clone(self):
+        return super().clone()
+"""
 SHARED = """import collections, types
 SOURCES, RATES, ZONES, LOG, COUNT = ['pay'], {'a': 1}, {'fen'}, [], 0
 NESTED, ARRAY, SPACE = {'a': ([1],)}, np.ones(3), types.SimpleNamespace(a=1)

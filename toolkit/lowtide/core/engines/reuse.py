@@ -87,8 +87,6 @@ class ImportedSystem:
         """Keep edits to the imported system from the baseline, until `patches` is undone."""
         assert self.system is not None
         template = self.system.parameters
-        if self._modules:
-            self._modules.values.swapped = (self._own_tree, template)
         for owner, name in [(self.system, "parameters"), *self._aliases]:
             patches.set(owner, name, self._own_tree)
 

@@ -18,11 +18,11 @@ from typing import Any
 import numpy as np
 
 from lowtide.core.engines.adapter import Engine
+from lowtide.core.engines.patching import unpatched_attributes
 
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, ModuleType})
 _CONTAINERS = (list, deque, set, dict)
 _ABSENT = object()
-_Swapped = tuple[Any, ...]
 
 Members = tuple[str, Iterable[tuple[Any, Any]]]
 """What an object holds, by key, and a pattern that turns a key into the rest of an expression."""
@@ -61,8 +61,6 @@ class SharedValues:
         self._visited_ids: set[int] = set()
         self.foreign: list[Any] = []
         """Other packages' objects that are held by something other than a module's global."""
-        self.swapped: _Swapped = ()
-        """Two objects that lowtide itself swaps in the country's globals, which is no change."""
 
     def watch_module(self, group: str, label: str, module: ModuleType) -> None:
         if id(module) not in self._visited_ids:
@@ -83,7 +81,7 @@ class SharedValues:
         found = Differences()
         for cells in self._cells.values():
             for cell in cells:
-                cell.compare(found, self.swapped)
+                cell.compare(found)
         return found
 
     def start_afresh(self) -> None:
@@ -156,7 +154,7 @@ class _Cell:
     def members(self) -> Members:
         return "", ()
 
-    def compare(self, found: Differences, swapped: _Swapped) -> None:
+    def compare(self, found: Differences) -> None:
         if not self.is_as_saved():
             found.changed.append(self.label)
             self.save()
@@ -169,7 +167,7 @@ class _Names(_Cell):
     __slots__ = ("names",)
 
     def _attributes(self) -> Mapping[str, Any]:
-        return vars(self.owner)  # type: ignore[no-any-return]
+        return unpatched_attributes(self.owner)
 
     def save(self) -> None:
         attributes = self._attributes()
@@ -181,13 +179,13 @@ class _Names(_Cell):
     def members(self) -> Members:
         return ".{}", zip(self.names, self.saved, strict=True)
 
-    def compare(self, found: Differences, swapped: _Swapped) -> None:
+    def compare(self, found: Differences) -> None:
         now = self._attributes()
         if len(now) >= len(self.saved) and all(map(operator.is_, now.values(), self.saved)):
             added = list(now)[len(self.saved) :] if len(now) > len(self.saved) else []
         else:
             added = list(now.keys() - self.names)
-            self._compare_values(now, found, swapped)
+            self._compare_values(now, found)
         # A package gains an attribute when one of its modules is first imported.
         found.filled += [
             f"{self.label}.{name}"
@@ -195,19 +193,17 @@ class _Names(_Cell):
             if not _is_pythons_own(name) and type(now[name]) is not ModuleType
         ]
 
-    def _compare_values(
-        self, now: Mapping[str, Any], found: Differences, swapped: _Swapped
-    ) -> None:
+    def _compare_values(self, now: Mapping[str, Any], found: Differences) -> None:
         saved = dict(zip(self.names, self.saved, strict=True))
         for name, old in saved.items():
             if (value := now.get(name, _ABSENT)) is old or _is_pythons_own(name):
                 continue
             # What a cache holds is never saved, because that would keep it alive.
-            if old is None or {id(value), id(old)} == set(map(id, swapped)):
+            if old is None:
                 continue
             if isinstance(old, _CONTAINERS) and not old:
                 found.filled.append(f"{self.label}.{name}")
-            elif not (_are_equal(old, value) or _is_our_patch(value)):
+            elif not _are_equal(old, value):
                 found.changed.append(f"{self.label}.{name}")
                 saved[name] = value
         self.saved = tuple(saved.values())
@@ -253,7 +249,7 @@ class _Mapping(_Cell):
     def members(self) -> Members:
         return "[{!r:.40}]", self.saved.items()
 
-    def compare(self, found: Differences, swapped: _Swapped) -> None:
+    def compare(self, found: Differences) -> None:
         if self.is_as_saved():
             return
         now, saved = self.owner, self.saved
@@ -290,7 +286,7 @@ class _Collection(_Cell):
     def members(self) -> Members:
         return "[{}]", enumerate(self.saved)
 
-    def compare(self, found: Differences, swapped: _Swapped) -> None:
+    def compare(self, found: Differences) -> None:
         now, is_a_set = self.owner, isinstance(self.owner, set)
         if self.started_empty and (is_a_set or not self.saved):
             if len(now) > self.last_length:
@@ -348,12 +344,6 @@ def checksum(value: Any) -> int:
 
 def _is_pythons_own(name: object) -> bool:
     return not isinstance(name, str) or name.startswith(("__", "_abc_"))
-
-
-def _is_our_patch(value: Any) -> bool:
-    return type(value) is FunctionType and value.__globals__.get("__name__", "").startswith(
-        "lowtide."
-    )
 
 
 def _are_identical(now: Any, saved: Any) -> bool:
