@@ -4,11 +4,14 @@ import json
 
 import pytest
 
+from lowtide.checks.review.events import ParameterFile, ValueChange
 from lowtide.checks.review.pairing import Pairing
+from lowtide.checks.review.report import parameter_table
 from lowtide.checks.review.weakened import weakened_in
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.parameter_files import dated_values
 from lowtide.core.plan.planner import make_plan
+from lowtide.core.report.markdown import to_markdown
 from marsh_files import add_variable, marsh, marsh_case, replace_in
 from support import ENGINE, TEMPLATE, policyengine_only, slow_on_policyengine
 
@@ -103,6 +106,9 @@ def test_a_refactoring_moves_nothing_even_if_its_cases_move(project):
 
 def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_model(project):
     replace_in(project, "marsh/api.py", "amount / 2", "amount / PARTS\nPARTS = 2")
+    # A parameter tree is too large to digest, which must not make it look edited.
+    keeps = f"from {ENGINE}.parameters import ParameterNode\nKEPT = ParameterNode('', data={{}})\n"
+    replace_in(project, "marsh/api.py", "FLOOR =", keeps + "def kept(): return KEPT\nFLOOR =")
     project.write("marsh/zones.csv", "fen,1\n")
     project.write(".gitignore", "*.h5\n")
     commit(project)
@@ -191,6 +197,22 @@ def test_a_revision_that_is_not_there_and_one_given_as_a_record_are_explained(pr
     project.call("review t").refused("no branch main or master", "--against")
     (project.root / ".git/shallow").write_text(git(project, "rev-parse HEAD").text)
     project.call("review t --against HEAD^").refused("shallow clone")
+
+
+def test_a_summary_names_the_shared_start_once_and_has_no_empty_column():
+    def table_for(*names):
+        files = [
+            ParameterFile(
+                "", name.partition("[")[0], [ValueChange(name, "2020-01-01", "1", "2", 1)]
+            )
+            for name in names
+        ]
+        return to_markdown(parameter_table(files), 10_000)
+
+    plain = table_for("gov.tax.rate", "gov.tax.cap")
+    assert "Under gov.tax:" in plain
+    assert "| rate | 2020-01-01 | 1 | 2 |" in plain
+    assert "| Part |" in table_for("gov.tax.rate", "gov.bands[0].rate")
 
 
 def pair_up(tmp_path, old, new):

@@ -57,6 +57,8 @@ class Snapshot(Message):
     formulas: dict[str, str] = {}
     """The variable that each formula belongs to."""
     variable_files: dict[str, str] = {}
+    exact_constants: dict[str, str] = {}
+    """For each function, a digest of the globals that it uses, except any too large to digest."""
     words: dict[str, list[str]] = {}
     """The names that each function uses."""
     aliases: list[list[str]] = []

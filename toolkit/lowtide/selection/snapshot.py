@@ -162,7 +162,9 @@ class SnapshotMaker:
             # A name that its module does not have is a local.
             words = words - piece.names.difference(piece.attributes, namespace)
             if constants := self._constants_of(piece, namespace, with_engine_data=True):
-                self._digests[d.CONSTANTS_OF + name] = constants
+                self._digests[d.CONSTANTS_OF + name] = d.digest(repr(constants))
+                exact = [pair for pair in constants if pair[1] not in self._values.inexact]
+                self._snapshot.exact_constants[name] = d.digest(repr(exact))
         # As an attribute, to tell reading a variable's label from giving it one.
         words = words | {
             f".{word}" for word in piece.attributes.intersection((*PROSE, *SYSTEM_PROSE))
@@ -185,16 +187,16 @@ class SnapshotMaker:
         if piece.tokens:
             # What it made of parameters and variables shows in the digests of those.
             constants = self._constants_of(piece, namespace, with_engine_data=False)
-            self._digests[key] = d.digest(piece.digest + constants)
+            self._digests[key] = d.digest(piece.digest + repr(constants))
 
     def _constants_of(
         self, piece: Piece, namespace: dict[str, Any], *, with_engine_data: bool
-    ) -> str:
-        used = [
+    ) -> list[tuple[str, str]]:
+        """Return the name and the digest of each global that a piece uses."""
+        return [
             (name, self._values.digest(value, name, with_engine_data=with_engine_data))
             for name, value in self._values.used(namespace, piece)
         ]
-        return d.digest(repr(used)) if used else ""
 
     def _file_of(self, plugin: object) -> str | None:
         module = (

@@ -59,6 +59,8 @@ class Values:
         self._pending: list[_Node] = []
         self._digests: dict[tuple[int, bool], tuple[_Node, str]] = {}
         self._names: dict[int, tuple[object, set[str]]] = {}
+        self.inexact = {self.digest(everything)}
+        """The digests that take in `everything`, and so may change although the value has not."""
 
     def digest(self, value: object, name: str = "", *, with_engine_data: bool = True) -> str:
         """Digest a value.
@@ -77,6 +79,8 @@ class Values:
             nodes = _reached(start, lambda node: with_engine_data or not node.is_engine_data)
             parts = [(node.own, [nodes.get(other) for other in node.refers_to]) for node in nodes]
             self._digests[key] = (start, digest(repr(parts)))
+            if any(self._country.is_large(node.held) for node in nodes if node is not start):
+                self.inexact.add(self._digests[key][1])
         return self._digests[key][1]
 
     def digest_of_globals(self, namespace: dict[str, Any]) -> str:

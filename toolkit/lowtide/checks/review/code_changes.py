@@ -59,7 +59,7 @@ def _helpers(old: LoadedSide, new: LoadedSide) -> Iterator[CodeChange]:
             continue
         if before[key] != now[key]:
             yield CodeChange("function", name, "edited", new.shown(file))
-        elif before.get(d.CONSTANTS_OF + key) != now.get(d.CONSTANTS_OF + key):
+        elif old.snapshot.exact_constants.get(key) != new.snapshot.exact_constants.get(key):
             yield CodeChange("constant", name, "edited", new.shown(file))
 
 

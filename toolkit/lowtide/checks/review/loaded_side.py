@@ -8,7 +8,6 @@ from pathlib import Path
 from lowtide.core.plan.batch import Layout
 from lowtide.core.plan.parameter_files import DatedValue, dated_values
 from lowtide.core.protocol import messages
-from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import INVENTORY, SNAPSHOT, DefinedFormula, Inventory, Snapshot
 
@@ -60,11 +59,10 @@ class LoadedSide:
     @cached_property
     def formulas(self) -> dict[tuple[str, str], tuple[str, DefinedFormula]]:
         """Return a digest of each formula, by its variable and the date from which it applies."""
-        digests = self.snapshot.digests
+        digests, constants = self.snapshot.digests, self.snapshot.exact_constants
         return {
             (each.variable, each.start): (
-                digests.get(each.function, "") + digests.get(d.CONSTANTS_OF + each.function, "")
-                or each.key,
+                digests.get(each.function, "") + constants.get(each.function, "") or each.key,
                 each,
             )
             for each in self.definitions.formulas

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from lowtide.checks.review import page, wording
-from lowtide.checks.review.events import Breakage, Reviewed
+from lowtide.checks.review.events import Breakage, ParameterFile, Reviewed
 from lowtide.checks.review.whole import by_cause, join
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted
@@ -142,21 +142,32 @@ def _model(review: Reviewed) -> Iterator[Block]:
     model = review.model
     yield Heading("What changed in the model")
     files, other_files = _first(model.files, 25, "file")
-    rows = []
-    for file in files:
-        histories = list(wording.histories(file))
-        most = 6 if len(files) > 3 else 20
-        # The file's name stands once, above its siblings.
-        name = ", which ".join(filter(None, [file.name, wording.uprates(file)]))
-        rows += [["" if index else name, *row] for index, row in enumerate(histories[:most])]
-        if len(histories) > most:
-            rows.append(["", f"and {len(histories) - most:,} more", "", "", ""])
-    if rows:
-        yield Table(["Parameter", "Part", "From", "Old>", "New>"], rows)
+    if files:
+        yield from parameter_table(files)
     yield from _texts(other_files, wording.derived(model.derived) if model.derived else "")
     yield from _texts(*wording.code_lines(model.code, 12))
     if not (model.files or model.derived or model.code):
         yield Text("No parameter, variable or formula has changed.")
+
+
+def parameter_table(files: Sequence[ParameterFile]) -> Iterator[Block]:
+    # What all the names start with stands once, above the table.
+    parents = [file.name.rpartition(".")[0] for file in files]
+    start = wording.common_start(parents) if len(files) > 1 else ""
+    rows, most = [], 6 if len(files) > 3 else 20
+    for file in files:
+        histories = list(wording.histories(file))
+        own_name = file.name.removeprefix(start).lstrip(".")
+        name = ", which ".join(filter(None, [own_name, wording.uprates(file)]))
+        rows += [["" if index else name, *row] for index, row in enumerate(histories[:most])]
+        if len(histories) > most:
+            rows.append(["", f"and {len(histories) - most:,} more", "", "", ""])
+    columns = ["Parameter", "Part", "From", "Old>", "New>"]
+    if not any(part for _, part, *_ in rows):
+        for row in (columns, *rows):
+            del row[1]
+    yield from _texts(start and f"Under {start}:")
+    yield Table(columns, rows)
 
 
 def _results(review: Reviewed) -> Iterator[Block]:

@@ -151,7 +151,9 @@ class Sides:
 
     def _run_more(self, side: Side, wanted: Mapping[str, Wanted], where: str) -> None:
         if entries := [entry for entry in side.spec.plan.entries if entry.id in wanted]:
-            more = self._run(self._aside(side.spec, entries), wanted)
+            plan = side.spec.plan
+            again = replace(plan, batch=replace(plan.batch, name=f"{plan.batch.name} again"))
+            more = self._run(self._aside(replace(side.spec, plan=again), entries), wanted)
             self._require_finished(more.run, where)
             side.values = more.values | side.values
             side.folders.append(more.scratch)

@@ -45,7 +45,8 @@ def what_was_compared(review: Reviewed) -> str:
     if review.unaffected:
         parts.append(f"The change cannot affect {counted(review.unaffected, 'other case')}.")
     if review.uncompared:
-        parts.append(f"New, with other inputs or with no values: {review.uncompared:,}.")
+        others = counted(review.uncompared, "case")
+        parts.append(f"{others} could not be compared (new, with other inputs, or with no values).")
     return " ".join(parts)
 
 
