@@ -152,6 +152,7 @@ def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
     assert "::warning file=marsh/parameters/tax/rate.yaml,line=6," in result.text
     assert "no case reads the value 79,970 of tax.rate from 2025-01-01" in result.text
     assert "Newly passing: 1" in result.text
+    assert "  a.yaml:7: the margin of net went from 50 absolute to 500 absolute" in result.text
 
 
 @policyengine_only

@@ -10,7 +10,7 @@ from lowtide.checks.update.case_file import CaseFile, EditedError
 from lowtide.checks.update.events import NewValue, WrongValue
 from lowtide.checks.update.spelling import spell
 from marsh_files import add_a_formula_that_edits_tax, add_variable, marsh, marsh_case
-from support import ENGINE_COMMAND, slow_on_policyengine
+from support import ENGINE_COMMAND, ENGINE_VERSION, slow_on_policyengine
 
 # Each {old|new} is a value that must change. All else must stay.
 EVERY_KIND = """\
@@ -45,6 +45,9 @@ EVERY_KIND = """\
       - 12.1
       - &unused {1|20}
 """
+if ENGINE_VERSION[0] == 41:
+    # openfisca-core 41 cannot compare text, so no value would pass there.
+    EVERY_KIND = EVERY_KIND.replace('    title: {Mx|"no"}\n', "")
 LEFT = """\
 - &first
   name: shared

@@ -1,5 +1,6 @@
 """The answer of `lowtide review`, in three lengths: a screen, a pull request and a page."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -112,7 +113,10 @@ def _screen(review: Reviewed) -> Iterator[Block]:
     counts = Counter(each.rule for each in findings)
     if findings:
         yield Text(f"Checked by nobody: {', '.join(f'{n:,} {x}' for x, n in counts.items())}")
-    yield from indented([text for text, _ in wording.findings(findings)], 4)
+    lines = [text for text, _ in wording.findings(review.unchecked)]
+    # Only its place tells one weakened case from the next.
+    lines += [f"{os.path.basename(wording.place(x))}: {x.message}" for x in review.weakened]
+    yield from indented(lines, 4)
     yield from map(Text, review.notes)
 
 

@@ -31,8 +31,9 @@ def weakened_in(pair: Pair, engine: str, old: Values, new: Values) -> Iterator[F
         if _tolerance(pair.new, key, now[key], engine) > _tolerance(pair.old, key, now[key], engine)
     ]
     if widened:
-        margins = " -> ".join(_margins_text(case) for case in (pair.old, pair.new))
-        yield _finding("margin-widened", pair.new, f"the margin of {some_of(widened)}: {margins}")
+        margins = " to ".join(_margins_text(case) for case in (pair.old, pair.new))
+        text = f"the margin of {some_of(widened)} went from {margins}"
+        yield _finding("margin-widened", pair.new, text)
     rewritten = [
         f"{key} ({before[key]} -> {now[key]})"
         for key in kept
