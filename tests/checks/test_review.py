@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from lowtide.checks.review.events import ParameterFile, ValueChange
+from lowtide.checks.review.events import ModelChanges, ParameterFile, Reviewed, ValueChange
 from lowtide.checks.review.pairing import Pairing
-from lowtide.checks.review.report import parameter_table
+from lowtide.checks.review.report import parameter_table, screen
 from lowtide.checks.review.weakened import weakened_in
+from lowtide.checks.review.whole import join
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.parameter_files import dated_values
 from lowtide.core.plan.planner import make_plan
@@ -214,6 +215,21 @@ def test_a_summary_names_the_shared_start_once_and_has_no_empty_column():
     assert "Under gov.tax:" in plain
     assert "| rate | 2020-01-01 | 1 | 2 |" in plain
     assert "| Part |" in table_for("gov.tax.rate", "gov.bands[0].rate")
+
+
+def test_edits_come_before_new_files_and_no_two_lines_of_the_screen_are_alike():
+    def file(name, old, parts=("",)):
+        values = [ValueChange(name + part, "2020-01-01", old, "2", 1) for part in parts]
+        return ParameterFile(name, name, values)
+
+    table = file("gov.new.table", None, [f".{number}" for number in range(30)])
+    edits = [file(f"gov.states.{state}.snap.work.in_effect", "1") for state in ("ak", "hi")]
+    review = join([Reviewed("HEAD", "", ModelChanges([table, *edits]))])
+    assert review.model.files == [*edits, table]
+    assert "| new.table | 30 new values |" in to_markdown(parameter_table(review.model.files), 999)
+    lines = to_markdown(screen(review), 999)
+    assert "states.ak.snap" in lines
+    assert "states.hi.snap" in lines
 
 
 def pair_up(tmp_path, old, new):

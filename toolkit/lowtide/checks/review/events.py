@@ -26,6 +26,10 @@ class ParameterFile(Struct):
     uprates: list[str] = []
     """The parameters whose values changed because they are uprated by one in this file."""
 
+    @property
+    def is_new(self) -> bool:
+        return all(value.old is None for value in self.values)
+
 
 class CodeChange(Struct, frozen=True):
     what: str

@@ -8,6 +8,7 @@ from lowtide.checks.review.code_changes import code_changes, edited_formulas, ot
 from lowtide.checks.review.events import ModelChanges, ParameterFile, ValueChange
 from lowtide.checks.review.loaded_side import LoadedSide, WrittenValue
 from lowtide.checks.review.wording import common_start
+from lowtide.core.config.text import one_line
 from lowtide.core.plan.findings import Finding
 from lowtide.selection.exercised import NEVER_RUN, Exercised, formula_finding
 from lowtide.selection.parameters import ChangedParameters, start_as_loaded, value_as_loaded
@@ -46,7 +47,8 @@ class ModelComparison:
             dates = (each for name in names for each in exercised.dates_read(name))
             is_read = any(start <= each < written.until for each in dates)
             if not is_read and max(map(exercised.last_read_as_an_index, names)) < start:
-                text = f"no case reads the value {_text(written.value.value)} of {leaf} from {date}"
+                value = one_line(_text(written.value.value), 60)
+                text = f"no case reads the value {value} of {leaf} from {date}"
                 path, line = self._new.shown(written.file), written.value.line
                 yield Finding("value-never-read", path, line, text, leaf, since=date)
         for level, formula in exercised.formulas():
@@ -111,8 +113,6 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
     if type(value) in (int, float):
-        # With no separator in a number that may be a year.
-        return (f"{round(value, 9):,}" if not 1900 <= value <= 2100 else str(value)).removesuffix(
-            ".0"
-        )
+        may_be_a_year = 1900 <= value <= 2100
+        return (str(value) if may_be_a_year else f"{round(value, 9):,}").removesuffix(".0")
     return str(value).lower() if type(value) is bool else str(value)

@@ -48,7 +48,7 @@ def answer(results: Results) -> Answer:
         forgives_failures=not review.all_must_pass,
         # The time and the peak are of today's run alone, and would mislead as those of the command.
         omits=frozenset({"costs", "totals", "partial run"}),
-        screen=list(_screen(review)),
+        screen=list(screen(review)),
         warned=warned,
     )
 
@@ -76,10 +76,13 @@ def _first(items: Sequence[T], most: int, noun: str) -> tuple[Sequence[T], str]:
     return items[:most], f"report.html has {counted(rest, 'more ' + noun)}." if rest > 0 else ""
 
 
-def _screen(review: Reviewed) -> Iterator[Block]:
+def screen(review: Reviewed) -> Iterator[Block]:
     def indented(lines: Sequence[str], most: int) -> Iterator[Block]:
         shown = lines if len(lines) <= most else lines[: most - 1]
-        yield from (Text(f"  {wording.for_a_screen(line)}") for line in shown)
+        short = list(map(wording.for_a_screen, shown))
+        for line, text in zip(shown, short, strict=True):
+            # Two states' parameters may differ only in the part that is cut.
+            yield Text(f"  {text if short.count(text) == 1 else one_line(line, 400)}")
         if len(shown) < len(lines):
             yield Text(f"  and {len(lines) - len(shown):,} more")
 
@@ -161,6 +164,8 @@ def parameter_table(files: Sequence[ParameterFile]) -> Iterator[Block]:
     rows, most = [], 6 if len(files) > 3 else 20
     for file in files:
         histories = list(wording.histories(file))
+        if file.is_new and len(histories) > most:
+            histories = [(counted(len(file.values), "new value"), "", "", "")]
         own_name = file.name.removeprefix(start).lstrip(".")
         name = ", which ".join(filter(None, [own_name, wording.uprates(file)]))
         rows += [["" if index else name, *row] for index, row in enumerate(histories[:most])]

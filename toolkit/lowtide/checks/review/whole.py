@@ -18,6 +18,8 @@ def join(reviews: Sequence[Reviewed]) -> Reviewed:
         list(dict.fromkeys(name for each in models for name in each.derived)),
         list(dict.fromkeys(change for each in models for change in each.code)),
     )
+    # A new programme's many files must not push an edit to an existing value out of a summary.
+    model.files.sort(key=lambda file: file.is_new)
     whole = Reviewed(reviews[0].revision, reviews[0].commit, model)
     for each in reviews:
         whole.broken += each.broken

@@ -20,6 +20,7 @@ _HEADINGS = {
     "file": "Other files {}",
 }
 _LONGEST_SERIES = 4
+_LONG_PATH = re.compile(r"(?:[\w.-]+/){2,}([\w.-]+/[\w.-]+)")
 _LONG_NAME = re.compile(r"\b(?:[a-z_]\w*\.){2,}((?:\w+\.){2}\w+)")
 
 
@@ -69,8 +70,8 @@ def common_start(names: Sequence[str]) -> str:
 
 
 def for_a_screen(text: str) -> str:
-    """Cut the start off each long dotted name, since its end says most."""
-    return _LONG_NAME.sub(r"...\1", one_line(text, 400))
+    """Cut the start off each long dotted name and path, since its end says most."""
+    return one_line(_LONG_PATH.sub(r".../\1", _LONG_NAME.sub(r"...\1", text)), 400)
 
 
 def histories(file: ParameterFile) -> Iterator[tuple[str, str, str, str]]:
