@@ -59,7 +59,7 @@ def test_a_pull_request_is_reviewed_in_the_one_run_that_gives_its_verdict(countr
         country.shell("git -c user.name=T -c user.email=t@example.org commit -qm rate").exited(0)
     codes, report = runner.run(pull_request=1)
     assert codes == [0, 1, 1]
-    assert "| tax.rate |  | 2000-01-01 | 0.1 | 0.2 |" in report.summary
+    assert "| tax.rate | 2000-01-01 | 0.1 | 0.2 |" in report.summary
     assert "3 new failures" in report.summary
     kept = {file.name for file in (runner.store).glob("run-*/lowtide-report/*")}
     assert ("report.html" in kept, "journals" in kept) == (True, False)
