@@ -109,7 +109,9 @@ def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_mod
     replace_in(project, "marsh/api.py", "amount / 2", "amount / PARTS\nPARTS = 2")
     # A parameter tree is too large to digest, which must not make it look edited.
     keeps = f"from {ENGINE}.parameters import ParameterNode\nKEPT = ParameterNode('', data={{}})\n"
-    replace_in(project, "marsh/api.py", "FLOOR =", keeps + "def kept(): return KEPT\nFLOOR =")
+    # Nor must a class that holds something of its process.
+    keeps += "class Schema:\n    ref = __import__('os').getpid()\ndef kept(): return KEPT, Schema\n"
+    replace_in(project, "marsh/api.py", "FLOOR =", keeps + "FLOOR =")
     project.write("marsh/zones.csv", "fen,1\n")
     project.write(".gitignore", "*.h5\n")
     commit(project)

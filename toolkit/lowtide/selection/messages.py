@@ -58,7 +58,7 @@ class Snapshot(Message):
     """The variable that each formula belongs to."""
     variable_files: dict[str, str] = {}
     exact_constants: dict[str, str] = {}
-    """For each function, a digest of the globals that it uses, except any too large to digest."""
+    """For each function, a digest of the globals that it uses, except the inexact ones."""
     words: dict[str, list[str]] = {}
     """The names that each function uses."""
     aliases: list[list[str]] = []

@@ -60,7 +60,8 @@ class Values:
         self._digests: dict[tuple[int, bool], tuple[_Node, str]] = {}
         self._names: dict[int, tuple[object, set[str]]] = {}
         self.inexact = {self.digest(everything)}
-        """The digests that take in `everything`, and so may change although the value has not."""
+        """The digests that may change although the value has not. They take in `everything`, or
+        are of a class, in which a library such as pydantic may keep an address."""
 
     def digest(self, value: object, name: str = "", *, with_engine_data: bool = True) -> str:
         """Digest a value.
@@ -79,7 +80,8 @@ class Values:
             nodes = _reached(start, lambda node: with_engine_data or not node.is_engine_data)
             parts = [(node.own, [nodes.get(other) for other in node.refers_to]) for node in nodes]
             self._digests[key] = (start, digest(repr(parts)))
-            if any(self._country.is_large(node.held) for node in nodes if node is not start):
+            is_a_class = issubclass(type(value), type) and type(value) is not enum.EnumType
+            if is_a_class or any(self._country.is_large(x.held) for x in nodes if x is not start):
                 self.inexact.add(self._digests[key][1])
         return self._digests[key][1]
 
