@@ -9,10 +9,12 @@ from lowtide.checks.review.pairing import Pairing
 from lowtide.checks.review.report import parameter_table, screen
 from lowtide.checks.review.weakened import weakened_in
 from lowtide.checks.review.whole import join
+from lowtide.core.engines.loaded import TreePart
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.parameter_files import dated_values
 from lowtide.core.plan.planner import make_plan
 from lowtide.core.report.markdown import to_markdown
+from lowtide.selection.parameters import add_history, start_as_loaded
 from marsh_files import add_variable, marsh, marsh_case, replace_in
 from support import ENGINE, TEMPLATE, policyengine_only, slow_on_policyengine
 
@@ -232,6 +234,14 @@ def test_edits_come_before_new_files_and_no_two_lines_of_the_screen_are_alike():
     lines = to_markdown(screen(review), 999)
     assert "states.ak.snap" in lines
     assert "states.hi.snap" in lines
+
+
+def test_a_value_starts_at_its_moved_date_although_a_copy_kept_the_written_one():
+    histories = {}
+    for date in ("2025-04-01", "2025-01-01"):
+        part = TreePart({"fee"}, "leaf", [(date, 174.5)], None, None, "fee", None, "")
+        add_history(histories, part, repr)
+    assert start_as_loaded(histories["fee"], "2025-04-01") == "2025-01-01"
 
 
 def pair_up(tmp_path, old, new):

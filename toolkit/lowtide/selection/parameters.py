@@ -77,8 +77,10 @@ class ChangedParameters:
 
 def start_as_loaded(history: str | None, written: str) -> str:
     """Return the date from which a written value is read. Some countries move it earlier."""
-    dates = (line.partition("=")[0] for part in _parts(history) for line in part[1:])
-    return max((date for date in dates if date <= written), default=written)
+    # The engine's copy under `baseline` has the same name, and may have kept the written dates.
+    parts = ([line.partition("=")[0] for line in part[1:]] for part in _parts(history))
+    starts = (max((x for x in dates if x <= written), default=written) for dates in parts)
+    return min(starts, default=written)
 
 
 def value_as_loaded(history: str | None, date: str) -> str:

@@ -108,7 +108,10 @@ class SnapshotMaker:
             definitions.uprates.setdefault(part.uprated_by, []).append(name)
         if part.kind == "leaf" and (written := self._recorder.written_dates.get(part.name)):
             start = next((str(date) for date, _ in part.content if date <= written), written)
-            definitions.latest[name] = max(definitions.latest.get(name, ("", "")), (written, start))
+            known, known_start = definitions.latest.get(name, ("", ""))
+            # Of two copies of a parameter, only one may have had its dates moved.
+            if written > known or (written == known and start < known_start):
+                definitions.latest[name] = written, start
         # One with no file was filled in by the engine.
         is_written = part.kind in ("leaf", "scale") and part.file and not bracket
         if is_written and (file := self._name_of(os.path.abspath(str(part.file)))):

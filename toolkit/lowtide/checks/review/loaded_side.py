@@ -11,7 +11,7 @@ from lowtide.core.protocol import messages
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import INVENTORY, SNAPSHOT, DefinedFormula, Inventory, Snapshot
 
-_NO_END = "9999"
+NO_END = "9999"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class LoadedSide:
             for (_, part), values in histories.items():
                 if name := next((name for name in names if values[0].belongs_to(name)), None):
                     values.sort(key=lambda value: value.date)
-                    ends = [*(value.date for value in values[1:]), _NO_END]
+                    ends = [*(value.date for value in values[1:]), NO_END]
                     for value, until in zip(values, ends, strict=True):
                         found[name + part, value.date] = WrittenValue(file, name, value, until)
         return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from lowtide.checks.review.code_changes import code_changes, edited_formulas, other_files
 from lowtide.checks.review.events import ModelChanges, ParameterFile, ValueChange
-from lowtide.checks.review.loaded_side import LoadedSide, WrittenValue
+from lowtide.checks.review.loaded_side import NO_END, LoadedSide, WrittenValue
 from lowtide.checks.review.wording import common_start
 from lowtide.core.config.text import one_line
 from lowtide.core.plan.findings import Finding
@@ -41,11 +41,13 @@ class ModelComparison:
             written = self._new_values.get((leaf, date))
             if written is None or written.value.value is None:
                 continue
-            start = start_as_loaded(self._new.snapshot.parameters.get(leaf), date)
+            history = self._new.snapshot.parameters.get(leaf)
+            start = start_as_loaded(history, date)
+            until = NO_END if written.until == NO_END else start_as_loaded(history, written.until)
             others = self._new.definitions.parameters[written.file][written.parameter]
             names = [written.parameter, *others]
             dates = (each for name in names for each in exercised.dates_read(name))
-            is_read = any(start <= each < written.until for each in dates)
+            is_read = any(start <= each < until for each in dates)
             if not is_read and max(map(exercised.last_read_as_an_index, names)) < start:
                 value = one_line(_text(written.value.value), 60)
                 text = f"no case reads the value {value} of {leaf} from {date}"
