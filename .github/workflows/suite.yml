@@ -147,6 +147,8 @@ jobs:
               # GitHub masks only the secret's whole lines, and so not a value that follows NAME=.
               if [ -n "${line// /}" ]; then echo "::add-mask::${line//%/%25}"; fi
               export "$secret_name=${!secret_name}$separator$line"
+              # GitHub masks nothing in an artifact, so lowtide must know what to keep out of it.
+              export LOWTIDE_SECRETS="${LOWTIDE_SECRETS:-} $secret_name"
               separator=$'\n'
             done <<< "$1"
             if [ -n "$end_marker" ]; then
@@ -230,6 +232,16 @@ jobs:
           fi
           # exec, because a cancellation signals only the step's first process.
           exec lowtide "${command[@]}" "${more[@]}" --shard "$SHARD" --out lowtide-results
+      # lowtide masks the secrets in its logs as it ends, which one that was killed could not do.
+      - &unmasked
+        name: Drop logs that may hold a secret
+        if: always()
+        env:
+          SECRETS: ${{ secrets.env }}
+        run: |
+          if [ -n "$SECRETS" ] && [ ! -f lowtide-results/results.json ]; then
+            rm -f lowtide-results/{,incoming/}logs/*.log
+          fi
       # Each attempt keeps its own artifact, and the merge takes the newest of each shard.
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
@@ -264,6 +276,7 @@ jobs:
           if [ -f lowtide-durations/vectors.json ]; then more+=(--baseline lowtide-durations/vectors.json); fi
           # Status 1 is a finding, which the merge will judge.
           lowtide vectors "${more[@]}" --shard "$SHARD" --out lowtide-results || [ $? -eq 1 ]
+      - *unmasked
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:

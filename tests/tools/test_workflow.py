@@ -148,6 +148,21 @@ def test_each_secret_value_reaches_the_tests_whole_and_is_masked(country, runner
     assert "just-a-token" not in plan.log
 
 
+@pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_no_artifact_holds_a_secret_that_the_tests_printed(country, runner, is_killed):
+    country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    country.write("tests/a/conftest.py", "import os\nprint('PIN', os.environ['PIN'])")
+    kill = "next(x for x in psutil.Process().parents() if '--shard' in x.cmdline()).kill()"
+    body = kill if is_killed else "raise ValueError(os.environ['PIN'])"
+    country.write("tests/a/test_pin.py", f"import os, psutil\ndef test_pin():\n    {body}")
+    runner = runner(secrets="PIN=hush\n")
+    assert runner.run()[0] == ([0, -9, 3] if is_killed else [0, 1, 1])
+    uploaded = [path for path in runner.store.glob("run-*/**/*") if path.is_file()]
+    assert [path for path in uploaded if b"hush" in path.read_bytes()] == []
+    kinds = {path.suffix for path in uploaded}
+    assert (".jsonl" in kinds, ".log" in kinds) == (True, not is_killed)
+
+
 @pytest.mark.slow
 def test_the_workflow_that_the_last_release_wrote_still_works(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')

@@ -4,6 +4,7 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
+from lowtide.core.config.secrets import Secrets
 from lowtide.core.config.setup import Setup
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.planner import make_plan
@@ -48,7 +49,10 @@ def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
     path = os.pathsep.join([project.env["PYTHONPATH"], str(project.root / "site")])
     env, heard = project.env | {"PYTHONPATH": path, "TIDELAND_LOG": str(log)}, []
     pool = Pool(job_for(order, str(project.root)), env, lambda n: project.write(f"{n}.log", ""))
-    with closing(pool), closing(Journal(project.root / "journal", heard.append)) as journal:
+    with (
+        closing(pool),
+        closing(Journal(project.root / "journal", Secrets({}), heard.append)) as journal,
+    ):
         supervisor = Supervisor(pool, CollectionCheck(order, journal), journal, Interrupts())
         supervisor.run_the_batch()
         ran = sorted(

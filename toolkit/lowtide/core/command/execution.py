@@ -38,7 +38,10 @@ def execute(
             command_runs = CommandRuns(
                 out, planned_runs, interrupts, shown, request.given.get("maxfail"), limits
             )
-            work(command_runs)
+            try:
+                work(command_runs)
+            finally:
+                command_runs.mask_secrets_in_logs()
         summary = _conclude(command_runs, limits or events.Gate())
         if summary.has_substance:
             out.commit()

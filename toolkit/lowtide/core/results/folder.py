@@ -175,6 +175,11 @@ class OutFolder:
             partial.write_bytes(data)
             partial.replace(path)
 
+    def unsealed_logs(self) -> list[Path]:
+        """Return the logs of this command, and of any earlier one that was killed."""
+        paths = (self.path / name for name, digest in self._ours.items() if digest is None)
+        return [path for path in paths if path.suffix == ".log" and path.is_file()]
+
     def remove(self, names: Iterable[str]) -> None:
         self._remove([name for name in names if name in self._ours])
 

@@ -1,22 +1,33 @@
 """The journal: JSON Lines, flushed line by line, and the only source of a verdict."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from lowtide.core.config.errors import Exit, InputError, writing_to
+from lowtide.core.config.secrets import Secrets
 from lowtide.core.results import events
 from lowtide.core.results.events import Event
 from lowtide.core.results.older_formats import JournalUpgrade
 
 Listener = Callable[[Event], None]
+# The fields, in any event, that may quote what a test printed, raised or calculated. Ids and paths
+# are left alone, because the verdict and `--resume` depend on them.
+_QUOTING_FIELDS = frozenset(
+    {"message", "output", "text", "detail", "counts", "got", "value", "chain", "pattern", "holder"}
+)
 
 
 class Journal:
     """Appends whole lines, each stamped with a time that never goes back."""
 
-    def __init__(self, path: Path, *listeners: Listener, elapsed: float = 0.0) -> None:
+    def __init__(
+        self, path: Path, secrets: Secrets, *listeners: Listener, elapsed: float = 0.0
+    ) -> None:
+        self._secrets = secrets
         self._path = path
         self._file = path.open("ab", buffering=0)
         self._listeners = listeners
@@ -24,7 +35,11 @@ class Journal:
 
     def write(self, event: Event) -> None:
         event.at = round(time.monotonic() - self._started, 3)
-        data = events.encode(event).encode()
+        line = events.encode(event)
+        if any(json.dumps(value)[1:-1] in line for value in self._secrets.values):
+            line = json.dumps(_hide(self._secrets, json.loads(line))) + "\n"
+            event = events.decode(line.encode()) or event
+        data = line.encode()
         with writing_to(self._path):
             while data:
                 data = data[self._file.write(data) :]
@@ -33,6 +48,18 @@ class Journal:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _hide(secrets: Secrets, value: Any, *, is_quoted: bool = False) -> Any:
+    """Hide the secrets in those parts of an event's JSON that quote a test."""
+    if isinstance(value, dict):
+        # The texts of warnings are the keys of their `counts`.
+        keys = _hide(secrets, list(value), is_quoted=is_quoted)
+        items = (_hide(secrets, value[key], is_quoted=key in _QUOTING_FIELDS) for key in value)
+        return dict(zip(keys, items, strict=True))
+    if isinstance(value, list):
+        return [_hide(secrets, each, is_quoted=is_quoted) for each in value]
+    return secrets.hide(value) if is_quoted and isinstance(value, str) else value
 
 
 def drop_torn_line(path: Path) -> None:

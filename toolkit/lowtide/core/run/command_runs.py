@@ -1,6 +1,7 @@
 """The runs of one command, made in sequence, each with a journal of its own."""
 
 import functools
+import os
 import resource
 import uuid
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from lowtide.core.config.errors import Exit
 from lowtide.core.config.git import ask_git
 from lowtide.core.config.quantities import cache_label
 from lowtide.core.config.scratch import scratch_folder
-from lowtide.core.config.secrets import without_secrets
+from lowtide.core.config.secrets import Secrets, without_secrets
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.batch import Batch
@@ -65,6 +66,7 @@ class CommandRuns:
         self._elapsed = 0.0
         self._refusals: dict[str, events.Problem] = {}
         """Why a batch could not be loaded, so that its other runs need not try again."""
+        self._secrets = Secrets(os.environ)
         self._machine = provenance.describe_machine()
 
     @property
@@ -113,6 +115,7 @@ class CommandRuns:
 
     def header(self, batch: Batch, setup: Setup, **more: Any) -> Header:
         """Make the header of this command's next run."""
+        self._secrets.add(batch.env)
         return Header(
             events.FORMAT,
             self._id,
@@ -129,9 +132,9 @@ class CommandRuns:
         )
 
     @contextmanager
-    def journal(self, header: Header, *, quiet: bool = False) -> Iterator[Journal]:
-        listeners = [self._watch] if quiet else [self.listener, self._watch]
-        with closing(Journal(self.next_journal(header), *listeners)) as journal:
+    def journal(self, header: Header) -> Iterator[Journal]:
+        path = self.next_journal(header)
+        with closing(Journal(path, self._secrets, self.listener, self._watch)) as journal:
             self._batch = header.batch.name
             journal.write(header)
             yield journal
@@ -144,9 +147,15 @@ class CommandRuns:
         """Make a log file for the current run."""
         return self.out.claim(f"logs/{Path(self._names[-1]).stem}{suffix}.log")
 
+    def mask_secrets_in_logs(self) -> None:
+        """Mask the logs once their processes have ended, since those write to them directly."""
+        for log in self.out.unsealed_logs():
+            self._secrets.mask_file(log)
+
     def append(self, event: Event, position: int = -1) -> None:
         """Add to a finished journal. What concerns the whole command goes into the last."""
-        with closing(Journal(self.journals[position], elapsed=self._elapsed)) as journal:
+        path = self.journals[position]
+        with closing(Journal(path, self._secrets, elapsed=self._elapsed)) as journal:
             journal.write(event)
 
     def finish(self, journal: Journal, watchdog: Watchdog | None, cpu_seconds: float) -> None:
@@ -216,10 +225,11 @@ class CommandRuns:
     @contextmanager
     def _resumed(self, spec: RunSpec, run: Run, *, quiet: bool = False) -> Iterator[Journal]:
         self._id, self._batch = run.header.series, run.batch
+        self._secrets.add(spec.plan.batch.env)
         self._names.append(_journal_name(run.header))
         drop_torn_line(path := self.out.claim(self._names[-1], keep=True))
         listeners = [self._watch] if quiet else [self.listener, self._watch]
-        with closing(Journal(path, *listeners, elapsed=run.wall_seconds)) as journal:
+        with closing(Journal(path, self._secrets, *listeners, elapsed=run.wall_seconds)) as journal:
             waiting = [
                 case for case in run.cases.values() if not case.ended and case.id not in run.pending
             ]
