@@ -126,6 +126,23 @@ def test_a_replaced_parameter_and_an_unread_latest_value_are_not_tested(tmp_path
 
 @pytest.mark.engine
 @pytest.mark.slow
+def test_a_value_counts_as_read_from_the_date_that_the_country_moved_it_to(tmp_path):
+    project = marsh(tmp_path)
+    april = {"values": {"2000-01-01": {"value": 0.01}, "2020-04-06": {"value": 0.02}}}
+    for name in ("levy", "duty"):
+        project.write(f"marsh/parameters/tax/{name}.yaml", april)
+        add_variable(project, name, f"return person('pay', period) * parameters(period).tax.{name}")
+    loads = "self.load_parameters(__path__[0] + '/parameters')"
+    moves = "self.parameters.tax.levy.update(period='year:2020:50', value=0.02)"
+    replace_in(project, "marsh/__init__.py", loads, f"{loads}; {moves}")
+    project.write("t/a.yaml", [marsh_case("in January", {"pay": 100}, levy=2, duty=1)])
+    result = project.call("untested t").exited(0)
+    assert result.outcomes == ["passed"]
+    assert names(result, "value-never-read") == {"tax.duty"}
+
+
+@pytest.mark.engine
+@pytest.mark.slow
 def test_the_engines_own_template_has_formulas_to_check(project):
     tests = Path(importlib.util.find_spec(TEMPLATE).origin).parent / "tests"
     result = project.call(f"untested {tests} -c {TEMPLATE}").exited(0)
