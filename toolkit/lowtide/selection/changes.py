@@ -28,7 +28,7 @@ Causes = dict[int, list[str]]
 
 
 class Changes:
-    """`causes` has the changes that reach each column, in the words that people are shown."""
+    """What changed since a record. `causes` words the changes that reach each column."""
 
     def __init__(
         self,

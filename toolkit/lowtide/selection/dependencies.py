@@ -6,10 +6,10 @@ from lowtide.core.config.text import digest as digest
 from lowtide.core.worker.outline import MODULE as MODULE
 
 VARIABLE = "variable "
-"""Its attributes, or that there is no such variable."""
+"""A case depends on a variable's attributes, or on there being no such variable."""
 EVERY_VARIABLE = "the list of variables"
 PARAMETER = "parameter "
-"""With dates, its value on those. Without, all its entries and its metadata."""
+"""With dates, this means the parameter's value on them. Without, it means all of the parameter."""
 UNDER = "all parameters under "
 EXISTS = "whether there is a parameter "
 FUNCTION = "function "

@@ -22,7 +22,10 @@ _Groups = dict[frozenset[str], set[str]]
 
 
 class Exercised:
-    """`is_wanted` chooses the test files that count, and `cases` are those of them that ran."""
+    """Tells from a record which formulas and parameters the cases exercised.
+
+    `is_wanted` chooses the test files that count, and `cases` are those of them that ran.
+    """
 
     def __init__(self, record: Record, is_wanted: Callable[[str], bool]) -> None:
         assert record.head.definitions

@@ -51,7 +51,10 @@ class InputListener(Protocol):
 
 
 class Inputs:
-    """Watches until the process ends, because an audit hook cannot be removed."""
+    """Notes what the project reads from outside, such as files and environment variables.
+
+    Watches until the process ends, because an audit hook cannot be removed.
+    """
 
     def __init__(self, listener: InputListener, engine: str, is_own: Callable[[str], Any]) -> None:
         self._is_own = is_own
@@ -75,9 +78,7 @@ class Inputs:
                 self._listener.opened(os.path.abspath(value), d.FILE)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
-        """Note the files that an import looks for in vain, since adding one would change the
-        import.
-        """
+        """Note the files that an import looks for in vain, since adding one would change it."""
         for folder in sys.path if path is None else path:
             start = os.path.join(os.path.abspath(folder), name.rpartition(".")[2])
             for place in (f"{start}.py", f"{start}/__init__.py", start):
@@ -215,9 +216,7 @@ def _sets_up_a_package(frame: FrameType | None) -> bool:
 
 
 def _callers(frame: FrameType | None) -> list[str]:
-    """Return the modules of the nearest frames that are of one package, past the standard
-    library's.
-    """
+    """Return the nearest calling modules of one package, skipping the standard library."""
     found: list[str] = []
     while frame is not None:
         module = frame.f_globals.get("__name__") or ""

@@ -18,7 +18,7 @@ class Inventory(Message):
     folder: str
     packages: list[str]
     files: dict[str, str]
-    """Digests, of the project's code and data."""
+    """The digest of each file of the project's code and data."""
 
 
 class DefinedFormula(NamedTuple):
@@ -28,7 +28,7 @@ class DefinedFormula(NamedTuple):
     file: str
     line: int
     function: str
-    """As a dependency, if it is the project's own code."""
+    """The name of its function as a dependency, if that is the project's own code."""
 
 
 class Definitions(msgspec.Struct):
@@ -72,10 +72,10 @@ class Dependencies(msgspec.Struct, omit_defaults=True):
     """What a case depends on, or what some links stand for. It goes to the run's spool."""
 
     case: str
-    """For a Python test, its file. Empty for what belongs only to links."""
+    """The case's id, or a Python test's file. It is empty if the data belongs only to links."""
     links: list[str]
     known: int
     """How many names this worker has sent before. It numbers them as it goes."""
     names: list[str]
     numbers: str
-    """Packed, and in base 64."""
+    """The numbers of its dependencies, packed and in base 64."""

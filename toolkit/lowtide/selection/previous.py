@@ -8,7 +8,7 @@ from lowtide.core.results.folder import record_name
 
 @dataclass(frozen=True)
 class PreviousRecord:
-    """It is read before the run, which may replace its folder."""
+    """An earlier run's record. It is read before this run, which may replace its folder."""
 
     folder: str
     content: bytes | None

@@ -39,7 +39,7 @@ class RecordedCase(NamedTuple):
     seconds: float
     changed_shared: bool = False
     tests: Sequence[tuple[str, int, str]] = ()
-    """Of a Python file: each test's id, line and name."""
+    """The id, line and name of each test, if this is a Python file."""
 
     @property
     def id(self) -> str:

@@ -48,9 +48,7 @@ class Scope:
 
 
 def _is_part_of_an_import(frame: FrameType, code: CodeType) -> bool:
-    """Check whether it is a lambda or a comprehension that the top level of its own module is
-    running.
-    """
+    """Check whether it is a lambda or a comprehension that its own module runs on import."""
     caller, file = frame.f_back, code.co_filename
     while code.co_qualname[0] == "<" and caller and caller.f_globals is frame.f_globals:
         if (code := caller.f_code).co_name == d.MODULE:
@@ -67,7 +65,9 @@ def _takes_nothing(code: CodeType) -> bool:
 
 
 class Recorder(Subscriber):
-    """Starts before the country is imported. Until `finish_loading`, it notes what loading does.
+    """Notes what each case depends on.
+
+    Starts before the country is imported. Until `finish_loading`, it notes what loading does.
 
     What one case leaves for another is kept as a *link*: whoever depends on one of the link's keys
     also depends on all that was seen where it was left.

@@ -244,9 +244,7 @@ class Selector:
         return added
 
     def _match(self, old: Record) -> tuple[dict[str, int], dict[str, str]]:
-        """Return each planned case's row in the earlier record, and the reasons that lie in the
-        cases.
-        """
+        """Return each planned case's row in the old record, and why a case must run regardless."""
         contents, cases = self._plan.contents, old.head.cases
         in_place: dict[tuple[str, int | None], int] = {}
         moved: dict[tuple[str, str], list[int]] = {}

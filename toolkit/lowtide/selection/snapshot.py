@@ -25,7 +25,7 @@ _PACKAGE_HOOKS = {"setup_module", "teardown_module", "setUpModule", "tearDownMod
 
 
 class SnapshotMaker:
-    """Holds on to all that it looks at, so it should be dropped once it has been used."""
+    """Takes a snapshot. It keeps all that it looks at alive, so drop it once it has been used."""
 
     def __init__(
         self,

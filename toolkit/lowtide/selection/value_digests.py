@@ -43,7 +43,7 @@ class _Node:
 
 
 class Values:
-    """Looks at each object once, so nothing that it has been shown may change afterwards."""
+    """Digests values. It looks at each object once, so none may change after it has been shown."""
 
     def __init__(self, files: ProjectFiles, country: LoadedCountry, everything: str) -> None:
         """Prepare the digests. `everything` changes with any file, and stands for a huge value."""

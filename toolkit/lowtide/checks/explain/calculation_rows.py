@@ -19,7 +19,7 @@ _MOST_BELOW_ONE = 10
 class _Branch:
     text: str
     position: int | None = None
-    """Of its calculation, if it stands for one."""
+    """The position of the calculation that this branch shows, if it shows one."""
     below: list["_Branch"] = field(default_factory=list)
 
 

@@ -66,9 +66,7 @@ class OutputRules:
         self.outputs = self._values_under("output")
 
     def faults(self) -> list[Fault]:
-        """Yield the case's faults, with one for each variable however many periods it is checked
-        in.
-        """
+        """Return the case's faults, with one for a variable that is checked in several periods."""
         found: dict[object, Fault] = {}
         for fault in (*self._given_as_inputs(), *self._of_margins()):
             found.setdefault((fault.rule, id(fault.node), fault.variable), fault)

@@ -21,7 +21,10 @@ class Variable(Struct):
 
 
 class Profile(Event):
-    """Of some of the run's cases. A stack is its parent's position, a name and microseconds."""
+    """The profile of some of a run's cases.
+
+    Each stack has its parent's position, a name, and a time in microseconds.
+    """
 
     variables: list[Variable]
     stacks: list[tuple[int, str, int]]

@@ -58,7 +58,7 @@ class _Frame:
 
 
 class Profiling(Probe, Subscriber):
-    """Every moment of a YAML case belongs to exactly one frame, so own times add up to the case."""
+    """Times each variable. Each moment belongs to one frame, so own times add up to the case."""
 
     def __init__(self, job: Job) -> None:
         self._layout = job.layout

@@ -35,7 +35,7 @@ class CodeChange(Struct, frozen=True):
     what: str
     """One of "variable", "formula", "function", "constant" and "file"."""
     name: str
-    """For a constant, the function that uses it."""
+    """The name of what changed. A constant is named after the function that uses it."""
     how: str
     """One of "added", "removed" and "edited"."""
     path: str = ""
@@ -57,11 +57,11 @@ class Movement(Struct):
     case: CasePlace
     variable: str
     output: str
-    """Such as `tax@2024 for ann`."""
+    """The output's title, such as `tax@2024 for ann`."""
     old: str
     new: str
     causes: list[str]
-    """Empty if the case was not traced."""
+    """The changes that made it move. The list is empty if the case was not traced."""
     is_unnoticed: bool
     """Whether the case passes on both sides with the same expected value."""
 

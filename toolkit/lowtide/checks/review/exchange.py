@@ -19,7 +19,7 @@ AN_ERROR = "an error"
 class Value(NamedTuple):
     variable: str
     title: str
-    """Such as `tax@2024`."""
+    """The variable and the period, such as `tax@2024`."""
     member: str
     text: str
 
@@ -32,7 +32,7 @@ class Wanted(NamedTuple):
     """Tells a probe when to trace a case."""
 
     digests: dict[str, str] | None
-    """Of each output on the other side, or None if that side has not run the case."""
+    """The digest of each output on the other side, or None if that side has not run the case."""
     is_failing: bool = False
     """Whether it fails today. Such a case is traced even after the limit on other cases."""
 

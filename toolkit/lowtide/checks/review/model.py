@@ -15,7 +15,7 @@ from lowtide.selection.parameters import ChangedParameters, start_as_loaded, val
 
 
 class ModelComparison:
-    """It holds both snapshots, which are large, so it is dropped before any further run."""
+    """Compares the two loaded models. It is large, so it is dropped before any further run."""
 
     def __init__(self, old: LoadedSide, new: LoadedSide, ignored: Collection[str]) -> None:
         """Compare the sides. `ignored` has the real paths of the files that git ignores."""

@@ -56,11 +56,14 @@ _LIKENESSES: Sequence[Callable[[WrittenCase], object]] = (
 
 
 class Pairing:
-    """Only the files that differ are read. The cases of any other are paired by position."""
+    """Pairs each of today's cases with the same case on the old side.
+
+    Only the files that differ are read. The cases of any other file are paired by position.
+    """
 
     def __init__(self, old: Plan, new: Plan) -> None:
         self.pairs: dict[str, Pair] = {}
-        """By the id of today's case."""
+        """The pairs that were found, by the id of today's case."""
         same = {path for path, content in new.contents.items() if old.contents.get(path) == content}
         unmoved = {entry.id: entry for entry in old.entries if entry.path in same}
         for entry in new.entries:

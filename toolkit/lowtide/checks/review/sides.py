@@ -42,7 +42,7 @@ class Side:
 
 
 class Sides:
-    """Today's run is the command's own. Every other run is made aside, in `scratch`."""
+    """Runs both sides. Today's run is the command's own, and the others are made in `scratch`."""
 
     def __init__(
         self,

@@ -46,7 +46,7 @@ class Edit(NamedTuple):
 
 
 class CaseFile:
-    """`edits` and `left` are by the index of the case."""
+    """One file of cases, with its edits and the values left alone, both by the case's index."""
 
     def __init__(self, path: Path, name: str, wrong: Mapping[int, Sequence[WrongValue]]) -> None:
         self.path, self.name = path, name

@@ -11,12 +11,12 @@ class NewValue(NamedTuple):
     kind: Literal["number", "boolean", "date", "text"]
     value: str
     decimals: int = 0
-    """The fewest with which a number passes."""
+    """The fewest decimals with which a number passes."""
 
 
 class WrongValue(Struct, omit_defaults=True):
     keys: list[str]
-    """Those that lead to it from the case's `output`."""
+    """The keys that lead to this value from the case's `output`."""
     new: list[NewValue | None] = []
     """One for each item of a list, with None for an item that passes."""
     why_left: str = ""
@@ -29,7 +29,7 @@ class Remark(NamedTuple):
 
 
 class WrongValues(Event, tag="wrong_values"):
-    """Of a case that failed, and raised no error."""
+    """The wrong values of a case that failed without raising an error."""
 
     case: str
     values: list[WrongValue]

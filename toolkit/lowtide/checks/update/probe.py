@@ -24,7 +24,7 @@ _NO_VALUE = "the engine would not accept the calculated value either"
 
 
 class LeftError(Exception):
-    """With the reason."""
+    """A value must be left as it is. The message says why."""
 
 
 class Update(EachOutput, Subscriber):

@@ -21,7 +21,7 @@ _EDITED = "the file was edited while its cases ran. Run the command again"
 
 
 class Proposal:
-    """Nothing is written until `write`, so a kill or a failed rerun leaves every file as it was."""
+    """The edits to make. Only `write` touches a file, so a kill or a failed rerun changes none."""
 
     def __init__(self, runs: Sequence[tuple[RunSpec, Run]], protected: Layout) -> None:
         """Work out the edits. The files that `protected` excludes get none."""

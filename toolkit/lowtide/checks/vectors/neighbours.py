@@ -47,7 +47,7 @@ class Neighbours:
         self._indexes, self._cases = list(cases), list(cases.values())
         self._built: dict[int, Situation | None] = {}
         self._groups: dict[int, Group] = {}
-        """By the position of each member."""
+        """The group that each case belongs to, by the case's position."""
 
     def partners(self, item: Item, seed: str, wanted_by: Item | None = None) -> list[Situation]:
         """Choose cases of the same file that expect other values than the running one."""

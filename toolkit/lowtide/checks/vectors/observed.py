@@ -21,12 +21,12 @@ class Key(NamedTuple):
     options: str
     """The other arguments of the call, such as PolicyEngine's `map_to`."""
     branch: str
-    """Empty for the case's own simulation."""
+    """The branch that it was calculated in, which is empty for the case's own simulation."""
 
 
 @dataclass
 class Calculations:
-    """Of one simulation, and of the branches that its formulas make."""
+    """The calculations of one simulation, and of the branches that its formulas make."""
 
     simulation: Any
     values: dict[Key, Any] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Calculations:
     """The arguments of each call on the simulation itself, to make it again."""
     outputs: list[Key] = field(default_factory=list)
     reads: dict[tuple[str, str], set[Key]] = field(default_factory=lambda: defaultdict(set))
-    """By the name and the branch of the variable that read them."""
+    """The calculations that each variable read, by that variable's name and branch."""
     error: str | None = None
     raised_in: Key | None = None
     _stack: list[Key] = field(default_factory=list)

@@ -22,7 +22,7 @@ _IS_SHALLOW = ". This is a shallow clone: run `git fetch --unshallow`, or set fe
 
 
 class Revision:
-    """Making one checks that it can be used, so that a mistake shows before any slow step."""
+    """Another git revision. It is checked when it is made, so a mistake shows before slow steps."""
 
     def __init__(self, name: str | None, plans: Sequence[Plan], resources: ExitStack) -> None:
         """Find the revision. With no name it is the merge base with the default branch."""

@@ -117,9 +117,7 @@ class Engine(ABC):
 
     @abstractmethod
     def pytest_arguments(self, options: Mapping[str, Any]) -> list[str]:
-        """Return what the engine's own command passes to pytest, besides the paths and
-        `never_stop`.
-        """
+        """Return the engine's own arguments to pytest, except the paths and `never_stop`."""
 
     def is_case(self, item: Item) -> bool:
         return isinstance(item, self.runner.YamlItem)
@@ -228,9 +226,7 @@ class Engine(ABC):
         return nullcontext()
 
     def _copies_whole_instants(self) -> bool:
-        """Check whether reading parameters at an instant resolves all of them, and not each when
-        read.
-        """
+        """Check whether the engine resolves every parameter as soon as an instant is asked for."""
         probe = self.node_type("", data={"leaf": {"values": {"2000-01-01": {"value": 1}}}})
         return "leaf" in vars(probe.get_at_instant("2001-01-01"))
 

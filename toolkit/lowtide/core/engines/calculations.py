@@ -66,8 +66,9 @@ def is_default(variable: Any, result: Any) -> bool:
 
 
 def place_of(system: System, name: str, period: str | None = None) -> tuple[str, int]:
-    """Return the file and line of a variable's formula in that period, its newest, or else its
-    class.
+    """Return the file and line of a variable's formula for the period, or of its newest one.
+
+    A variable without a formula gives the place of its class.
     """
     variable = system.variables.get(name)
     if variable is None:

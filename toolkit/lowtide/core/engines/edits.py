@@ -19,7 +19,7 @@ _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
 
 
 class EditWatch(Subscriber):
-    """Between `begin` and `end` it holds what was assigned to. Otherwise it holds no system."""
+    """Notes the edits between `begin` and `end`. At other times it keeps no system alive."""
 
     def __init__(self, engine: Engine, lists: Sequence[tuple[str, list[Any]]]) -> None:
         """Start watching. `lists` are the baseline's, which every clone shares."""
@@ -27,13 +27,13 @@ class EditWatch(Subscriber):
         self._touched: dict[tuple[int, str], tuple[Any, Any]] | None = None
         self._variables: dict[str, Any] = {}
         self.aliases: set[str] = set()
-        """Of the last case's edits, the names that it gave to values at an instant and that no
-        parameter has. They hide nothing, and a loop over their node does not meet them."""
+        """The last case's edits that only gave a new name to a value at an instant. Such a name
+        hides no parameter, and a loop over its node does not meet it."""
         self._list_names = [name for name, _ in lists]
         self._lists = [held for _, held in lists]
         self._lists_before = copy.deepcopy(self._lists)
         self._scale_names: dict[int, str] = {}
-        """By the id of a scale at one date. An entry may outlast its scale, which does no harm."""
+        """The name of each scale at one date, by its id. An entry may safely outlast its scale."""
         self._scales: dict[int, tuple[Any, list[list[Any]]]] = {}
         self._leaf, self._entry = engine.leaf_type, engine.entry_type
         self._at_instant, self._variable = engine.at_instant_type, engine.variable_type

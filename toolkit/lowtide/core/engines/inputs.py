@@ -19,7 +19,7 @@ _ETERNITY = "eternity"
 
 
 class CaseInputs:
-    """Must be made before the case's simulation has calculated anything."""
+    """The inputs of a case. Make it before the case's simulation has calculated anything."""
 
     def __init__(self, engine: Engine, item: Item) -> None:
         self._engine, self._item = engine, item

@@ -32,7 +32,7 @@ def watchable_parts(system: System) -> Iterator[tuple[str, dict[str, Any]]]:
 
 class TreePart(NamedTuple):
     names: set[str]
-    """Its own, and those that its parents give it."""
+    """The part's own name, and any others that its parents give it."""
     kind: str
     """"leaf", "node", "scale" or "bracket"."""
     content: list[Any]
@@ -107,9 +107,7 @@ class LoadedCountry:
     def engine_attributes(
         self, is_the_projects: Callable[[Any], bool]
     ) -> Iterator[tuple[str, Any]]:
-        """Yield the engine's attributes that the project can have set: plain values, and its own
-        code.
-        """
+        """Yield the engine's attributes that hold plain values or the project's own code."""
         for name, module in sorted(sys.modules.items()):
             if name.partition(".")[0] != self._engine.package or type(module) is not ModuleType:
                 continue
@@ -177,8 +175,7 @@ class LoadedCountry:
         return ", ".join(errors)
 
     def _as_read(self, node: Any, *, every_date: bool) -> list[tuple[str, str]]:
-        """Read a parameter as a formula would, since a project's own class may take its value
-        elsewhere.
+        """Read a parameter as a formula would, since a project's class may compute its value.
 
         Reading it here also makes its code count as run while loading. A case that gets the value
         from the engine's cache would run none of that code.

@@ -22,7 +22,7 @@ class Situation:
     label: str
     people: int
     groups: dict[str, list[_Group]]
-    """By the key of their entity."""
+    """The groups of each entity, by the entity's key."""
     inputs: dict[InputKey, list[Any]] = field(default_factory=dict)
 
     def count(self, entity: str) -> int:

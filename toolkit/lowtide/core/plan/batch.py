@@ -28,7 +28,7 @@ class EngineOptions:
     ignore_variables: Sequence[str] | None = None
     verbose: bool = False
     display: Mapping[str, Any] = field(default_factory=dict)
-    """Those that only print or draw something, under the engine's own names."""
+    """The options that only print or draw something, under the engine's own names."""
 
     def deciding(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "display"}

@@ -20,7 +20,7 @@ MAX_DEPTH = 100
 _MOST_LINES_SHOWN = 80
 MAX_ALIASED_NODES = 5_000_000
 LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
-"""As YAML counts lines."""
+"""Matches whatever YAML counts as the end of a line."""
 
 Fields = dict[str, tuple[Node, Node]]
 """The nodes of a mapping's keys and values."""

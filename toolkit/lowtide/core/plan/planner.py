@@ -52,7 +52,7 @@ class Plan:
     files: Mapping[str, Path]
     """Every test file that was found, even one from which no case was selected."""
     contents: Mapping[str, str]
-    """The digest of each as it was planned."""
+    """The digest of each of those files when the plan was made."""
     entries: Sequence[PlannedCase]
     digest: str
     """Changes with the cases and with their files' content, but not with the machine."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """While it is open, those signals only set `received`."""
+    """Catches the signals that ask us to stop. While it is open, they only set `received`."""
 
     def __init__(self) -> None:
         self.received = False

@@ -22,7 +22,7 @@ def describe_death(code: int) -> str:
 
 
 class Tree:
-    """Once `ending` is set, nothing that the command started is alive."""
+    """A command and all that it starts. Once `ending` is set, none of those processes is alive."""
 
     def __init__(
         self, to_reaper: socket.socket, reaper: psutil.Process, kin: int | None = None
@@ -34,7 +34,7 @@ class Tree:
         self._reaper = reaper
         self.reaper_pid: int = reaper.pid
         self.own_processes = [reaper.pid, *filter(None, [kin])]
-        """Those of lowtide's processes that count as the tree's memory, besides its members."""
+        """lowtide's own processes that count as the tree's memory, although they are no members."""
 
     @classmethod
     def start(

@@ -20,7 +20,10 @@ _NEAR = 0.85
 
 
 class Watchdog:
-    """`total` is the last reading, and `peak` is never below any reading or record it has seen."""
+    """Measures the memory of a run's processes, and checks it against the limits.
+
+    `total` is the last reading, and `peak` is never below any reading or record it has seen.
+    """
 
     def __init__(self, journal: Journal, reserve: int | None, *, count_self: bool) -> None:
         self._journal = journal

@@ -8,7 +8,10 @@ from lowtide.core.protocol.messages import Message, decode, encode
 
 
 class Channel:
-    """Only the process that made it can send on it. A dead other end is never an error."""
+    """Carries messages over a socket. It is never an error that the other end has gone.
+
+    Only the process that made the channel can send on it.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         end.set_inheritable(False)
@@ -33,9 +36,7 @@ class Channel:
             return
 
     def receive(self, *, wait: bool = True) -> Message | None:
-        """Return the next message, or None if the other end has gone or, without waiting, is
-        silent.
-        """
+        """Return the next message, or None if the other end has gone or we may not wait for it."""
         while not self._inbox and not self.closed:
             if not self._read(0 if wait else socket.MSG_DONTWAIT):
                 break

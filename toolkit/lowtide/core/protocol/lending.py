@@ -107,7 +107,7 @@ class Declined(Message):
 
 
 class Lent(Message):
-    """It carries the socket of the worker's reaper."""
+    """Answers `Borrow`, and carries the socket of the worker's reaper."""
 
     reaper: int
     keeper: int | None = None

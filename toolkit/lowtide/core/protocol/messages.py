@@ -97,7 +97,7 @@ class RunCase(Message):
     case: str
     path: str
     position: int
-    """Among the file's tests."""
+    """The case's position among the tests of its file."""
     digest: CollectionDigest
     following: tuple[str, str] | None
     """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
@@ -153,16 +153,16 @@ class FileCollected(Message):
     """The file's digest, or nothing if it changed as it was read."""
     tests: list[CollectedCase]
     deselected: list[CollectedCase] = []
-    """By pytest's settings or a plugin."""
+    """The tests that pytest's settings or a plugin left out."""
     unmatched: list[str] = []
-    """By lowtide's own `-k`."""
+    """The ids of the tests that lowtide's own `-k` left out."""
     problems: list[CollectionProblem] = []
     warnings: Warnings = {}
 
 
 class Ready(Message):
     files: list[str]
-    """In pytest's order."""
+    """The test files that pytest found, in its own order."""
     ignored: list[str]
     problems: list[CollectionProblem]
     collected: list[FileCollected]
@@ -211,7 +211,7 @@ class Abandoned(Message):
 
     text: str
     result: Result | None = None
-    """If the case had failed by then."""
+    """The case's result, if it had already failed when pytest stopped."""
 
 
 class TeardownFailed(Message):

@@ -19,7 +19,7 @@ class _Change:
     text: str
     place: str = ""
     cause: str = ""
-    """For a first cause: its name, which is the same in every period."""
+    """The name of a first cause, which is the same in every period. Other changes have none."""
     below: list["_Change"] = field(default_factory=list)
 
 
@@ -59,9 +59,7 @@ class Changes:
         }
 
     def rows_on_a_screen(self) -> list[Row]:
-        """Return the shortest path to each cause, and then from each other output, while there is
-        room.
-        """
+        """Return the shortest path to each cause, and then the other outputs that still fit."""
         paths = [path for output in self._outputs for path in _shortest_paths(output)]
         firsts = {path[-1].cause: path for path in reversed(paths)}
         chosen: list[_Path] = []

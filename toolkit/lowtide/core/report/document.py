@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    """Each row belongs to the last one before it that is less deep."""
+    """Rows that nest. Each belongs to the last row before it that is less deep."""
 
     rows: Sequence[Row]
 

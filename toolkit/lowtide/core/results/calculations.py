@@ -22,7 +22,7 @@ class Helper(NamedTuple):
 
 
 class Calculation(Struct, omit_defaults=True):
-    """Of one variable in one period."""
+    """The calculation of one variable in one period."""
 
     name: str
     period: str
@@ -57,4 +57,4 @@ class Calculated(Event):
     remarks: list[str] = []
     """What is odd about the case's inputs, or about the date of a parameter."""
     unknown: list[str] = []
-    """On another revision: the keys of the outputs that it has no variable for."""
+    """The keys of the outputs that have no variable, when the case ran on another revision."""

@@ -106,9 +106,9 @@ class Header(Event, tag="run"):
     """The arguments that chose the cases, for `--resume` and `--last-failed` to use again."""
     commit: str | None = None
     attempt: tuple[str, int] | None = None
-    """On GitHub Actions: the workflow's run, and which attempt at it this was."""
+    """The id of the workflow's run and the number of the attempt, on GitHub Actions."""
     rerun: dict[str, list[str]] | None = None
-    """For `--last-failed`: the Python tests that did not pass, by file."""
+    """The Python tests that `--last-failed` runs again, by file."""
     concludes: bool = False
     """Whether its command's last journal has `concluded`, unless the command was killed."""
 
@@ -178,7 +178,7 @@ class WrongOutput(Struct, frozen=True):
     expected: str
     got: str
     margin: str
-    """Empty for a value that is not a number."""
+    """The margin that was allowed. It is empty for a value that is not a number."""
 
 
 class Cause(Struct, omit_defaults=True, frozen=True):
@@ -324,7 +324,7 @@ class Selection(Event):
     changes: list[tuple[str, int]] = []
     unread: list[str] = []
     share: float = 1.0
-    """Of the time that the recorded cases took."""
+    """The selected cases' share of the time that all the recorded cases took."""
     read_as: dict[str, str] = {}
     """For each of `unread`, the dependency that a case would have if it read it."""
     skipped_tests: dict[str, list[tuple[str, int, str]]] = {}
@@ -385,7 +385,7 @@ class Conclusion(Event):
 
 
 class Differences(Event):
-    """Between a replay and its original: what, as it was recorded, and as it is here."""
+    """How a replay differs from its original. A row has a name, the old value and the new one."""
 
     rows: list[tuple[str, str, str]]
 
@@ -408,7 +408,7 @@ class PreviousCase(Struct):
 
 
 class PreviousRun(Struct):
-    """As much of a run in results.json as a later run is compared with."""
+    """The fields of a run in results.json that a later run is compared with."""
 
     batch: str
     setting: str

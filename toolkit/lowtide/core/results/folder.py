@@ -227,7 +227,6 @@ class OutFolder:
             for folder in ("journals", "logs", "records", ""):
                 with contextlib.suppress(OSError):
                     (self.path / _INCOMING / folder).rmdir()
-        if names:
             self._write_ledger()
 
     def _remove_folder(self) -> None:

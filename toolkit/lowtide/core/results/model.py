@@ -53,7 +53,7 @@ class Case(events.End, kw_only=True):
     started_at: float | None = None
     ended: bool = False
     ran_after: list[str] | None = None
-    """For a failure that passed when rerun alone: the cases before it in its worker."""
+    """The cases that ran before it in its worker, if it failed there and then passed alone."""
     blame: events.Blame | None = None
     selected_because: str | None = None
 
@@ -107,7 +107,7 @@ class StandaloneJournal(EventsByKind):
 
 @dataclass
 class Run(EventsByKind):
-    """Every planned case is in `cases` from the start, as `not_run`, unless it was left out."""
+    """One run's results. A planned case starts in `cases` as `not_run`, unless it was left out."""
 
     header: Header
     setup: Setup
@@ -124,7 +124,7 @@ class Run(EventsByKind):
     """The files that stand for their own tests, because they were never collected."""
     session_wide: list[str] = field(default_factory=list)
     warnings: dict[str, dict[str, int]] = field(default_factory=dict)
-    """By where they were given, so that a file which was collected twice counts once."""
+    """The warnings, by where they were given, so that a file collected twice counts once."""
     peak_bytes: int = 0
     cpu_seconds: float = 0.0
     wall_seconds: float = 0.0
@@ -164,9 +164,7 @@ class Run(EventsByKind):
 
     @property
     def unread_changes(self) -> list[str]:
-        """Return the changed variables and parameters that no case read, in the record or in this
-        run.
-        """
+        """Return the changed variables and parameters that no case reads, recorded or run now."""
         selection = self.last(events.Selection)
         read = {name for each in self.all(events.ChangesRead) for name in each.names}
         return [name for name in selection.unread if name not in read] if selection else []

@@ -47,7 +47,7 @@ def read_journal(path: Path) -> Run | StandaloneJournal:
 
 
 class _Reader:
-    """Gives no case a second outcome, and takes no silence for a pass."""
+    """Builds a run from events. No case gets two outcomes, and silence is never a pass."""
 
     def __init__(self, header: Header, stream: Iterable[Event]) -> None:
         self.run = Run(header, header.setup)

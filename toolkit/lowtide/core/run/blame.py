@@ -30,7 +30,7 @@ class Search:
 
     rerun: Rerun
     seconds_left: float
-    """For all of a run's searches, by the time that the cases took in the run itself."""
+    """The time left for all of a run's searches. A rerun costs what its cases took in the run."""
     suspects: list[list[QueuedCase]] = field(default_factory=list)
     """Tried before any search: cases that changed a shared system, and earlier answers."""
     _reruns: int = 0

@@ -18,7 +18,10 @@ _MOST_PATIENCE = 8
 
 
 class Budget:
-    """`workers` is always at least 1, and never more than `open` found room for."""
+    """Decides how many workers fit in the memory that a run may use.
+
+    `workers` is always at least 1, and never more than `open` found room for.
+    """
 
     def __init__(self, size: int, most_workers: int) -> None:
         self.size = size

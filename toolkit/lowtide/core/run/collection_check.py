@@ -32,7 +32,9 @@ _UNKNOWN_COST = Cost(0.0, 0)
 
 
 class CollectionCheck:
-    """Each entry of the shard becomes tasks, or gets its outcome in the journal, but never both.
+    """Checks what pytest collects against the plan.
+
+    Each entry of the shard becomes tasks, or gets its outcome in the journal, but never both.
 
     A file is checked once, when it is first collected. What pytest adds is run, what it drops on
     purpose is skipped, and a case that is merely absent has not run.
@@ -52,7 +54,7 @@ class CollectionCheck:
         self._takes_the_unplanned = spec.shard.number == 1 and spec.only_python_tests is None
         self._digests: dict[str, CollectionDigest] = {}
         self._python_tests: dict[str, tuple[str, int]] = {}
-        """For each, its id in the workers and its position in its file."""
+        """Each Python test's id in the workers and its position in its file, by its id here."""
         self._selectors: dict[str, list[str]] = {}
         for target in self._plan.targets:
             if target.selector:
@@ -118,9 +120,7 @@ class CollectionCheck:
         return Work(queues, () if ready.order is not None else files, is_one_session)
 
     def open(self, report: FileCollected) -> tuple[list[QueuedCase], list[str]]:
-        """Return the tasks that this file adds, and the ids of those that it does not hold after
-        all.
-        """
+        """Return the cases that this file adds, and the ids of planned cases that it lacks."""
         if report.path in self._digests:
             return [], []
         self._digests[report.path] = CollectionDigest.of(report.content, report.tests)

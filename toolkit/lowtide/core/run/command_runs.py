@@ -42,7 +42,10 @@ from lowtide.core.run.supervisor import Supervisor
 
 
 class CommandRuns:
-    """Earlier results in the folder give way only once a case of this command has started."""
+    """Makes the runs of one command, and keeps their journals.
+
+    Earlier results in the folder give way only once a case of this command has started.
+    """
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 
 
 class Loan:
-    """It does nothing, at next to no cost, if nobody is lending."""
+    """Borrows a loaded country for one run. It costs next to nothing if nobody is lending."""
 
     def __init__(self) -> None:
         self._channel: Channel | None = None

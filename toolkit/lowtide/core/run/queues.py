@@ -23,7 +23,7 @@ class QueuedCase:
     is_python: bool = False
     seconds: float = 0.0
     bytes: int = 0
-    """With `seconds`, what it took in an earlier run."""
+    """The memory that the case added in an earlier run. `seconds` is the time that it took."""
 
 
 @dataclass(eq=False)
@@ -58,7 +58,10 @@ def queues_in_order(tasks: Sequence[QueuedCase], order: str, workers: int) -> li
 
 
 class PendingWork:
-    """Holds no empty queue. With `python_apart`, queues of Python tests wait separately."""
+    """The queues of cases that wait for a worker.
+
+    Holds no empty queue. With `python_apart`, queues of Python tests wait separately.
+    """
 
     def __init__(self, queues: Iterable[CaseQueue] = (), *, python_apart: bool = False) -> None:
         self.python_apart = python_apart

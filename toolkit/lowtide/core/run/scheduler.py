@@ -58,7 +58,7 @@ class _Worker:
 
 
 class Scheduler:
-    """Does no I/O and has no clock: it learns the time from `Tick`.
+    """Decides what each worker does next. It does no I/O, and learns the time from `Tick`.
 
     Unless it is halted or reports a fatal problem, each case of a verdict queue is dropped, or gets
     exactly one `CaseEnded` or `AssignOutcome`. If every worker answers or dies, `is_done` comes.
@@ -335,9 +335,7 @@ class Scheduler:
                 return None
 
     def _is_crowded(self, worker: _Worker, task: QueuedCase) -> bool:
-        """Check whether earlier results say that it would not fit beside a heavy case that is
-        running.
-        """
+        """Check whether earlier results say that it would not fit beside a running heavy case."""
         heavy = self._budget.size * _HEAVY
         if not self._setup.elastic or task.bytes <= heavy:
             return False

@@ -31,7 +31,10 @@ _NOT_FOR_ONE_WORKER = (5, 6)
 
 
 class Supervisor:
-    """Journals each outcome before it tells the scheduler, so no case starts on a lost result."""
+    """Passes the workers' messages to the scheduler, and carries out its decisions.
+
+    Journals each outcome before it tells the scheduler, so no case starts on a lost result.
+    """
 
     def __init__(
         self,

@@ -165,9 +165,7 @@ class Collection:
         raise DiffersError("this worker did not collect it: collection differs between processes")
 
     def following(self, case: str, name: str) -> Any:
-        """Return a node with the next test's parents, which is all that pytest needs to keep
-        fixtures.
-        """
+        """Return a node with the next test's parents, from which pytest knows what to tear down."""
         opened, file = self._opened.get(name), self._files.get(name)
         return (opened and opened.items.get(case)) or (file and file.collectors[0])
 

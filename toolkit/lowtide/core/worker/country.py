@@ -27,7 +27,7 @@ from lowtide.core.worker.modules import CountryModules
 
 
 class Country:
-    """Once it is settled, nothing but a case's own system leads to `baseline`."""
+    """The loaded country. Once it is settled, only a case's own system leads to `baseline`."""
 
     def __init__(self, engine: Engine, job: Job) -> None:
         self._engine = engine
@@ -42,7 +42,7 @@ class Country:
         self.why_exact: str | None = None
         self.why_built_twice: str | None = None
         self.warnings: Counter[str] = Counter()
-        """Those that were raised while loading, which pytest never hears of."""
+        """The warnings that were raised while loading, which pytest never hears of."""
         self._layout = job.layout
         # A measurement of the engine's own way must not include what watching the modules costs.
         is_watched = job.setup.elastic or not self._is_exact
@@ -127,8 +127,7 @@ class Country:
         self._make_lazy()
 
     def use_shortcuts(self, *, on: bool) -> None:
-        """Turn the shortcuts on for YAML cases, or off so that Python tests see an untouched
-        engine.
+        """Turn the shortcuts on for YAML cases, or off so that Python tests see a plain engine.
 
         It stays as it is between cases, because each change to a class slows the interpreter.
         """

@@ -16,7 +16,7 @@ from lowtide.core.worker.causes import is_the_projects
 
 
 class CountryModules:
-    """Must be made before the country is imported.
+    """Tracks the country's modules and their values. Make it before the country is imported.
 
     Each module is first looked at when its import ends. A container that is empty at that moment
     is known to be a cache, even if loading goes on to fill it.

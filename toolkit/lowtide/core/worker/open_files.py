@@ -14,7 +14,7 @@ _DESCRIPTORS = "/proc/self/fd"
 
 
 class OpenFiles:
-    """Must be made before the country is imported."""
+    """Tracks the files that the country keeps open. Make it before the country is imported."""
 
     def __init__(self) -> None:
         self._earlier = {_identity(status) for _, status in _open_descriptors()}

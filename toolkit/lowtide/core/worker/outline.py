@@ -84,9 +84,7 @@ class Piece:
         return bool(CALENDAR & self.attributes or asking & (aliases | self.calls))
 
     def takes_whole(self, name: str) -> bool:
-        """Check whether it can use attributes of the module with this name that it does not spell
-        out.
-        """
+        """Check whether it can use attributes of the named module without spelling them out."""
         return name in self.passed_on or "__dict__" in self.attributes
 
     @property
@@ -100,7 +98,7 @@ class Outline:
         self._owners = {MODULE: MODULE}
         """For each function and class, the piece that its body belongs to."""
         self.renamed: list[tuple[str, str]] = []
-        """By `import ... as`."""
+        """The original name and the alias of each `import ... as`."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -125,10 +123,10 @@ class Outline:
         return self._owners.get(".".join(parts) or MODULE)
 
     def effects(self, name: str, namespace: Mapping[str, Any]) -> Piece:
-        """Return the part of a piece that can do more than make values, which digests of those
-        cover.
+        """Return the statements of a piece that can have side effects, such as a call.
 
-        That leaves out a variable's class, a constant and an import, and keeps a call.
+        That leaves out a variable's class, a constant and an import. They only make values, and
+        those have digests of their own.
         """
         found = Piece()
         for node in self.pieces[name].nodes:

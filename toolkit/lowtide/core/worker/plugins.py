@@ -36,7 +36,7 @@ _OF_THE_COLLECTION = (
 
 
 class Plugins:
-    """Looks afresh each time, because a plugin can be registered at any moment."""
+    """Says what the session's plugins can do. It looks each time, as one can be added later."""
 
     def __init__(self, config: pytest.Config, job: Job) -> None:
         self._config = config

@@ -8,7 +8,7 @@ from lowtide.core.worker.release import Release
 
 
 class Preloaded:
-    """It takes the steps that a session takes after its conftests, as if there were none.
+    """A country that is loaded and settled before pytest starts, as if there were no conftests.
 
     A session whose conftests do run code undoes them, and takes them again.
     """

@@ -43,7 +43,7 @@ class ProbeContext:
 
 
 class Probe:
-    """Each step does nothing unless a probe overrides it."""
+    """Watches cases from inside a worker. Each step does nothing unless a probe overrides it."""
 
     def starting(self, observer: Observer) -> None:
         """Act once the engine has been imported, and before the country is."""

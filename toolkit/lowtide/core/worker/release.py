@@ -27,7 +27,7 @@ class SystemListener(Protocol):
 
 
 class Release:
-    """After a case, however it ended, nothing of pytest's or the engine's holds its simulation."""
+    """Frees each case's simulation from pytest and the engine, however the case ended."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class Tracer:
 
 
 class _Monitor(Tracer):
-    """From Python 3.12. Other code runs at full speed after its first call."""
+    """Traces with `sys.monitoring` from Python 3.12. Other code pays only for its first call."""
 
     def __init__(self, started: Started) -> None:
         self._monitoring: Any = vars(sys)["monitoring"]
@@ -73,7 +73,7 @@ class _Monitor(Tracer):
 
 
 class _CallProfiler(Tracer):
-    """For Python 3.11, where every call pays for it."""
+    """Traces with a profile function on Python 3.11, which slows down every call."""
 
     def __init__(self, started: Started) -> None:
         others: set[str] = set()

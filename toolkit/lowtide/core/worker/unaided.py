@@ -13,7 +13,7 @@ from lowtide.core.worker.heap import own_usage
 
 
 class Unaided:
-    """Holds no system or simulation, except weakly."""
+    """Watches the engine's own runner. It holds systems and simulations only weakly."""
 
     def __init__(self, engine: Engine, runner: CaseRunner) -> None:
         self._engine = engine

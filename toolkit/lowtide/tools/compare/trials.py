@@ -28,7 +28,7 @@ _INTERRUPT_POLL = 0.2
 
 
 class Trials:
-    """Each environment is prepared once, and each run leaves one journal, even if it fails."""
+    """Makes runs under each engine. Every run leaves one journal, even if it fails."""
 
     def __init__(self, command_runs: CommandRuns, requirements: Sequence[str]) -> None:
         self._command_runs = command_runs

@@ -39,7 +39,7 @@ class Choice(Generic[T]):
 
 
 class Project:
-    """Only reads the repository. Each choice comes with the reason for it."""
+    """Reads a repository to choose its settings, and gives the reason for each choice."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -18,7 +18,7 @@ class Disagreement:
     batch: str
     case: Case
     outcomes: dict[str, str]
-    """By cache size."""
+    """The case's outcome under each cache size."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def differing(old: Versions, new: Versions) -> list[str]:
 
 
 class WatchedFiles:
-    """They are the packages' files, and the project's code, YAML and files that git tracks.
+    """Scans the packages' files, and the project's code, YAML and files that git tracks.
 
     Any other file in the project may be a log that the watch itself is writing.
     """

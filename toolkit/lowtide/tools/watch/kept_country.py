@@ -18,7 +18,7 @@ _METER = system_meter()
 
 
 class KeptCountry:
-    """At any moment it is loading, is ready, has an `error`, or has no process."""
+    """A country that is kept loaded. It is loading, is ready, has an `error`, or has no process."""
 
     def __init__(
         self,

@@ -37,7 +37,7 @@ class _Command:
 
 
 class Lender:
-    """It holds today's country and, while there is room, that of one other revision."""
+    """Lends today's country to commands and, while there is room, that of one other revision."""
 
     def __init__(
         self, scratch: Path, resources: ExitStack, on_request: Callable[[Iterable[str]], None]

@@ -12,11 +12,14 @@ from lowtide.tools.watch.bodies import edited_functions
 
 
 class MustLoadAgainError(Exception):
-    """The message says why."""
+    """An edit cannot be applied to the loaded country. The message says why."""
 
 
 class LiveCode:
-    """`ran` has the file and the qualified name of each function that ran while loading."""
+    """Gives the loaded country's functions the bodies that they have on disk now.
+
+    `ran` has the file and the qualified name of each function that ran while loading.
+    """
 
     def __init__(self, engine: Engine, ran: Collection[tuple[str, str]]) -> None:
         self._engine = engine

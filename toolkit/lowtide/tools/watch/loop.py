@@ -182,7 +182,8 @@ class Watch:
         if not (running := self._running):
             return
         ending = running.tree.poll()
-        for message in running.channel.drain() if running.channel else ():
+        messages = running.channel.drain() if running.channel else []
+        for message in messages:
             match message:
                 case Planned():
                     running.total = message.cases

@@ -30,7 +30,7 @@ class Outcome(Message):
     is_case: bool
     """Whether it is a YAML case, and not a Python test."""
     failure: list[str]
-    """Empty if it passed or was skipped."""
+    """The lines that describe the failure. There are none if it passed or was skipped."""
 
 
 class RerunEnded(Message):

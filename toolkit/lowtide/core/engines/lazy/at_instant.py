@@ -21,9 +21,9 @@ class MutableValues:
         """Prepare the lookups for a template's clones, which share its values."""
         self._memo: dict[int, Any] | None = None
         self._memos: tuple[dict[int, Any], ...] = ()
-        """Those of the deep copies that lead from the template's clones to here."""
+        """The memos of the deep copies that lead from the template's clones to this one."""
         self._handed_out: dict[int, tuple[Any, Any]] = {}
-        """By the id of the template's value: that value, and what stands for it here."""
+        """Each template value that was handed out and this copy's version of it, by its id."""
         self._unedited: dict[int, Any] = {}
 
     def value(self, original: Any) -> Any:

@@ -19,7 +19,7 @@ class UnrecognisedError(Exception):
 
 
 class CheapCopies:
-    """While it is on, copies of `template` are lazy. Nothing may write to that tree from now on."""
+    """Makes copies of `template` lazy while it is on. Nothing may write to that tree any more."""
 
     def __init__(self, engine: Engine, system: System) -> None:
         if not engine.has_lazy_copies:

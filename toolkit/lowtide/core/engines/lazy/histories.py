@@ -20,7 +20,7 @@ class Histories:
     def __init__(self, template: Any = None) -> None:
         self._template = template
         self._dates: dict[int, tuple[str, ...]] = {}
-        """By the id of the list, oldest first. Lists with the same dates share one tuple."""
+        """The dates of each long list, oldest first, by its id. Equal dates share one tuple."""
         distinct: dict[tuple[str, ...], tuple[str, ...]] = {}
         for entries in (leaf.values_list for leaf in leaves_of(template)):
             if len(entries) > _LONG:

@@ -45,7 +45,7 @@ class LazyTrees:
         self.plain_tree: Node = None
         """The parameters of the system that all the cases without a reform share."""
         self.on_read: Callable[[Node, str], None] = lambda template, instant: None
-        """For the observer, which cannot otherwise see a value being read from a lazy node."""
+        """Tells the observer that a value was read from a lazy node, which it cannot see itself."""
         self.fills = 0
         self.is_filling = False
         self._lazy_types: dict[type, type | None] = {}

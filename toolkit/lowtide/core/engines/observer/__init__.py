@@ -65,7 +65,10 @@ class Subscriber:
 
 
 class Observer:
-    """Its patches stay in place between cases, because each change to a class slows Python down."""
+    """Patches the engine to tell subscribers what happens in it.
+
+    Its patches stay in place between cases, because each change to a class slows Python down.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -216,9 +219,7 @@ class Observer:
         self._allow_deeper_recursion()
 
     def _allow_deeper_recursion(self) -> None:
-        """Raise the recursion limit, because a hook adds a frame to every five or six of the
-        engine's.
-        """
+        """Raise the recursion limit, since hooks add a frame to every five or six on the stack."""
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + limit // 4)
         self._patches.on_undo(lambda: sys.setrecursionlimit(limit))

@@ -65,7 +65,7 @@ _own = object.__getattribute__
 
 
 class Reads:
-    """`current` has all that was read since someone last replaced it."""
+    """Notes what formulas read. `current` has all that was read since it was last replaced."""
 
     def __init__(self, engine: Engine, patch_again: Callable[[], None]) -> None:
         self.current: set[Read] = set()
@@ -84,9 +84,7 @@ class Reads:
         return {*dir(self._engine.node_type("", data={})), *_PROTOCOLS, *_CONTENT}
 
     def caller(self, frame: FrameType) -> str:
-        """Return the name of the engine's function that this frame runs, or nothing if it is
-        another's.
-        """
+        """Return the name of the function that this frame runs, if it is the engine's."""
         # Once only, because getting a frame's code calls the audit hook.
         if (name := frame.f_code.co_qualname) in _LAZY_HOOKS and frame.f_back:
             return self.caller(frame.f_back)

@@ -14,7 +14,7 @@ IN_CASES = (PeriodArithmetic, TreesByDate)
 
 
 class Shortcuts:
-    """Those of the given shortcuts that suit the installed engine, and agree with it."""
+    """Keeps the shortcuts that suit the installed engine and give the same results as it does."""
 
     def __init__(self, engine: Engine, kinds: Iterable[type[Shortcut]]) -> None:
         self.chosen: list[Shortcut] = []

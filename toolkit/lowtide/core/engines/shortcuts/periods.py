@@ -10,7 +10,7 @@ from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 
 _MOST_RESULTS = 4096
-"""For each function."""
+"""The most results that are kept for each memoised function."""
 _OF_A_PERIOD = (
     *("__str__", "offset", "get_subperiods", "stop", "this_year", "first_month", "last_year"),
     *("last_month", "last_3_months", "n_2", "size_in_days"),
@@ -19,7 +19,7 @@ _PARSERS = ("parse_instant", "parse_period")
 
 
 class PeriodArithmetic(Shortcut):
-    """Periods and instants are immutable. A list of them is copied for each caller."""
+    """Memoises work on periods, which are immutable. A list of them is copied for each caller."""
 
     subject = "period arithmetic"
 
