@@ -152,9 +152,11 @@ def _package_homes(package: str) -> list[Path]:
 
 def installed_package(path: Path) -> Path | None:
     """Return the top-level folder in site-packages that holds `path`, if one does."""
-    for folder in (path, *path.parents):
-        if folder.parent.name in ("site-packages", "dist-packages"):
-            return folder
+    # This is asked of every loaded module, and `path.parents` is many times slower.
+    parts = path.parts
+    for end in range(len(parts), 1, -1):
+        if parts[end - 2] in ("site-packages", "dist-packages"):
+            return Path(*parts[:end])
     return None
 
 
