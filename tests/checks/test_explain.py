@@ -57,6 +57,7 @@ def test_the_tree_has_values_parameters_and_places(project):
     assert project.call("report").exited(0).text == result.text
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_failure_ends_with_the_command_that_explains_it(project):

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from support import COUNTRIES, MIB, case, fault, reformed
+from support import COUNTRIES, MIB, case, fault, reformed, slow_on_policyengine
 
 
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_planted_slow_variable_and_a_planted_heavy_one_come_first(project):
     planted = [fault("needs_sleep", 1), fault("spikes", 120), fault("copies_the_system")]

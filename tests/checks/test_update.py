@@ -71,6 +71,7 @@ def after(text):
     return _CHANGE.sub(r"\2", text).encode()
 
 
+@slow_on_policyengine
 @pytest.mark.engine
 def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
     project = marsh(tmp_path)
@@ -230,6 +231,7 @@ def test_a_new_value_is_spelt_like_the_old(old, new, text):
     assert spell(new, old) == text
 
 
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_value_that_a_formula_edited_is_left_and_an_unread_input_is_pointed_out(tmp_path):
     project = marsh(tmp_path)

@@ -197,6 +197,7 @@ def test_what_a_systems_clone_reads(project):
     assert select(project)["one"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_label_that_is_reached_by_a_name_made_at_run_time(project):
     with_cases(project, one=f"getattr({SYSTEM}.variables['pay'], 'lebal'[::-1]) == 'pay'")
     record(project)
@@ -232,6 +233,7 @@ def test_stale_bytecode_does_not_pass_for_its_source(project):
     assert select(project)["one"] == "failed"
 
 
+@pytest.mark.slow
 def test_only_what_a_call_with_no_arguments_read_is_passed_on_with_what_it_filled(project):
     loader = (
         "TABLE = None\ndef load():\n    global TABLE\n    if TABLE is None: TABLE = {'a': one()}"

@@ -237,6 +237,7 @@ LEFT_BY_PYTHON_TESTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order", "also"), [("reform", set()), ("file", {"in_memory"})])
 def test_what_a_python_test_leaves_reaches_a_yaml_case_only_if_it_can(project, order, also):
     for name, content in LEFT_BY_PYTHON_TESTS.items():
@@ -305,6 +306,7 @@ def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_the
         assert bool(result.run["selection"]["everything"]) == is_everything
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project):
@@ -316,6 +318,7 @@ def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project
     assert reasons(project.lowtide("run u --affected-since old").exited(0)) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cases(project):
@@ -329,6 +332,7 @@ def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cas
     assert selected(project.lowtide("run u --affected-since old").exited(0)) == {"test_b"}
 
 
+@pytest.mark.slow
 def test_the_first_case_inside_a_package_depends_only_on_what_pytest_looks_for_there(project):
     project.write("shire/tests/a.yaml", [case("first", output={"salary": 1000})])
     project.lowtide("run shire/tests --record --out old").exited(0)
@@ -392,6 +396,7 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
     assert chosen & {"aliases", "lists"} == {"aliases"}
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_clone_method_that_lists_the_variables_does_not_tie_every_case_to_them(project):
@@ -453,6 +458,7 @@ def selected_by_a_new_tithe(project, bodies):
     return selected(project.lowtide("run u --affected-since old").exited(1))
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_readers(project):
@@ -465,6 +471,7 @@ def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_reader
     assert "takes" in selected_by_a_new_tithe(project, bodies)
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_get_it(project):
@@ -478,6 +485,7 @@ def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_ge
     assert selected_by_a_new_tithe(project, bodies) == {"sets", "gets", "lists"}
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 @slow_on_policyengine
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):

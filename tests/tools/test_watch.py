@@ -194,6 +194,7 @@ def test_a_country_that_does_not_fit_the_budget_is_stopped_as_it_loads(project):
         assert watch.family == []
 
 
+@pytest.mark.slow
 @linux_only
 def test_keys_explain_rerun_and_quit_on_a_terminal(project):
     replace_in(project, "marsh/variables/lent.py", "+ 5", "+ 6")

@@ -10,6 +10,7 @@ from support import (
     case,
     failing,
     fault,
+    slow_on_policyengine,
 )
 
 
@@ -29,6 +30,7 @@ def test_junit_has_only_what_jenkins_allows(project):
     }
 
 
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_failure_leads_with_its_cause_and_the_countrys_own_line(project):
     shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import COUNTRIES, case, failing, fault
+from support import COUNTRIES, case, failing, fault, slow_on_policyengine
 
 REPLACING = "import shutil\nshutil.copy('replacement', 't/a.yaml')\n"
 
@@ -68,6 +68,7 @@ def test_quitting_the_debugger_keeps_the_failure(project):
     assert "differs from 1" in result.run["cases"][0]["message"]
 
 
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_failures_output_is_its_last_megabyte(project):
     project.write("a.yaml", [fault("prints", 8, expect=0)])

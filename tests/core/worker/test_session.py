@@ -70,6 +70,7 @@ def test_country_template_with_failures_added(project):
     assert by_id(run.run) == expected
 
 
+@slow_on_policyengine
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
