@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lowtide.core.config.errors import InputError
 from lowtide.tools.compare.bisection import between, bisect
 from lowtide.tools.compare.environments import parse_engine
-from support import COUNTRIES, case, openfisca_only, outcomes
+from support import COUNTRIES, case, failing, openfisca_only, outcomes
 
 RELEASES = [f"1.{minor}" for minor in range(20)]
 
@@ -96,9 +96,18 @@ def test_bisect_finds_the_release_that_takes_more_memory(project, tmp_path_facto
         "kept = b'x' * (400 << 20) if version('openfisca-core') >= '44.7.0' else b''\n",
     )
     command = "compare t --bisect 44.6.0 44.7.1 --peak 350MiB"
-    result = project.lowtide(command, **own_cache(project, tmp_path_factory)).exited(0)
+    env = own_cache(project, tmp_path_factory)
+    result = project.lowtide(command, **env).exited(0)
     assert result.data["first_release"] == "44.7.0"
     assert "The first release to cross 350 MiB is 44.7.0" in result.text
+
+    # The conclusion excuses the bisection's own runs, and no others.
+    project.lowtide(f"report {result.out} --out alone").exited(0)
+    project.write("b.yaml", [failing()])
+    project.lowtide("run b.yaml --out red").exited(1)
+    project.lowtide(f"report {result.out} red --out both").exited(1)
+    project.lowtide("compare b.yaml --bisect 44.6.0 44.7.1 --peak 9GiB --out flat", **env).exited(2)
+    project.lowtide(f"report flat {result.out} --out two").exited(2)
 
 
 def own_cache(project, tmp_path_factory):

@@ -93,3 +93,11 @@ def test_coverage_that_falls_short_fails_the_whole_and_no_shard(project, least, 
         assert merged.data["coverage"] == whole.data["coverage"]
         rate = ElementTree.parse(merged.out / "coverage.xml").getroot().get("line-rate")
         assert float(rate) * 100 == pytest.approx(whole.data["coverage"], abs=0.1)
+
+
+def test_a_verified_batch_excuses_no_run_of_another_command(project):
+    project.write("a.yaml", [failing()])
+    project.lowtide("run a.yaml --out red").exited(1)
+    project.write("a.yaml", [case()])
+    project.lowtide("reproduce a.yaml --memory 2GiB --verify --out green").exited(0)
+    project.lowtide("report red green --out both").exited(1)

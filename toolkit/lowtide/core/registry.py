@@ -45,6 +45,8 @@ AFTER_A_FAILURE, AFTER_RETENTION = "explain", "leaks"
 FOR_A_REVISION = "review"
 # The command that keeps a country loaded for the others.
 LENDER = "watch"
+# The commands that report on runs under a chosen engine, and on runs of the engine's own runner.
+FOR_CHOSEN_ENGINES, FOR_UNAIDED_RUNS = "compare", "reproduce"
 
 
 def load(name: str) -> "Command":

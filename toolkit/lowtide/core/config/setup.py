@@ -19,7 +19,7 @@ class Setup:
     """The defaults describe a measurement: one process, in the engine's order, with no shortcut."""
 
     mode: str
-    """The command whose answer reports on this run. The other fields decide what the run does."""
+    """The command that makes such runs, or "unaided". The other fields decide what a run does."""
     reform_cache_size: CacheSize = DEFAULT_CACHE_SIZE
     memory: int | None = None
     reserve: int | None = None

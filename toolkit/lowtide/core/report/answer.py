@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lowtide.core.config.errors import Exit
+from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.config.text import one_line
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.document import Block, Text
@@ -41,6 +41,12 @@ class Answer:
     """What the terminal shows in place of `blocks` without --details, since it has less room."""
     warned: Sequence[Finding] = ()
     """The findings that are annotated as warnings, and fail nothing."""
+    table: Sequence[Block] | None = None
+    """What stands in place of the table of peaks and the lists of the largest cases."""
+    excused: Sequence[Run] = ()
+    """The runs that may end in any way, because the command only wanted to see how they end."""
+    status: Exit = Exit.OK
+    """The command's own verdict, which counts beside those of the runs that are not excused."""
 
 
 def combine(answers: Sequence[Answer]) -> Answer:
@@ -63,6 +69,8 @@ def combine(answers: Sequence[Answer]) -> Answer:
         frozenset.intersection(*(each.omits for each in answers)),
         [block for each in answers for block in each.screen or each.blocks],
         [finding for each in answers for finding in each.warned],
+        excused=[run for each in answers for run in each.excused],
+        status=gravest(each.status for each in answers),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from lowtide.core.config.quantities import counted, show_change, show_seconds, show_size
 from lowtide.core.config.text import one_line
 from lowtide.core.report import failures, overview, selection
-from lowtide.core.report.comparison import baseline_blocks
+from lowtide.core.report.baseline import baseline_blocks
 from lowtide.core.report.document import Block, Text
 from lowtide.core.report.summary import Summary
 from lowtide.core.results import gate
@@ -30,7 +30,7 @@ def run_blocks(summary: Summary) -> Iterator[Block]:
     if summary.compares_costs:
         yield from overview.table_blocks(summary)
         yield from overview.note_blocks(runs)
-        yield from overview.finding_blocks(summary)
+        yield from summary.answer.measurements
         yield from baseline_blocks(summary.gate, runs)
     else:
         yield from overview.note_blocks(runs, _notes_to_act_on)

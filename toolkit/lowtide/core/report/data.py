@@ -7,7 +7,6 @@ from msgspec import to_builtins
 from lowtide.core import registry
 from lowtide.core.config.quantities import MIB
 from lowtide.core.report.answer import Answer
-from lowtide.core.report.diagnosis import Diagnosis
 from lowtide.core.report.failures import warning_groups
 from lowtide.core.report.rerun import next_step, pollution_command, rerun_command
 from lowtide.core.report.summary import Summary
@@ -33,8 +32,6 @@ def results(summary: Summary) -> dict[str, Any]:
         "disagreements": [],
         **answer.data,
     }
-    if conclusion := summary.last(events.Conclusion):
-        data["first_release"] = conclusion.first_release
     if answer.findings is not None:
         data["findings"] = to_builtins(answer.findings)
     if summary.warnings:
@@ -98,14 +95,10 @@ def _run(run: Run, answer: Answer) -> dict[str, Any]:
         ]
     if texts := [text for each in run.all(events.LoadWarnings) for text in each.counts]:
         data["load_warnings"] = list(dict.fromkeys(texts))
-    if header.compared:
-        data |= {"engine": header.compared.engine, "repeat": header.compared.repeat}
     if header.shard.count > 1:
         data["shards"] = [
             {"shard": shard.shard_label, **_totals(shard)} for shard in run.shards or [run]
         ]
-    if run.setup.is_unaided:
-        data["diagnosis"] = Diagnosis(run).to_json()
     if selection := run.last(events.Selection):
         data["selection"] = {
             "audit": selection.is_audit,

@@ -8,8 +8,7 @@ from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted, show_seconds, show_size
 from lowtide.core.config.text import one_line, shortened
 from lowtide.core.plan.keys import OPENFISCA
-from lowtide.core.report.comparison import baseline_blocks, comparison_blocks
-from lowtide.core.report.diagnosis import Diagnosis
+from lowtide.core.report.baseline import baseline_blocks
 from lowtide.core.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.core.report.failures import warning_blocks
 from lowtide.core.report.selection import selection_blocks
@@ -63,28 +62,17 @@ def measurement_blocks(summary: Summary) -> Iterator[Block]:
     yield from table_blocks(summary)
     yield from _method(runs)
     yield from note_blocks(runs)
-    if not (summary.is_comparison or is_brief):
+    if not (summary.has_own_table or is_brief):
         yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
         yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
-    yield from finding_blocks(summary)
+    yield from summary.answer.measurements
     yield from baseline_blocks(summary.gate, runs)
     yield from closing_blocks(summary)
 
 
 def table_blocks(summary: Summary) -> Iterator[Block]:
     yield Heading("Peak memory")
-    if summary.is_comparison:
-        yield from comparison_blocks(summary.runs)
-    else:
-        yield _runs_table(summary.runs)
-
-
-def finding_blocks(summary: Summary) -> Iterator[Block]:
-    if not summary.is_comparison:
-        for run in summary.runs:
-            if run.setup.is_unaided:
-                yield from Diagnosis(run).blocks()
-    yield from summary.answer.measurements
+    yield from summary.answer.table or [_runs_table(summary.runs)]
 
 
 def closing_blocks(summary: Summary) -> Iterator[Block]:
@@ -92,8 +80,6 @@ def closing_blocks(summary: Summary) -> Iterator[Block]:
         yield coverage_text(total)
     if differences := summary.last(events.Differences):
         yield from difference_blocks(differences)
-    if conclusion := summary.last(events.Conclusion):
-        yield Text(conclusion.text, "bad" if conclusion.status else "good")
 
 
 def problem_blocks(summary: Summary) -> Iterator[Block]:

@@ -29,10 +29,10 @@ class Summary(Results):
     @cached_property
     def answer(self) -> Answer:
         """Ask each command that made these journals for its answer about its own."""
-        names = [run.setup.mode for run in self.runs] + [x.header.command for x in self.standalone]
+        names = [*map(_reporter_of, self.runs), *(x.header.command for x in self.standalone)]
         answers = []
         for name in dict.fromkeys(names):
-            runs = [run for run in self.runs if run.setup.mode == name]
+            runs = [run for run in self.runs if _reporter_of(run) == name]
             standalone = [each for each in self.standalone if each.header.command == name]
             command = registry.find(name)
             own = Results(runs, standalone, self.gate)
@@ -61,12 +61,14 @@ class Summary(Results):
 
     @cached_property
     def _deciding(self) -> list[Run]:
-        """Exclude the runs that are expected to exceed the memory cap."""
-        verified = {run.batch for run in self.runs if run.header.verifies}
+        """Return the runs that count, which are all but those that their own command excuses."""
+        excused = set(map(id, self.answer.excused))
+        verified = {(run.header.series, run.batch) for run in self.runs if run.header.verifies}
         return [
             run
             for run in self.runs
-            if (run.header.verifies or run.batch not in verified) and not _is_bisecting(run)
+            if id(run) not in excused
+            and (run.header.verifies or (run.header.series, run.batch) not in verified)
         ]
 
     @property
@@ -76,7 +78,7 @@ class Summary(Results):
     @property
     def compares_costs(self) -> bool:
         """Check whether its runs were made to be measured, as in a sweep, and so get a table."""
-        return self.is_comparison or not all(run.setup.elastic for run in self.runs)
+        return self.has_own_table or not all(run.setup.elastic for run in self.runs)
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -96,7 +98,7 @@ class Summary(Results):
     def refusals(self) -> list[str]:
         """Return why no run could start, if none could. Nothing else is then worth showing."""
         reasons = [[p.text for p in run.problems if p.status == Exit.USAGE] for run in self.runs]
-        if self.is_comparison or self.outside_problems or not all(reasons):
+        if self.has_own_table or self.outside_problems or not all(reasons):
             return []
         return list(dict.fromkeys(texts[0] for texts in reasons))
 
@@ -108,8 +110,8 @@ class Summary(Results):
         return bool(self.standalone) or any(run.status != Exit.USAGE for run in self.runs)
 
     @property
-    def is_comparison(self) -> bool:
-        return bool(self.runs) and all(run.header.compared for run in self.runs)
+    def has_own_table(self) -> bool:
+        return self.answer.table is not None
 
     @cached_property
     def failures(self) -> list[tuple[Case, list[Run]]]:
@@ -125,10 +127,6 @@ class Summary(Results):
     def status(self) -> Exit:
         if self.interrupted:
             return Exit.INTERRUPTED
-        if any(map(_is_bisecting, self.runs)):
-            # Its runs are meant to hit the cap or to be stepped over. Only the answer counts.
-            conclusion = self.last(events.Conclusion)
-            return conclusion.status if conclusion else Exit.INCOMPLETE
         statuses = [_status_of(run) for run in self._deciding]
         if set(statuses) != {Exit.NO_CASES}:
             # A filter may well empty one batch of several.
@@ -138,7 +136,7 @@ class Summary(Results):
         statuses += [problem.status for problem in self.problems]
         if self.answer.failing:
             statuses.append(Exit.FAILED)
-        return gravest(statuses)
+        return gravest([*statuses, self.answer.status])
 
 
 def _status_of(run: Run) -> Exit:
@@ -147,5 +145,8 @@ def _status_of(run: Run) -> Exit:
     return run.status
 
 
-def _is_bisecting(run: Run) -> bool:
-    return bool(run.header.compared and run.header.compared.bisecting)
+def _reporter_of(run: Run) -> str:
+    """Return the name of the command whose answer reports on this run."""
+    if run.header.compared:
+        return registry.FOR_CHOSEN_ENGINES
+    return registry.FOR_UNAIDED_RUNS if run.setup.is_unaided else run.setup.mode

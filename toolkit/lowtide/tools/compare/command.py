@@ -19,7 +19,7 @@ from lowtide.core.plan.keys import engine_of_country
 from lowtide.core.process.machine import available_memory
 from lowtide.core.results.events import Compared
 from lowtide.core.run.command_runs import CommandRuns
-from lowtide.tools.compare import bisection, environments
+from lowtide.tools.compare import bisection, environments, report
 from lowtide.tools.compare.environments import parse_engine
 from lowtide.tools.compare.trials import Trials
 
@@ -133,4 +133,4 @@ def _bisect(request: Request, batches: list[Batch], package: str, requirements: 
     return execute(request, request.open_out_folder(), 1, work)
 
 
-COMMAND = Command("tests --engine 3.49.21 --engine 3.49.22", _add_arguments, _main)
+COMMAND = Command("tests --engine 3.49.21 --engine 3.49.22", _add_arguments, _main, report.answer)

@@ -17,7 +17,7 @@ from lowtide.core.report import overview, terminal
 from lowtide.core.results import folder, merge
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.spec import RunSpec
-from lowtide.tools.reproduce import replay
+from lowtide.tools.reproduce import diagnosis, replay
 from lowtide.tools.reproduce.any_command import meter_command
 
 _CHOOSING_CASES = (
@@ -114,4 +114,4 @@ def _memory_of(runner: str) -> int:
     return runner_named(runner, available_memory()).memory
 
 
-COMMAND = Command("tests --memory 4GiB", _add_arguments, _main)
+COMMAND = Command("tests --memory 4GiB", _add_arguments, _main, diagnosis.answer)

@@ -7,13 +7,23 @@ from typing import Any
 
 from lowtide.core.config.quantities import MIB, counted, show_size
 from lowtide.core.config.text import one_line
+from lowtide.core.report.answer import Answer
 from lowtide.core.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.core.report.rerun import exact_size, run_command
 from lowtide.core.results import events
-from lowtide.core.results.model import UNFINISHED, Case, Run
+from lowtide.core.results.model import UNFINISHED, Case, Results, Run
 
 _JUMPS = 5
 _FEWEST_CASES_TO_PROJECT = 3
+
+
+def answer(results: Results) -> Answer:
+    blocks = [block for run in results.runs for block in Diagnosis(run).blocks()]
+    return Answer(measurements=blocks, data_of_run=data_of_run)
+
+
+def data_of_run(run: Run) -> dict[str, Any]:
+    return {"diagnosis": Diagnosis(run).to_json()} if run.setup.is_unaided else {}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,44 @@
-"""Runs beside other runs: one engine's beside another's, and today's beside a baseline."""
+"""Show each engine's runs beside the first engine's, and give a bisection's verdict."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.config.quantities import show_change, show_seconds, show_size
-from lowtide.core.config.text import one_line
+from lowtide.core.report.answer import Answer
+from lowtide.core.report.baseline import moved_blocks
 from lowtide.core.report.document import Block, Heading, Table, Text
-from lowtide.core.results import events, gate
-from lowtide.core.results.model import Case, Run
+from lowtide.core.results import events
+from lowtide.core.results.merge import by_command
+from lowtide.core.results.model import Results, Run
+from lowtide.tools.reproduce import diagnosis
 
 _MAX_CHANGES = 50
 
 
-def comparison_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+def answer(results: Results) -> Answer:
+    # A bisection's runs are meant to hit the cap or to be stepped over. Its conclusion decides.
+    searched = [run for run in results.runs if _compared(run).bisecting]
+    endings = [Results(runs).last(events.Conclusion) for runs in by_command(searched)]
+    conclusions = [each for each in endings if each]
+    return Answer(
+        table=list(_comparison_blocks(results.runs)),
+        measurements=[Text(each.text, "bad" if each.status else "good") for each in conclusions],
+        data={"first_release": conclusions[-1].first_release} if conclusions else {},
+        data_of_run=_data_of_run,
+        excused=searched,
+        status=gravest(each.status if each else Exit.INCOMPLETE for each in endings),
+    )
+
+
+def _data_of_run(run: Run) -> dict[str, Any]:
+    if not (compared := run.header.compared):
+        return {}
+    return {"engine": compared.engine, "repeat": compared.repeat, **diagnosis.data_of_run(run)}
+
+
+def _comparison_blocks(runs: Sequence[Run]) -> Iterator[Block]:
     cells: dict[tuple[str, str], dict[str, list[Run]]] = {}
     for run in runs:
         way = "lowtide" if run.setup.release else "unaided"
@@ -32,7 +58,7 @@ def comparison_blocks(runs: Sequence[Run]) -> Iterator[Block]:
         for later in made[1:]:
             if blocks := [
                 *_changed_outcomes(made[0], later),
-                *_moved(made[0].cases.values(), later),
+                *moved_blocks(made[0].cases.values(), later),
             ]:
                 names = [_compared(run).engine for run in (made[0], later)]
                 yield Heading(f"{batch}, {way}: from {names[0]} to {names[1]}")
@@ -80,44 +106,3 @@ def _changed_outcomes(old: Run, new: Run) -> Iterator[Block]:
 def _compared(run: Run) -> events.Compared:
     assert run.header.compared
     return run.header.compared
-
-
-def baseline_blocks(limits: events.Gate, runs: Sequence[Run]) -> Iterator[Block]:
-    if limits.baseline is None:
-        return
-    pairs = gate.pairs(limits, runs)
-    yield Heading("Change from the baseline")
-    if pairs:
-        columns = ["Run", "Peak before>", "Peak>", "Change>", "CPU before>", "CPU>", "Change>"]
-        yield Table(columns, [_change_row(old, new) for old, new in pairs])
-    compared = {id(new) for _, new in pairs}
-    for run in runs:
-        if id(run) not in compared:
-            yield Text(f"{run.title} was not compared: it {gate.why_not_compared(limits, run)}.")
-    for old, new in pairs:
-        yield from _moved(old.cases, new)
-
-
-def _change_row(old: events.PreviousRun, new: Run) -> list[str]:
-    return [
-        new.title,
-        *map(show_size, (old.peak_bytes, new.peak_bytes)),
-        show_change(old.peak_bytes, new.peak_bytes),
-        *map(show_seconds, (old.cpu_seconds, new.cpu_seconds)),
-        show_change(old.cpu_seconds, new.cpu_seconds),
-    ]
-
-
-def _moved(before: Iterable[events.PreviousCase | Case], new: Run) -> Iterator[Block]:
-    rows = [
-        [
-            pair[1].place,
-            one_line(pair[1].name, 60),
-            *(show_size(case.added_bytes) for case in pair),
-            *(show_seconds(case.seconds) for case in pair),
-        ]
-        for pair in gate.moved(before, new)
-    ]
-    if rows:
-        yield Text(f"Cases that moved most in {new.title}:")
-        yield Table(["Case", "Name", "Added before>", "Added>", "Time before>", "Time>"], rows)
