@@ -83,7 +83,8 @@ def reasons(result):
 def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name):
     for changes, _, _ in shire.ROUNDS[name]:
         apply(project, changes, name)
-    result = project.lowtide("run t --affected-since old").exited(1)
+    # Some cases break only in the process where an earlier case has left a value.
+    result = project.lowtide("run t --affected-since old --workers 1").exited(1)
     broken = {each["name"] for each in result.run["cases"] if each["outcome"] == "failed"}
     for _, cases, reason in shire.ROUNDS[name]:
         for each in cases.split():
