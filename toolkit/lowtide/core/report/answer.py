@@ -41,7 +41,7 @@ class Answer:
     """What the terminal shows in place of `blocks` without --details, since it has less room."""
     warned: Sequence[Finding] = ()
     """The findings that are annotated as warnings, and fail nothing."""
-    table: Sequence[Block] | None = None
+    table: Sequence[Block] = ()
     """What stands in place of the table of peaks and the lists of the largest cases."""
     excused: Sequence[Run] = ()
     """The runs that may end in any way, because the command only wanted to see how they end."""

@@ -62,7 +62,7 @@ def measurement_blocks(summary: Summary) -> Iterator[Block]:
     yield from table_blocks(summary)
     yield from _method(runs)
     yield from note_blocks(runs)
-    if not (summary.has_own_table or is_brief):
+    if not (summary.answer.table or is_brief):
         yield from _largest(runs, "Heaviest cases", lambda case: case.added_bytes)
         yield from _largest(runs, "Slowest cases", lambda case: case.seconds)
     yield from summary.answer.measurements

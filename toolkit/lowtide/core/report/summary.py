@@ -78,7 +78,7 @@ class Summary(Results):
     @property
     def compares_costs(self) -> bool:
         """Check whether its runs were made to be measured, as in a sweep, and so get a table."""
-        return self.has_own_table or not all(run.setup.elastic for run in self.runs)
+        return bool(self.answer.table) or not all(run.setup.elastic for run in self.runs)
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -98,7 +98,7 @@ class Summary(Results):
     def refusals(self) -> list[str]:
         """Return why no run could start, if none could. Nothing else is then worth showing."""
         reasons = [[p.text for p in run.problems if p.status == Exit.USAGE] for run in self.runs]
-        if self.has_own_table or self.outside_problems or not all(reasons):
+        if self.answer.table or self.outside_problems or not all(reasons):
             return []
         return list(dict.fromkeys(texts[0] for texts in reasons))
 
@@ -108,10 +108,6 @@ class Summary(Results):
         if self.interrupted:
             return any(case.ended for run in self.runs for case in run.cases.values())
         return bool(self.standalone) or any(run.status != Exit.USAGE for run in self.runs)
-
-    @property
-    def has_own_table(self) -> bool:
-        return self.answer.table is not None
 
     @cached_property
     def failures(self) -> list[tuple[Case, list[Run]]]:
