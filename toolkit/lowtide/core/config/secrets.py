@@ -28,9 +28,8 @@ class Secrets:
     def add(self, variables: Mapping[str, str]) -> None:
         declared, found = variables.get(_DECLARED, "").split(), set(self.values)
         for name, value in variables.items():
-            is_a_path = os.path.isabs(value) and os.path.exists(value)
             texts = [login.removesuffix("@") for login in _LOGIN_IN_URL.findall(value)]
-            if name in declared or (_is_named_like_a_secret(name) and not is_a_path):
+            if name in declared or (_is_named_like_a_secret(name) and not _is_a_path(value)):
                 texts += map(str.strip, value.splitlines())
             shortest = _SHORTEST_DECLARED if name in declared else _SHORTEST_GUESSED
             found.update(text for text in texts if len(text) >= shortest)
@@ -55,6 +54,10 @@ class Secrets:
 
 def _is_named_like_a_secret(name: str) -> bool:
     return name != _DECLARED and bool(_SECRET_NAME.search(name))
+
+
+def _is_a_path(value: str) -> bool:
+    return os.path.isabs(value) and os.path.exists(value)
 
 
 def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
