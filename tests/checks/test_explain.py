@@ -59,7 +59,6 @@ def test_the_tree_has_values_parameters_and_places(project):
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_failure_ends_with_the_command_that_explains_it(project):
     failed = project.call("run t").exited(1)
     year, error = (each["explain"] for each in failed.run["cases"][1:])

@@ -133,7 +133,6 @@ def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_mod
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
     rate = {
         "2000-01-01": {"value": 0.1},

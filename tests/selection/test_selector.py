@@ -309,7 +309,6 @@ def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_the
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project):
     formula = shire.variable("logs", f"log.debug(NAMES)\nreturn {shire.ONE}10")
     logger = "import logging\nlog, NAMES = logging.getLogger(__name__), [__name__]\n"
@@ -321,7 +320,6 @@ def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cases(project):
     table = "STEPS = tuple(sum(n for n in range(m)) for m in sorted([5, 1], key=lambda m: m))\n"
     formula = shire.variable("steps", f"return {shire.ONE}STEPS[1]")
@@ -372,7 +370,6 @@ def test_runs_chain_and_keep_what_failed(project):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 @pytest.mark.slow
 def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(project):
     spare = "person.simulation.tax_benefit_system.parameters.spare"
@@ -399,7 +396,6 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_clone_method_that_lists_the_variables_does_not_tie_every_case_to_them(project):
     method = "    def clone(self):\n        list(self.variables)\n        return super().clone()\n"
     apply(project, shire.edit("shire/__init__.py", "    def earlier(", method + "    def earlier("))
@@ -461,7 +457,6 @@ def selected_by_a_new_tithe(project, bodies):
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_readers(project):
     attribute = "variable_module_metadata" if IS_POLICYENGINE else "open_api_config"
     kept = f"person.simulation.tax_benefit_system.{attribute}"
@@ -474,7 +469,6 @@ def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_reader
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_get_it(project):
     tree, mark = "person.simulation.tax_benefit_system.parameters", "'_kram'[::-1]"
     bodies = {
@@ -488,7 +482,6 @@ def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_ge
 
 @pytest.mark.slow
 @pytest.mark.engine
-@slow_on_policyengine
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {
         "persons": {"a": {"salary": 1000, "allowance": 1}},
