@@ -96,6 +96,11 @@ class LocalRunner:
                 status = self.shell(step, files)
                 code = code or status
         outputs = {} if code else {k: self.expand(v) for k, v in job.get("outputs", {}).items()}
+        # The runner drops an output that holds any text which is masked in its job.
+        masked = re.findall(r"(?m)^::add-mask::(.+)$", self.log[start:])
+        if "secrets.env" in json.dumps(job):
+            masked += filter(None, self.context["secrets.env"].splitlines())
+        outputs = {k: v for k, v in outputs.items() if not any(each in v for each in masked)}
         self.context |= {f"needs.{name}.outputs.{key}": value for key, value in outputs.items()}
         self.context[f"needs.{name}.result"] = "failure" if code else "success"
         return Job(code, outputs, files["STEP_SUMMARY"].read_text(), self.log[start:])

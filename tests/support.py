@@ -136,6 +136,16 @@ class Project:
     def settings(self, text):
         self.write("pyproject.toml", f'[tool.lowtide]\ncountry = "tideland"\n{text}\n')
 
+    def commit(self, message="A change"):
+        """Commit every file, in a repository that the first call makes."""
+        author = "-c user.name=T -c user.email=t@example.org"
+        for words in (
+            "init -qb main",
+            "add -A",
+            f"{author} commit -q --allow-empty -m '{message}'",
+        ):
+            self.shell(f"git {words}").exited(0)
+
     def start(self, command, **env):
         words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
         return subprocess.Popen(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from differential.trial import Verdict, differences, try_suite
+from differential.trial import Verdict, differences, try_stateful_suite, try_suite
 from support import IS_POLICYENGINE
 
 
@@ -10,6 +10,13 @@ from support import IS_POLICYENGINE
 @pytest.mark.parametrize("seed", range(2 if IS_POLICYENGINE else 5))
 def test_a_random_suite_ends_as_under_the_engine(tmp_path, seed):
     summary, found = try_suite(tmp_path, seed)
+    assert found == [], summary
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("seed", range(3 if IS_POLICYENGINE else 6))
+def test_random_memos_flags_and_tables_leave_each_case_the_engines_verdict(tmp_path, seed):
+    summary, found = try_stateful_suite(tmp_path, seed)
     assert found == [], summary
 
 

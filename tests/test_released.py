@@ -59,6 +59,11 @@ def test_every_nox_session_is_still_there(project):
         assert {name for each in INTERFACES.values() for name in each[kind].split()} <= found
 
 
+def without_added_fields(data):
+    runs = [{name: x for name, x in run.items() if name != "recorded"} for run in data["runs"]]
+    return data | {"runs": runs}
+
+
 @pytest.mark.parametrize("stored", RELEASED, ids=lambda folder: folder.name)
 def test_a_stored_journal_gives_its_stored_results(project, stored):
     shutil.copytree(stored, project.root / "old")
@@ -67,7 +72,7 @@ def test_a_stored_journal_gives_its_stored_results(project, stored):
     # Advice is worked out from the stored measurements, by today's rules.
     advice = {"recommendations": result.data["recommendations"]}
     assert len(advice["recommendations"]) == len(expected["recommendations"])
-    assert result.data == expected | advice
+    assert without_added_fields(result.data) == expected | advice
 
 
 def test_a_journal_that_lost_a_detail_does_not_give_them(project):
@@ -75,9 +80,9 @@ def test_a_journal_that_lost_a_detail_does_not_give_them(project):
     (journal,) = project.root.glob("old/journals/*")
     journal.write_text(journal.read_text().replace('"added_bytes": 8192', '"added_bytes": 0'))
     expected = json.loads((RELEASED[0] / "results.json").read_text())
-    assert project.call("report old --out new").data != expected
+    assert without_added_fields(project.call("report old --out new").data) != expected
     expected["runs"][0]["cases"][0]["added_bytes"] = 0
-    assert project.call("report old --out new").data == expected
+    assert without_added_fields(project.call("report old --out new").data) == expected
 
 
 def test_stored_results_serve_as_a_baseline(project):

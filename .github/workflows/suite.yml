@@ -81,6 +81,7 @@ env:
   PYTHON_VERSION: ${{ inputs.python-version }}
 
 jobs:
+  # This job must see no secret: the runner drops an output that contains any masked text, even "1".
   plan:
     runs-on: ${{ inputs.runs-on }}
     timeout-minutes: 60
@@ -112,6 +113,50 @@ jobs:
           if [[ "$ARGUMENTS" == *--coverage* ]]; then country+=(coverage); fi
           uv pip install --python "$UV_PROJECT_ENVIRONMENT" "$LOWTIDE" "${country[@]}"
           echo "$UV_PROJECT_ENVIRONMENT/bin" >> "$GITHUB_PATH"
+      # Restored once and handed on, because shards that saw different durations would not merge.
+      - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: lowtide-durations
+          key: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-
+      - name: Plan
+        id: plan
+        env:
+          SHARDS: ${{ inputs.shards }}
+        run: |
+          # Status 1 is an unreadable file. A shard will report it, and the other files still run.
+          plan() { lowtide plan --matrix "$SHARDS" --out lowtide-durations "$@" > /dev/null || [ $? -eq 1 ]; }
+          mkdir -p lowtide-durations
+          more=()
+          if [ -f lowtide-durations/results.json ]; then more+=(--durations lowtide-durations); fi
+          if ! errors=$(plan "${more[@]}" 2>&1) && [[ "$errors" == *lowtide-durations/results.json* ]]; then
+            rm lowtide-durations/results.json
+            echo "::warning title=lowtide::The cached results cannot be read, and were not used."
+            plan || [ -n "$PREPARE" ]
+          elif [ -n "$errors" ]; then
+            echo "$errors"
+            # `prepare` does not run here, and may be what makes the missing tests.
+            [ -n "$PREPARE" ]
+          fi
+          matrix=$(seq -s , -f "\"%g/$SHARDS\"" "$SHARDS")
+          echo "matrix={\"shard\": [$matrix]}" | tee lowtide-durations/outputs.txt >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: ${{ inputs.name }}-plan-${{ github.run_attempt }}
+          path: lowtide-durations
+          retention-days: ${{ inputs.retention-days }}
+
+  shard:
+    needs: plan
+    runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: ${{ inputs.timeout-minutes }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    steps:
+      - *checkout
+      - *uv
+      - *install
       - &prepare
         name: Prepare
         env:
@@ -163,46 +208,6 @@ jobs:
           # shellcheck source=/dev/null
           source "$RUNNER_TEMP/export-secrets.sh"
           bash -eo pipefail -c "$PREPARE"
-      # Restored once and handed on, because shards that saw different durations would not merge.
-      - uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
-        with:
-          path: lowtide-durations
-          key: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: ${{ inputs.name }}-${{ inputs.runs-on }}-baseline-
-      - name: Plan
-        id: plan
-        env:
-          SHARDS: ${{ inputs.shards }}
-        run: |
-          # Status 1 is an unreadable file. A shard will report it, and the other files still run.
-          plan() { lowtide plan --matrix "$SHARDS" --out lowtide-durations "$@" || [ $? -eq 1 ]; }
-          if [ ! -f lowtide-durations/results.json ]; then
-            matrix=$(plan)
-          elif ! matrix=$(plan --durations lowtide-durations); then
-            rm lowtide-durations/results.json
-            matrix=$(plan)
-            echo "::warning title=lowtide::The cached results cannot be read, and were not used."
-          fi
-          [ -n "$matrix" ]
-          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
-        with:
-          name: ${{ inputs.name }}-plan-${{ github.run_attempt }}
-          path: lowtide-durations
-          retention-days: ${{ inputs.retention-days }}
-
-  shard:
-    needs: plan
-    runs-on: ${{ inputs.runs-on }}
-    timeout-minutes: ${{ inputs.timeout-minutes }}
-    strategy:
-      fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
-    steps:
-      - *checkout
-      - *uv
-      - *install
-      - *prepare
       - &durations
         uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
@@ -224,6 +229,10 @@ jobs:
           elif [ "$AFFECTED" = true ] && [ "$EVENT" != merge_group ]; then
             # A merge queue's record would never be kept.
             more+=(--record)
+          elif [[ "$AFFECTED" = true || ( "$REVIEW" = true && "$EVENT" != pull_request ) ]] &&
+            grep -qsE 'max-(peak|cpu)-growth' - pyproject.toml <<< "$ARGUMENTS"; then
+            # A pull request's run makes a record, and is comparable only with runs that do so too.
+            more+=(--record)
           fi
           command=(run)
           if [ "$REVIEW" = true ] && [ "$EVENT" = pull_request ]; then
@@ -232,16 +241,6 @@ jobs:
           fi
           # exec, because a cancellation signals only the step's first process.
           exec lowtide "${command[@]}" "${more[@]}" --shard "$SHARD" --out lowtide-results
-      # lowtide masks the secrets in its logs as it ends, which one that was killed could not do.
-      - &unmasked
-        name: Drop logs that may hold a secret
-        if: always()
-        env:
-          SECRETS: ${{ secrets.env }}
-        run: |
-          if [ -n "$SECRETS" ] && [ ! -f lowtide-results/results.json ]; then
-            rm -f lowtide-results/{,incoming/}logs/*.log
-          fi
       # Each attempt keeps its own artifact, and the merge takes the newest of each shard.
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
@@ -276,7 +275,6 @@ jobs:
           if [ -f lowtide-durations/vectors.json ]; then more+=(--baseline lowtide-durations/vectors.json); fi
           # Status 1 is a finding, which the merge will judge.
           lowtide vectors "${more[@]}" --shard "$SHARD" --out lowtide-results || [ $? -eq 1 ]
-      - *unmasked
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: always()
         with:

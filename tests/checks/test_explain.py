@@ -41,13 +41,13 @@ def test_the_tree_has_values_parameters_and_places(project):
         "  pay@2020-01 = 1000 (input)",
         "  tax@2020-01 = 100  marsh/variables/tax/tax.py:7",
         "    pay@2020-01 = 1000 (input)",
-        "    parameter tax.rate at 2020-01-01 = 0.1",
+        "    parameter tax.rate at 2020-01-01 = 0.1  marsh/parameters/tax/rate.yaml:2",
         "  toll@2020-01 = 10  marsh/variables/tax/toll.py:7",
         "    pay@2020-01 = 1000 (input)",
-        "    parameter tax.bands at 2020-01-01 = {0: 0.01}",
+        "    parameter tax.bands at 2020-01-01 = {0: 0.01}  marsh/parameters/tax/bands.yaml:4",
         "  grant@2020-01 = 30  marsh/variables/aid/grant.py:7",
         "    zone@2020-01 = fen (input)",
-        "    parameter aid.grant.fen.small at 2020-01-01 = 30",
+        "    parameter aid.grant.fen.small at 2020-01-01 = 30  marsh/parameters/aid/grant.yaml:13",
         "    all zero or default: size",
         "  rebate@2020-01 = 503  marsh/variables/aid/rebate.py:7",
         "    pay@2020-01 = 1000 (input)",
@@ -87,7 +87,8 @@ def test_against_names_each_first_cause_and_nothing_else(project):
         "  tax@2020-01: 100 -> 200  marsh/variables/tax/tax.py:7",
         "    cause: the formula of tax has changed  marsh/variables/tax/tax.py:7",
         "  grant@2020-01: 30 -> 35  marsh/variables/aid/grant.py:7",
-        "    cause: parameter aid.grant.fen.small at 2020-01-01: 30 -> 35",
+        "    cause: parameter aid.grant.fen.small at 2020-01-01: 30 -> 35"
+        "  marsh/parameters/aid/grant.yaml:13",
         "  rebate@2020-01: 503 -> 253  marsh/variables/aid/rebate.py:7",
         "    cause: the function halve has changed  marsh/api.py:14",
         "  bonus@2020-01: 0 -> 8  marsh/variables/aid/bonus.py:7",
@@ -283,3 +284,24 @@ def test_against_works_in_a_git_hook_and_removes_a_killed_runs_checkout(project,
     in_a_hook = {"GIT_DIR": ".git", "GIT_INDEX_FILE": ".git/index", "TMPDIR": str(temporary)}
     assert "503 -> 253" in project.lowtide("explain fen --against HEAD", **in_a_hook).text
     assert not left.exists()
+
+
+@pytest.mark.engine
+def test_an_input_that_is_dated_after_its_variables_end_is_pointed_out(project):
+    add_variable(project, "prize", end="'2019-12-31'")
+    project.write("t/b.yaml", [marsh_case("late", {"prize": 4}, bonus=0)])
+    text = "the engine drops the input prize for 2020-01, because that variable ends on 2019-12-31"
+    assert text in project.call("explain t/b.yaml:1").text
+    assert f"t/b.yaml:4: input-dropped: {text}" in project.call("lint t/b.yaml").exited(1).text
+    project.write("t/b.yaml", [marsh_case("in time", {"prize": 4}, "2019-12", bonus=8)])
+    project.call("lint t/b.yaml").exited(0)
+
+
+def test_a_date_that_the_country_moves_is_pointed_out_at_its_line(project):
+    project.write("marsh/parameters/tax/rate.yaml", "2000-01-01: 0.1\n2020-04-06: 0.2\n")
+    assert "moves that date" not in project.call("explain fen").text
+    moves = "self.parameters.tax.rate.update(period='year:2020:1', value=0.2)"
+    replace_in(project, "marsh/__init__.py", "    def get_p", f"        {moves}\n    def get_p")
+    text = project.call("explain fen").text
+    assert "tax.rate at 2020-01-01 is written for 2020-04-06: the country moves that date" in text
+    assert "= 0.2  marsh/parameters/tax/rate.yaml:2" in text

@@ -1,11 +1,19 @@
 """`lowtide untested` lists what no case exercises."""
 
+import contextlib
 import importlib.util
+import io
 import re
 from pathlib import Path
 
 import pytest
 
+from lowtide.checks.untested.events import Untested
+from lowtide.checks.untested.report import answer
+from lowtide.core.plan.findings import Finding
+from lowtide.core.report import terminal
+from lowtide.core.report.document import Table
+from lowtide.core.results.model import Results, StandaloneJournal
 from marsh_files import VARIABLES, add_variable, marsh, marsh_case, replace_in
 from shire_files import value
 from support import IS_POLICYENGINE, REPOSITORY, TEMPLATE, policyengine_only, slow_on_policyengine
@@ -40,7 +48,7 @@ def test_each_rule_names_exactly_what_no_case_exercises(listed):
     path, line = places["dated"]
     assert "def formula_2030" in (project.root / path).read_text().splitlines()[line - 1]
     rows = [line.split() for line in result.text.splitlines()]
-    assert ["marsh/variables/aid", "5", "2", "1", "0", "0", "0"] in rows
+    assert ["variables/aid", "5", "2", "1", "0", "0", "0"] in rows
     stored = project.call("untested --from found --out stored").exited(0)
     assert stored.data["findings"] == result.data["findings"]
     assert project.call("report stored").exited(0).text == stored.text
@@ -168,3 +176,13 @@ def test_the_engines_copies_are_not_listed_as_unread_and_the_real_ones_stay(tmp_
     assert ("    parameter tax.rate\n" in listed, "baseline." in listed) == (True, False)
     unread = "Changed, and read by no case: parameter tax.old_rate, parameter tax.rate\n"
     assert unread in project.call("run t --affected-since old").text
+
+
+def test_the_table_of_folders_fits_a_log():
+    deep = "country/" + "a_folder_with_a_long_name/" * 6
+    findings = [Finding("never-run", f"{deep}{n}/x.py", 1, "") for n in range(30)]
+    defined = {each.path: (1, 0) for each in findings} | {"country/parameters/a.yaml": (0, 1)}
+    journal = StandaloneJournal(None, others={Untested: [Untested(findings, defined, 1, 0, 0)]})
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        terminal.show(x for x in answer(Results([], [journal])).blocks if isinstance(x, Table))
+    assert max(map(len, printed.getvalue().splitlines())) <= 120

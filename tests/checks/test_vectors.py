@@ -432,3 +432,15 @@ def test_a_formula_that_edits_another_variables_result_is_named(tmp_path):
     place = finding["rule"], finding["name"], finding["path"]
     assert place == ("edits-a-result", "gross", "marsh/variables/gross.py")
     assert "tax" in finding["message"]
+
+
+def test_a_difference_that_starts_as_the_rounding_of_a_scale_is_no_finding(tmp_path):
+    project = marsh(tmp_path)
+    # Whether numpy's own rounding differs depends on the processor, so this stand-in makes sure.
+    unsteady = "dot = np.dot\nnp.dot = lambda a, b: dot(a, b) - 1e-9 * (dot(a, b).size == 1)\n"
+    replace_in(project, "marsh/api.py", "FLOOR = 3", unsteady + "FLOOR = 3")
+    floored = "np.floor(parameters(period).tax.bands.calc(person('pay', period)))"
+    add_variable(project, "floored", f"return {floored}")
+    add_variable(project, "wrong", f"return {floored} + person('pay', period).size")
+    project.write("t/a.yaml", [marsh_case("a", {"pay": 1000}, floored=9, wrong=10)])
+    assert [each["name"] for each in project.call("vectors t").data["findings"]] == ["wrong"]

@@ -49,4 +49,5 @@ def test_a_check_is_named_only_in_its_folder_and_the_few_places_that_list_them()
     }
     listing = {"core/registry.py", "cli/nox_sessions.py", "core/results/older_formats.py"}
     has_a_method_named_update = {"core/worker/hook_source.py", "core/engines/reuse.py"}
+    has_a_method_named_update.add("core/worker/private_state.py")
     assert files - {"tools/init/command.py", *has_a_method_named_update} == listing

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from differential.selecting import try_edits
-from differential.trial import try_suite
+from differential.trial import try_stateful_suite, try_suite
 
 EDITS_FOR_A_COUNTRY = 20
 
@@ -25,7 +25,7 @@ def selection(root, seed):
 
 def one(seed):
     root = Path(tempfile.mkdtemp(prefix=f"differential-{seed}-")).resolve()
-    summary, found = (selection if arguments.selecting else try_suite)(root, seed)
+    summary, found = arguments.kind(root, seed)
     lines = [f"{seed}: {summary}", *(f"    DIFFERS in {root}: {each}" for each in found)]
     print("\n".join(lines), flush=True)
     if not found:
@@ -38,7 +38,12 @@ parser.add_argument("count", type=int, nargs="?", default=160)
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--jobs", type=int, default=os.cpu_count())
 text = f"make {EDITS_FOR_A_COUNTRY} edits to each of some random countries, and audit selection"
-parser.add_argument("--selecting", action="store_true", help=text)
+parser.add_argument("--selecting", dest="kind", action="store_const", const=selection, help=text)
+text = "draw formulas with memos, flags, lazy tables and edits in place"
+parser.add_argument(
+    "--state", dest="kind", action="store_const", const=try_stateful_suite, help=text
+)
+parser.set_defaults(kind=try_suite)
 arguments = parser.parse_args()
 with ThreadPoolExecutor(arguments.jobs) as pool:
     differing = sum(pool.map(one, range(arguments.first, arguments.first + arguments.count)))

@@ -26,7 +26,8 @@ class Trial:
 def values_of(project, arguments):
     """Each case's outcome and all that it calculated, in a run of every case."""
     probe = project.write("docs/values.jsonl", "")
-    result = project.lowtide(f"run t --record {arguments}", VALUE_PROBE=str(probe))
+    # With two workers, chance would decide which cases get a value that another one left.
+    result = project.lowtide(f"run t --record --workers 1 {arguments}", VALUE_PROBE=str(probe))
     assert result.code in (0, 1), result.text
     rows = map(json.loads, probe.read_text().splitlines())
     values = {name.removeprefix(f"{project.root}/"): digest for name, _, digest in rows}

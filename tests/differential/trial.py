@@ -5,8 +5,10 @@ import random
 import re
 from dataclasses import dataclass
 
+from differential.state import draw_stateful_suite, write_suite
 from differential.suites import draw_suite
-from support import ENGINE_COMMAND, REPOSITORY, Project
+from marsh_files import marsh
+from support import COUNTRIES, ENGINE_COMMAND, REPOSITORY, Project
 
 WAYS = [
     "--workers 1",
@@ -32,10 +34,10 @@ def _stable(case):
     return re.sub(r"test_drawn\[\w+\]", "test_drawn[]", case)
 
 
-def under_the_engine(project, suite):
+def under_the_engine(project, options, country="tideland"):
     probe = project.write("probe.jsonl", "")
     result = project.shell(
-        [*ENGINE_COMMAND, "t", "-c", "tideland", *suite.options],
+        [*ENGINE_COMMAND, "t", "-c", country, *options],
         PYTHONPATH=f"{project.env['PYTHONPATH']}:{REPOSITORY / 'benchmarks'}",
         PYTEST_PLUGINS="outcome_probe",
         OUTCOME_PROBE=str(probe),
@@ -46,8 +48,8 @@ def under_the_engine(project, suite):
     return Verdict(result.code == 0, outcomes, set(found), result.text)
 
 
-def under_lowtide(project, suite, way):
-    command = f"run t {' '.join(suite.options)} {way}"
+def under_lowtide(project, options, way):
+    command = f"run t {' '.join(options)} {way}"
     if way.endswith("--shard"):
         texts = [project.lowtide(f"{command} {n}/2 --out shards/{n}").text for n in (1, 2)]
         result = project.lowtide("report shards")
@@ -84,10 +86,35 @@ def try_suite(root, seed):
     project.env["PYTEST_ADDOPTS"] = suite.addopts
     for name, content in suite.files.items():
         project.write(name, content)
-    theirs, ours = under_the_engine(project, suite), under_lowtide(project, suite, way)
+    theirs = under_the_engine(project, suite.options)
+    ours = under_lowtide(project, suite.options, way)
     project.write("engine.log", theirs.text)
     project.write("lowtide.log", ours.text)
     colour = "green" if theirs.is_green else "red"
     return f"{colour}, {way}: {'; '.join(dict.fromkeys(suite.features))}", list(
         differences(theirs, ours)
     )
+
+
+def broken_promises(suite, names, theirs, ours):
+    """Require each case's verdict alone or in the whole suite, and red for a shared edit."""
+    alone = {x: "failed" if name in suite.fail_alone else "passed" for x, name in names.items()}
+    if suite.alters:
+        yield from ["a case edits a shared table, and lowtide is green"] if ours.is_green else []
+        return
+    for case, outcome in alone.items():
+        if ours.outcomes.get(case) not in (outcome, theirs.outcomes[case]):
+            yield f"{case} is {outcome} alone and in the suite, and here {ours.outcomes.get(case)}"
+    if ours.is_green != (set(ours.outcomes.values()) == {"passed"}):
+        yield "nothing shared is altered, and lowtide's status is not that of its cases"
+
+
+def try_stateful_suite(root, seed):
+    suite, way = draw_stateful_suite(seed), random.Random(f"way {seed}").choice(WAYS)
+    project = marsh(root)
+    project.env["PYTHONPATH"] += f":{COUNTRIES}"
+    names = write_suite(project, suite)
+    theirs, ours = under_the_engine(project, [], "marsh"), under_lowtide(project, [], way)
+    project.write("engine.log", theirs.text)
+    project.write("lowtide.log", ours.text)
+    return f"{way}: {'; '.join(suite.features)}", list(broken_promises(suite, names, theirs, ours))

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import py_compile
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -321,3 +322,18 @@ def test_a_description_of_the_system_selects_only_the_cases_that_read_it(project
     record(project)
     replace_in(project, "marsh/parameters/tax/old_rate.yaml", "0.5", "0.6")
     assert select(project) == {"one": "failed"}
+
+
+@pytest.mark.parametrize("attribute", ["__annotations__", "__doc__"])
+def test_a_formula_that_reads_annotations_or_a_docstring_is_selected(project, attribute):
+    project.write("marsh/kinds.py", "class Kinds:\n    'a'\n    first: int\n")
+    with_cases(project, "from marsh.kinds import Kinds", one=f"len(Kinds.{attribute})")
+    record(project)
+    project.write("marsh/kinds.py", "class Kinds:\n    'ab'\n    first: int\n    second: int\n")
+    assert select(project) == {"one": "failed"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+def test_a_recording_leaves_hypothesis_its_tool_id(project):
+    project.write("t/test_a.py", "import sys\ndef test_a(): assert not sys.monitoring.get_tool(3)")
+    project.call("run t --record").exited(0)

@@ -121,6 +121,7 @@ def test_the_reusable_workflow_from_a_built_wheel(country, tmp_path_factory):
     assert (report.code, "shard 2/2 is missing" in report.summary) == (3, True)
 
     shutil.rmtree(country.root / "tests")
+    runner.context["inputs.prepare"] = ""
     assert runner.run()[0] == [1, 1]
 
 

@@ -156,3 +156,24 @@ def test_a_replay_repeats_order_and_seed_lists_differences_and_holds_no_secret(p
     hashes = [each.run["cases"][-1]["message"].split("hash=")[-1] for each in (first, again)]
     assert hashes[0] == hashes[1]
     assert "| pytest | 0.1 |" in (again.out / "summary.md").read_text()
+
+
+def test_a_replay_takes_no_code_and_no_variable_from_the_journal(project):
+    project.write("t/a.yaml", [fault("reads_environment", expect=0)])
+    (journal,) = project.call("run t --out theirs").exited(0).out.glob("journals/*")
+    planted = "open('ran', 'w')\nclass create: pass"
+    project.write("site/planted.py", planted)
+    project.env["PYTHONPATH"] += f":{project.root / 'site'}"
+    first, rest = journal.read_text().split("\n", 1)
+    header = json.loads(first)
+    header["setup"]["probes"].append("planted")
+    header["batch"] |= {"env": {"TIDELAND_NUMBER": "5"}, "country": "planted"}
+    header["batch"]["options"] |= {"reforms": ["planted.create"], "extensions": ["planted"]}
+    journal.write_text(f"{json.dumps(header)}\n{rest}")
+    text = project.call("reproduce --from theirs").exited(0).text
+    assert not (project.root / "ran").exists()
+    for what in ("variable TIDELAND_NUMBER", "country", "--reforms", "--extensions", "probes"):
+        assert what in text
+    project.write("theirs/test_planted.py", planted)
+    journal.write_text(f"{json.dumps(header | {'targets': ['theirs/test_planted.py']})}\n{rest}")
+    project.call("reproduce --from theirs").refused("not among this project's tests")

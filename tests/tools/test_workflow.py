@@ -129,6 +129,7 @@ def test_each_secret_value_reaches_the_tests_whole_and_is_masked(country, runner
         "OTHER": "a b=100%",
         "EMPTY": "",
         "KEY": "-----BEGIN KEY-----\nabc\n\ndEf=\n-----END KEY-----",
+        # The runner would drop the matrix, if the job that makes it masked a "1".
         "TIDELAND_NUMBER": "1",
     }
     secrets = "".join(f"{name}={value}\n" for name, value in values.items())
@@ -143,9 +144,9 @@ def test_each_secret_value_reaches_the_tests_whole_and_is_masked(country, runner
     assert {"a b=100%25", "-----BEGIN KEY-----", "dEf=", "A=1"} <= masked
     assert all("timeout-minutes" in job for job in runner.workflow["jobs"].values())
     runner.context["secrets.env"] = "just-a-token"
-    plan = runner.job("plan")
-    assert (plan.code, "must start with NAME=" in plan.log) == (1, True)
-    assert "just-a-token" not in plan.log
+    codes, _ = runner.run()
+    assert (codes[1], "must start with NAME=" in runner.log) == (1, True)
+    assert "just-a-token" not in runner.log
 
 
 @pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -160,7 +161,7 @@ def test_no_artifact_holds_a_secret_that_the_tests_printed(country, runner, is_k
     uploaded = [path for path in runner.store.glob("run-*/**/*") if path.is_file()]
     assert [path for path in uploaded if b"hush" in path.read_bytes()] == []
     kinds = {path.suffix for path in uploaded}
-    assert (".jsonl" in kinds, ".log" in kinds) == (True, not is_killed)
+    assert (".jsonl" in kinds, ".log" in kinds) == (True, True)
 
 
 @pytest.mark.slow
@@ -172,3 +173,15 @@ def test_the_workflow_that_the_last_release_wrote_still_works(country, runner):
     assert runner.run()[0] == GREEN
     codes, report = runner.run(pull_request=1)
     assert (codes, "2 unaffected" in report.summary) == (GREEN, True)
+
+
+@pytest.mark.parametrize("affected", [False, True])
+def test_a_limit_on_growth_blocks_a_pull_request_that_is_reviewed(country, runner, affected):
+    country.settings('max-peak-growth = "10%"\n[tool.lowtide.batches.a]\npaths = ["tests/a"]')
+    runner = runner(review=True, affected=affected)
+    country.commit()
+    assert runner.run()[0] == GREEN
+    country.write("tests/a/heavy.yaml", [fault("swells", 150)])
+    country.commit()
+    codes, report = runner.run(pull_request=1)
+    assert (codes, "peak grew" in report.summary) == ([0, 0, 1], True)

@@ -1,9 +1,12 @@
 """A secret that the tests print stays out of the results folder, which workflows upload."""
 
+import os
+
 import pytest
 
 from lowtide.core.config.secrets import HIDDEN, Secrets
-from support import case
+from lowtide.core.process.logs import Log
+from support import case, fault, wait_until
 
 PRINTS_ITS_SECRETS = """
 import os, warnings
@@ -58,9 +61,48 @@ def test_which_values_are_secrets(variables, text, expected):
     assert Secrets(variables).hide(text) == expected
 
 
-def test_a_file_is_masked_in_place_even_if_it_is_empty_or_not_text(tmp_path):
-    file, secrets = tmp_path / "log", Secrets({"TOKEN": "pässword"})
-    for content, expected in [(b"", b""), (b"\xff p\xc3\xa4ssword" * 2, b"\xff *********" * 2)]:
-        file.write_bytes(content)
-        secrets.mask_file(file)
-        assert file.read_bytes() == expected
+def test_a_log_is_masked_even_if_it_is_not_text_or_a_secret_is_written_in_two_parts(tmp_path):
+    log = Log(tmp_path / "log", Secrets({"TOKEN": "pässword"}))
+    for part in (b"\xff p\xc3\xa4ssword\np\xc3\xa4ss", b"word"):
+        os.write(log.descriptor, part)
+        log.copy()
+    log.close()
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"\xff ********\n********"]
+
+
+CUTS_ITS_SECRET = """
+import os, warnings
+TOKEN = os.environ["HUB_TOKEN"]
+
+def test_error(): raise ValueError("x" * 981 + TOKEN + "y" * 3000)
+def test_warning(): warnings.warn("x" * 1962 + TOKEN)
+def test_output():
+    print(TOKEN + "y" * 999_990)
+    assert False
+def test_shortened_by_pytest(): assert os.environ["LONG_TOKEN"] == ""
+"""
+
+
+def test_a_secret_on_the_cut_of_a_long_text_is_hidden_too(project):
+    project.write("t/test_a.py", CUTS_ITS_SECRET)
+    secrets = {"HUB_TOKEN": "hush-hush-hush-hush", "LONG_TOKEN": "hush" * 200}
+    result = project.call("run t", **secrets).exited(1)
+    files = (path for path in result.out.rglob("*") if path.is_file())
+    assert [path.name for path in files if "hush" in path.read_text()] == []
+
+
+def test_the_logs_of_a_killed_command_hold_no_secret(project):
+    project.write(
+        "t/conftest.py",
+        "import os\ndef pytest_sessionstart(): print('token', os.environ['HUB_TOKEN'])",
+    )
+    project.write("t/a.yaml", [fault("sleeps", 60)])
+    command = project.start("lowtide run t", HUB_TOKEN="hush-token")
+
+    def logs():
+        return "".join(path.read_text() for path in project.root.glob("lowtide-results/logs/*"))
+
+    wait_until(lambda: "token" in logs())
+    command.kill()
+    command.communicate()
+    assert "token **********" in logs()

@@ -6,17 +6,15 @@ import pytest
 
 from lowtide.core.run.blame import MAX_RERUNS, Search
 from lowtide.core.run.queues import QueuedCase
-from support import case, failing, fault, reformed
+from support import case, failing, fault
 
 
 def test_a_polluter_is_named_with_a_command_that_shows_the_failure(project):
-    project.write(
-        "t/b.yaml", [reformed(20), fault("pollutes", reforms=reformed(20)["reforms"])] * 2
-    )
-    project.write("t/a.yaml", [case(), fault("needs_some_air")])
+    project.write("t/a.yaml", [case(), fault("pollutes")] * 2)
+    project.write("t/b.yaml", [case(), fault("needs_some_air")])
     result = project.call("run t --workers 1").exited(1)
-    victim = result.run["cases"][1]
-    assert (victim["polluted_by"], victim["flaky"]) == (["t/b.yaml::1", "t/b.yaml::3"], False)
+    victim = result.run["cases"][-1]
+    assert (victim["polluted_by"], victim["flaky"]) == (["t/a.yaml::1", "t/a.yaml::3"], False)
     assert victim["reproduce"] in result.text
     assert project.shell(victim["reproduce"]).exited(1).outcomes == ["passed", "passed", "failed"]
 

@@ -85,15 +85,14 @@ def test_each_reform_is_built_once_unless_file_order_is_asked_for(project):
 
 
 def test_an_order_dependent_failure_stays_red_and_names_what_ran_before(project):
-    polluter = fault("pollutes", reforms=reformed(20)["reforms"])
-    project.write("a.yaml", [fault("needs_clean_air"), polluter, failing()])
-    in_order = project.lowtide("run a.yaml::0 a.yaml::1 --order file --workers 1")
+    project.write("a.yaml", [fault("pollutes"), fault("needs_clean_air"), failing()])
+    in_order = project.lowtide("run a.yaml::1 a.yaml::0 --order given --workers 1")
     assert in_order.outcomes == ["passed", "passed"]
     result = project.lowtide("run a.yaml --workers 1").exited(1)
-    victim, _, broken = result.run["cases"]
-    assert (victim["outcome"], victim["ran_after"]) == ("failed", ["a.yaml::1"])
+    _, victim, broken = result.run["cases"]
+    assert (victim["outcome"], victim["ran_after"]) == ("failed", ["a.yaml::0"])
     assert (broken["attempts"], "ran_after" in broken) == (2, False)
-    assert "ORDER-DEPENDENT a.yaml:1" in result.text
+    assert "ORDER-DEPENDENT a.yaml:7" in result.text
 
 
 @pytest.mark.engine

@@ -11,6 +11,7 @@ from lowtide.core.plan.planner import make_plan
 from lowtide.core.plan.shards import split
 from lowtide.core.plan.sources import Sources
 from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.process.logs import Log
 from lowtide.core.results import events
 from lowtide.core.results.journal import Journal
 from lowtide.core.run.collection_check import CollectionCheck
@@ -48,7 +49,11 @@ def test_cases_in_a_given_order_in_fresh_forks_of_one_parent(project):
     )
     path = os.pathsep.join([project.env["PYTHONPATH"], str(project.root / "site")])
     env, heard = project.env | {"PYTHONPATH": path, "TIDELAND_LOG": str(log)}, []
-    pool = Pool(job_for(order, str(project.root)), env, lambda n: project.write(f"{n}.log", ""))
+    pool = Pool(
+        job_for(order, str(project.root)),
+        env,
+        lambda n: Log(project.root / f"{n}.log", Secrets({})),
+    )
     with (
         closing(pool),
         closing(Journal(project.root / "journal", Secrets({}), heard.append)) as journal,

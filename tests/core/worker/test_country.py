@@ -7,6 +7,7 @@ import pytest
 from marsh_files import marsh, marsh_case, replace_in
 from shire_files import variable
 from support import (
+    COUNTRIES,
     ENGINE,
     ENGINE_COMMAND,
     IS_POLICYENGINE,
@@ -97,25 +98,39 @@ PATCHED = """    open_api_config = 'a file'
     def clone(self):
         return super().clone()
 """
-SHARED = """import collections, types
+SHARED = """import collections, functools, types
 SOURCES, RATES, ZONES, LOG, COUNT = ['pay'], {'a': 1}, {'fen'}, [], 0
 NESTED, ARRAY, SPACE = {'a': ([1],)}, np.ones(3), types.SimpleNamespace(a=1)
 MEMO, TABLE, SEEN, LOADED = {}, None, set(), []
+IS_LOADED, CALLS, TALLY, HISTORY, BUILT, STEP = False, 0, {'a': 0}, {'a': [0]}, {}, 0
 class Rules: limit = 1
-def remember(value, so_far=[0]): so_far.append(value)
+class Counter:
+    def __init__(self): self.count = 0
+    def step(self): self.count += 1
+COUNTER = Counter()
+def remember(value, so_far=[0]):
+    so_far.append(value)
+def built(): return BUILT.setdefault('a', np.ones(2))
+@functools.lru_cache(maxsize=4)
+def cached(): return np.ones(2)
+def reads_them():
+    return SOURCES, RATES, ZONES, LOG, NESTED, ARRAY, SPACE.a, Rules.limit, LOADED, cached()
 """
 CHANGES = {
     "appends": ("SOURCES.append('rent')", "marsh.api.SOURCES"),
-    "adds_a_key": ("RATES['b'] = 2", "marsh.api.RATES"),
     "edits_a_key": ("RATES['a'] = 2", "marsh.api.RATES"),
-    "adds_a_member": ("ZONES.add('town')", "marsh.api.ZONES"),
+    "removes_a_member": ("ZONES.discard('fen')", "marsh.api.ZONES"),
     "grows": ("LOG.append(1)", "marsh.api.LOG"),
-    "counts": ("global COUNT\nCOUNT += 1", "marsh.variables.added.COUNT"),
     "goes_deep": ("NESTED['a'][0].pop()", "marsh.api.NESTED['a'][0]"),
     "edits_an_array": ("ARRAY[0] = 5", "marsh.api.ARRAY"),
     "edits_an_object": ("SPACE.a = 2", "marsh.api.SPACE.a"),
     "edits_a_class": ("Rules.limit = 2", "marsh.api.Rules.limit"),
-    "edits_a_default": ("remember(1)", "marsh.api.remember.defaults[0]"),
+    "edits_a_memos_value": ("built()[0] += 1", "marsh.api.BUILT['a']"),
+    "edits_a_cached_result": ("table = cached()\ntable *= 2", "marsh.api.cached()"),
+    "depends_on_its_count": (
+        f"global STEP\nSTEP += 1\nreturn {ZERO} + STEP - 1",
+        "marsh.variables.added.STEP",
+    ),
     "edits_a_rate": (f"{TREE}.tax.rate.update(period='year:2000:50', value=0.5)", "tax.rate"),
     "edits_a_scale": ("parameters(period).tax.bands.rates[0] += 1", "tax.bands"),
 }
@@ -125,6 +140,13 @@ HARMLESS = {
     "notes": "SEEN.add(1)",
     "fills_a_list": "if not LOADED: LOADED.extend([1, 2])",
     "adds_a_name": "Rules.extra = 1",
+    "adds_a_key": "RATES['b'] = 2",
+    "sets_a_flag": "global IS_LOADED\nif not IS_LOADED: IS_LOADED = True",
+    "counts": "global CALLS\nCALLS += 1",
+    "tallies": "TALLY['a'] += 1",
+    "keeps_a_history": "earlier = HISTORY['a']\nearlier.append(1)",
+    "counts_in_an_object": "COUNTER.step()",
+    "edits_its_default": "remember(1)",
     "edits_a_copy": "parameters(period).tax.bands.copy().rates[0] += 1",
 }
 
@@ -141,13 +163,38 @@ def test_each_kind_of_change_to_a_shared_value_fails_the_run_and_no_cache_does(p
     assert set(result.outcomes) == {"passed"}
     found = {each["name"]: each.get("changed_shared") for each in result.run["cases"]}
     assert found == dict.fromkeys(HARMLESS) | {name: [what] for name, (_, what) in CHANGES.items()}
-    assert "appends changed the shared marsh.api.SOURCES" in result.text
+    assert "added.py:131 changed the shared marsh.api.SOURCES" in result.text
+    assert "SOURCES.append('rent')\n    Before: [pay]\n    After:  [pay, rent]" in result.text
 
 
-@pytest.mark.slow
-def test_a_run_that_only_fills_caches_passes(project):
+def test_a_run_that_changes_only_private_state_passes(project):
     with_shared_values(project, HARMLESS)
     assert "changed" not in project.call("run t").exited(0).text
+
+
+@pytest.mark.parametrize("way", ["", "--no-fork"])
+def test_a_memo_does_not_carry_a_reforms_parameter_to_a_plain_case(project, way):
+    heading = "RATES = {}"
+    memo = f"return {ZERO} + 1000 * RATES.setdefault('a', parameters(period).tax.rate)"
+    add_formulas(project, heading, rate=f"import marsh.late\nmarsh.api.REGISTRY['late']\n{memo}")
+    append_to(project, "marsh/api.py", "REGISTRY = {'first': 1}")
+    project.write("marsh/late.py", "import marsh.api\nmarsh.api.REGISTRY['late'] = 1")
+    reformed = marsh_case("b", {"pay": 1}, rate=200) | {"reforms": "tideland.reforms.rate_20"}
+    project.write("t/a.yaml", [*expecting(rate=200), reformed, *expecting(rate=100)])
+    project.env["PYTHONPATH"] += f":{COUNTRIES}"
+    result = project.call(f"run t --workers 1 {way}").exited(1)
+    assert (result.outcomes, result.data["problems"]) == (["failed", "passed", "passed"], [])
+
+
+@pytest.mark.skipif(IS_POLICYENGINE, reason="does not depend on the engine")
+def test_a_conftest_may_patch_a_value_for_each_case_but_not_leave_it_changed(project):
+    with_shared_values(project, {"counts": "global CALLS\nCALLS += 1"})
+    append_to(project, "marsh/api.py", "def reset():\n    global COUNT\n    COUNT = 0")
+    setup = "import marsh.api\ndef pytest_runtest_setup(): marsh.api.COUNT = 1\n"
+    project.write("t/conftest.py", setup + "def pytest_runtest_teardown(): marsh.api.COUNT = 0")
+    project.call("run t").exited(0)
+    project.write("t/conftest.py", setup.replace("COUNT = 1", "SPACE.a = 2"))
+    assert "changed the shared marsh.api.SPACE.a" in project.call("run t").exited(1).text
 
 
 @pytest.mark.skipif(IS_POLICYENGINE, reason="does not depend on the engine")
@@ -160,7 +207,7 @@ def test_a_change_is_traced_to_its_case_when_values_are_compared_only_at_the_end
     cases = project.call("run t --workers 1").exited(1).run["cases"]
     assert [each["name"] for each in cases if "changed_shared" in each] == ["appends"]
     append_to(project, "pyproject.toml", "fail-on-changed-shared = false")
-    assert "Warning: t/a.yaml:37 appends changed" in project.call("run t").exited(0).text
+    assert "Warning: t/a.yaml:79 appends changed" in project.call("run t").exited(0).text
 
 
 @pytest.mark.skipif(IS_POLICYENGINE, reason="does not depend on the engine")
@@ -174,7 +221,7 @@ def test_a_python_test_may_patch_a_shared_value_but_not_leave_it_changed(project
     )
     project.write("t/test_b.py", "import marsh.api\ndef test_b(): marsh.api.SOURCES.clear()\n")
     (problem,) = project.call("run t --workers 1").exited(1).data["problems"]
-    assert "a test in t/test_b.py changed the shared marsh.api.SOURCES" in problem
+    assert "t/test_b.py:2 changed the shared marsh.api.SOURCES" in problem
 
 
 @policyengine_only

@@ -15,7 +15,14 @@ def test_each_kind_of_edit_to_a_shared_system_is_named_and_no_other(project):
         *([name] for name in ("tax.sources", "tax.new", "salary", "tax")),
         None,
     ]
-    assert "a.yaml:13 edits changed the shared tax.rate" in result.text
+    lines = [line.strip() for line in result.text.splitlines()]
+    start = lines.index('system.parameters.tax.rate.update(period="year:2000:50", value=rate)')
+    assert "faults.py:184 changed the shared tax.rate" in lines[start - 1]
+    assert lines[start + 1 : start + 4] == [
+        "Before: 2000-01-01: 0.1",
+        "After:  2000-01-01: 0.5",
+        "In a.yaml:13 edits, and in 2 other cases",
+    ]
 
 
 def test_such_an_edit_fails_even_with_its_victim_in_another_shard_unless_that_is_off(project):

@@ -21,12 +21,17 @@ def parse(name: str, words: Sequence[str]) -> "Request":
     from lowtide.core.command.parser import Parser
     from lowtide.core.command.request import Request
     from lowtide.core.config.settings import load_settings
+    from lowtide.core.report.output import Output
 
     command = registry.load(name)
     parser = Parser(name, COMMANDS[name].summary, command.example)
     command.add_arguments(parser)
     given = parser.complete(parser.read(words))
-    return Request(name, load_settings(given.get("config")), given)
+    output = Output(details="details" in given, quiet="quiet" in given, json="json" in given)
+    request = Request(name, load_settings(given.get("config")), given, output=output)
+    if output.quiet:
+        request.refuse("with --quiet", "details", "verbose", "pdb")
+    return request
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -43,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
 
     try:
         request = parse(name, rest)
-        with request.resources:
+        with request.resources, request.output.while_working():
             return int(registry.load(name).main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)

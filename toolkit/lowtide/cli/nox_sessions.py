@@ -40,7 +40,7 @@ def install(session: nox.Session, *requirements: str) -> None:
 def run_lowtide(
     session: nox.Session, name: str, requirements: Sequence[str], arguments: Sequence[str]
 ) -> None:
-    extras = ["uv"] if name == "compare_engines" else []
+    extras = ["uv>=0.6.7"] if name == "compare_engines" else []
     if any(word.startswith("--coverage") for word in arguments):
         extras.append("coverage")
     install(session, *requirements, *extras)

@@ -14,6 +14,8 @@ class PreviousRecord:
     content: bytes | None
     is_audit: bool
     """Whether every case runs all the same, to check what would have been selected."""
+    why_everything: str = ""
+    """Why no case may be skipped, whatever has changed."""
 
 
 def find_record(folder: Path, batch: str, *, is_audit: bool) -> PreviousRecord:

@@ -17,7 +17,8 @@ from lowtide.core.plan.batch import YAML_SUFFIXES, installed_package
 from lowtide.core.plan.case_search import holds_cases
 from lowtide.core.plan.folders import files_under
 from lowtide.core.plan.planner import PlannedCase, collector_off, content_digest
-from lowtide.core.plan.sources import PYTEST_SETTINGS, Sources, package_homes
+from lowtide.core.plan.pytest_settings import PYTEST_SETTINGS
+from lowtide.core.plan.sources import Sources, package_homes
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import Ready
 from lowtide.core.results import events
@@ -125,6 +126,8 @@ class Selector:
         """
         if (previous := self._previous) is None:
             return None
+        if previous.why_everything:
+            return self._everything(previous.why_everything)
         with collector_off():
             if (snapshot := self._snapshot()) is None:
                 return self._everything(self._trouble)

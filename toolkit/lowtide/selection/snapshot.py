@@ -198,7 +198,7 @@ class SnapshotMaker:
         """Return the name and the digest of each global that a piece uses."""
         return [
             (name, self._values.digest(value, name, with_engine_data=with_engine_data))
-            for name, value in self._values.used(namespace, piece)
+            for name, value in self._values.used(namespace, piece, with_source=with_engine_data)
         ]
 
     def _file_of(self, plugin: object) -> str | None:

@@ -22,8 +22,8 @@ from weakref import WeakSet
 import numpy as np
 
 from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.cells import checksum, is_a_table
 from lowtide.core.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
-from lowtide.core.engines.shared_values import checksum, is_a_table
 from lowtide.core.worker.outline import Piece
 from lowtide.selection.value_digests import (
     ATOMS,

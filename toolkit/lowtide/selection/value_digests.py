@@ -29,6 +29,11 @@ _BOOKKEEPING = {
     *("__annotations__", "__annotate_func__", "__annotations_cache__", "__static_attributes__"),
     *("__slotnames__", "introspection_data", "index_in_module", "module_name"),
 }
+# No digest covers annotations and docstrings, so code that reads them depends on every file.
+_READS_THE_SOURCE = {
+    *("__annotations__", "get_annotations", "get_type_hints", "__static_attributes__"),
+    *("__doc__", "getdoc", "__firstlineno__", "co_firstlineno"),
+}
 _VARIABLE_MODULE = re.compile(r"(\d{6,})_-?\d+_")
 
 
@@ -110,7 +115,9 @@ class Values:
         distinct = {frozenset(names) for names in groups.values() if len(names) > 1}
         return sorted(map(sorted, distinct))
 
-    def used(self, namespace: dict[str, Any], piece: Piece) -> Iterator[tuple[str, Any]]:
+    def used(
+        self, namespace: dict[str, Any], piece: Piece, *, with_source: bool
+    ) -> Iterator[tuple[str, Any]]:
         """Return the globals that a piece names, and the named attributes of any module."""
         seen: set[int] = set()
 
@@ -125,6 +132,8 @@ class Values:
                     yield from members(vars(value), piece.attributes)
 
         yield from members(namespace, namespace if piece.reads_any_global else piece.names)
+        if with_source and not _READS_THE_SOURCE.isdisjoint(piece.words):
+            yield "the source", self._everything
         if "modules" in piece.words:
             has_them = any(each is sys or each is sys.modules for each in namespace.values())
             yield from (

@@ -43,15 +43,19 @@ def _main(request: Request) -> Exit:
     blocks = [*_blocks(batches, sizes), *(Text(entry.error, "bad") for entry in broken)]
     blocks += [Text(f"{plan.batch.name}: {text}") for plan, _ in plans for text in plan.warnings]
     blocks += [Text("No cases selected.", "bad")] if is_empty else []
+    data = json.dumps({"format": FORMAT, "batches": batches}) + "\n"
     if "out" in request.given:
         with OutFolder(request.out_folder) as out:
-            out.write("plan.json", json.dumps({"format": FORMAT, "batches": batches}) + "\n")
+            out.write("plan.json", data)
     actions.append_summary(blocks)
-    if count:
-        terminal.say(json.dumps({"shard": [f"{n + 1}/{count}" for n in range(count)]}))
-    else:
-        actions.annotate_unreadable(broken)
-        terminal.show(blocks)
+    if request.output.json:
+        terminal.emit(data, request.output.standard_output)
+    with request.output.answering():
+        if count:
+            terminal.say(json.dumps({"shard": [f"{n + 1}/{count}" for n in range(count)]}))
+        else:
+            actions.annotate_unreadable(broken)
+            terminal.show(blocks)
     return Exit.FAILED if broken else Exit.NO_CASES if is_empty else Exit.OK
 
 

@@ -14,6 +14,7 @@ from lowtide.core.config.runners import parse_runner
 from lowtide.core.report.publish import publish
 from lowtide.core.report.summary import Summary
 from lowtide.core.results import events, folder, gate, merge
+from lowtide.core.results.carried_over import carry_over
 from lowtide.core.results.folder import OutFolder
 from lowtide.core.results.model import Run
 
@@ -39,6 +40,7 @@ def _main(request: Request) -> Exit:
         if target.resolve() in (*homes, *(folder.resolve() for folder in loaded.outdated)):
             out.require(folder.REPORTS)
         else:
+            carry_over(out)
             out.begin()
             _combine_coverage(summary, homes, out)
             _join_records(summary, loaded, out)
@@ -52,7 +54,7 @@ def _main(request: Request) -> Exit:
             None
             if out.holds_earlier_results or (out.has_reports and not summary.has_journals)
             else out,
-            details="details" in request.given,
+            request.output,
         )
     return summary.status
 

@@ -21,6 +21,7 @@ class _Branch:
     position: int | None = None
     """The position of the calculation that this branch shows, if it shows one."""
     below: list["_Branch"] = field(default_factory=list)
+    place: str = ""
 
 
 def rows_on_a_screen(
@@ -64,7 +65,8 @@ def whole_tree(now: Calculated) -> list[Row]:
             opened.add(branch.position)
             own = calculations[branch.position]
             branch.below = [
-                _Branch(f"{wording.parameter_title(x)} = {x.value}") for x in own.parameters
+                _Branch(f"{wording.parameter_title(x)} = {x.value}", place=x.place)
+                for x in own.parameters
             ]
             branch.below += [
                 _Branch(wording.statement(calculations[n], in_full=True), n)
@@ -111,7 +113,8 @@ def _reads(
         groups.setdefault((read.name, read.value), []).append(read)
     for first, *others in groups.values():
         also = f", and at {counted(len(others), 'other date')}" if others else ""
-        yield _Branch(f"{wording.parameter_title(first)} = {wording.cut(first.value)}{also}")
+        text = f"{wording.parameter_title(first)} = {wording.cut(first.value)}{also}"
+        yield _Branch(text, place=first.place)
     if names := list(dict.fromkeys(calculations[n].name for n in folded)):
         yield _Branch(f"all zero or default: {some_of(names)}")
 
@@ -142,7 +145,7 @@ def _rows(
     calculations: list[Calculation], branch: _Branch, opened: set[int], depth: int
 ) -> Iterator[Row]:
     if branch.position is None:
-        yield Row(depth, branch.text)
+        yield Row(depth, branch.text, branch.place)
         return
     own, mark = calculations[branch.position], ""
     if _has_reads(own) and not branch.below:

@@ -17,6 +17,7 @@ from lowtide.core.config.settings import parse_texts
 from lowtide.core.engines.case_keys import case_keys
 from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, Layout, locate, walk
 from lowtide.core.plan.case_search import files_with_cases
+from lowtide.core.plan.ended_variables import ends_of_variables
 from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.keys import engine_of_country
 from lowtide.core.plan.planner import collector_off
@@ -25,6 +26,7 @@ from lowtide.core.results.known_findings import read_known
 _RULES = (
     *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
     *("refused", "uncollected", "unbatched", "output-is-input", "margin-too-wide"),
+    "input-dropped",
 )
 
 
@@ -67,7 +69,8 @@ def _check_cases(files: dict[Path, tuple[Batch, str]]) -> tuple[list[Finding], i
         for path, (batch, name) in files.items():
             if batch.name not in linters:
                 engine = engine_of_country(batch.country)
-                linters[batch.name] = Linter(engine, case_keys(engine))
+                ends = {} if batch.options.reforms else ends_of_variables(batch.country)
+                linters[batch.name] = Linter(engine, case_keys(engine), ends)
             found += linters[batch.name].check(path, name)
     return found, sum(linter.cases for linter in linters.values())
 

@@ -1,6 +1,7 @@
 """Find the cases that check less than they seem to, and those that the engine would refuse."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from lowtide.checks.lint.weak_outputs import MARGINS, Fault, OutputRules
 from lowtide.core.plan import casefile
 from lowtide.core.plan.case_search import IGNORE_COMMENT
+from lowtide.core.plan.ended_variables import why_dropped
 from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.keys import OPENFISCA
 
@@ -21,7 +23,9 @@ _NEVER_READ = ("only_variables", "ignore_variables")
 class Linter:
     """Remembers every case that it has read, so that it can tell of a later one's twin."""
 
-    def __init__(self, engine: str, keys: Collection[str]) -> None:
+    def __init__(self, engine: str, keys: Collection[str], ends: Mapping[str, str]) -> None:
+        """Prepare to lint one batch. `ends` has the last date of each variable that has one."""
+        self._ends = ends
         self._is_openfisca = engine == OPENFISCA
         self._keys = keys
         self._seen: dict[int, str] = {}
@@ -30,6 +34,7 @@ class Linter:
     def check(self, path: Path, name: str) -> Iterator[Finding]:
         try:
             with casefile.composed(path) as (text, loader, cases):
+                self._text = text
                 # Before merge keys are resolved, which would repeat the keys that they override.
                 self._repeats: list[Fault] = []
                 self._marks: dict[int, int] = {}
@@ -42,10 +47,13 @@ class Linter:
             yield Finding("refused", name, error.line, error.reason)
             return
         self.cases += len(cases)
-        off = _switched_off(text, [_line(case) for case in cases]) if faults else {}
+        off = _switched_off(text, list(map(self._line, cases))) if faults else {}
         for (rule, node, message, variable), title in faults:
-            if not {rule, "*"} & off.get(_line(node), set()):
-                yield Finding(rule, name, _line(node), message, variable, case=title)
+            if not {rule, "*"} & off.get(self._line(node), set()):
+                yield Finding(rule, name, self._line(node), message, variable, case=title)
+
+    def _line(self, node: Node) -> int:
+        return casefile.line_in(self._text, node.start_mark)
 
     def _mark(self, node: Node, depth: int = 0) -> int:
         """Return a key for the content of a node, and note each key that a mapping repeats."""
@@ -88,8 +96,21 @@ class Linter:
         elif mark in self._seen:
             yield Fault("duplicate-case", case, f"same inputs and outputs as {self._seen[mark]}")
         else:
-            self._seen[mark] = f"{name}:{_line(case)}"
+            self._seen[mark] = f"{name}:{self._line(case)}"
         yield from rules.faults()
+        # A reform may give a variable another end.
+        if self._ends and "input" in fields and "reforms" not in fields:
+            period = fields["period"][1].value if "period" in fields else None
+            yield from self._dropped_inputs(loader, fields["input"][1], period)
+
+    def _dropped_inputs(self, loader: Any, node: Node, period: object) -> Iterator[Fault]:
+        for name, (key, value) in casefile.fields_of(loader, node).items():
+            if name not in self._ends:
+                yield from self._dropped_inputs(loader, value, period)
+                continue
+            for when in casefile.fields_of(loader, value) or [str(period)]:
+                if text := why_dropped(name, when, self._ends[name]):
+                    yield Fault("input-dropped", key, text, name)
 
     def _check_keys(self, fields: casefile.Fields) -> Iterator[Fault]:
         for name, (key, value) in fields.items():
@@ -126,7 +147,7 @@ def _switched_off(text: str, starts: list[int]) -> dict[int, set[str]]:
     """Return the rules that a comment turns off, for each line of the case that it belongs to."""
     if not IGNORE_COMMENT.search(text):
         return {}
-    lines, tops = casefile.LINE_END.split(text), []
+    lines, tops = re.split(r"\r\n?|\n", text), []
     for start in starts:
         while start > 1 and lines[start - 2].startswith("#"):
             start -= 1
@@ -137,7 +158,3 @@ def _switched_off(text: str, starts: list[int]) -> dict[int, set[str]]:
         rules = {rule.strip() for names in named for rule in (names or "*").split(",")}
         off |= dict.fromkeys(range(top, end), rules)
     return off
-
-
-def _line(node: Node) -> int:
-    return int(node.start_mark.line) + 1

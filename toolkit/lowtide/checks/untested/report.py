@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from lowtide.checks.untested.events import Untested
 from lowtide.core.config.quantities import counted
-from lowtide.core.config.text import one_line, some_of
+from lowtide.core.config.text import one_line, shared_start, some_of
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.answer import Answer, finding_line, nothing_checked
 from lowtide.core.report.document import Block, Heading, Row, Table, Text, Tree
@@ -74,10 +74,9 @@ def _blocks(untested: Untested, new: Sequence[Finding] | None) -> Iterator[Block
             if names := [each.name or "" for each in untested.findings if each.rule == rule]:
                 yield Text(one_line(f"{rule}: {some_of(names, _FIRST_NAMED)}", 600))
     if untested.findings and not has_baseline:
-        rows = [
-            [name, *(f"{x[key]:,}" for key in _COLUMNS.values())] for name, x in _folders(counts)
-        ]
-        yield Table(["Folder", *_COLUMNS], rows)
+        start, folders = _folders(counts)
+        rows = [[name, *(f"{x[key]:,}" for key in _COLUMNS.values())] for name, x in folders]
+        yield Table([f"Folder in {start}" if start else "Folder", *_COLUMNS], rows)
     total = counts.get("", Counter())
     yield Text(
         f"In {counted(untested.cases, 'case')}, {total['never-run']:,} of "
@@ -143,8 +142,11 @@ def _counts(untested: Untested) -> dict[str, Counter[str]]:
     return counts
 
 
-def _folders(counts: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
-    """Return rows that add up to the whole, giving the largest folders a row of their own."""
+def _folders(counts: dict[str, Counter[str]]) -> tuple[str, list[tuple[str, Counter[str]]]]:
+    """Return the folder that all are in, and rows that add up to the whole.
+
+    The largest folders get a row of their own.
+    """
     inside: dict[str, list[str]] = {}
     for folder in filter(None, {posixpath.dirname(place) for place in counts}):
         inside.setdefault(posixpath.dirname(folder), []).append(folder)
@@ -160,11 +162,11 @@ def _folders(counts: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
         parent = posixpath.dirname(largest)
         rows[parent], rows[largest] = rows[parent] - counts[largest], +counts[largest]
         candidates += inside.get(largest, ())
-    return [
-        (
-            (name or ".") + (" (the rest)" if any(x in rows for x in inside.get(name, ())) else ""),
-            row,
-        )
-        for name, row in sorted(rows.items())
-        if row
-    ]
+    listed = [name for name in sorted(rows) if rows[name]]
+    start = "".join(f"{x}/" for x in shared_start(name.split("/")[:-1] for name in listed))
+
+    def title(name: str) -> str:
+        rest = " (the rest)" if any(x in rows for x in inside.get(name, ())) else ""
+        return (name.removeprefix(start) or ".") + rest
+
+    return start, [(title(name), rows[name]) for name in listed]

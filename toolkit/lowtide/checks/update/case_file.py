@@ -177,7 +177,9 @@ class CaseFile:
         for old in (each.value for each in changed if isinstance(each, ScalarNode)):
             if isinstance(title, ScalarNode) and is_mentioned(old, title.value):
                 text = f"the case's name holds the old value {old}: {title.value}"
-                self._stale_names[index] = Remark(self.name, title.start_mark.line + 1, text)
+                self._stale_names[index] = Remark(
+                    self.name, casefile.line_in(self._text, title.start_mark), text
+                )
 
     def _why_fixed(self, nodes: list[Node]) -> str:
         if any(self._uses[id(node)] > 1 for node in nodes):
@@ -186,7 +188,7 @@ class CaseFile:
         return "its value is a block of text" if is_a_block else ""
 
     def _leave(self, index: int, wrong: WrongValue, node: Node, why: str) -> None:
-        remark = Remark(self.name, node.start_mark.line + 1, why)
+        remark = Remark(self.name, casefile.line_in(self._text, node.start_mark), why)
         self.left.setdefault(index, []).append((wrong, remark))
 
     def _span(self, node: Node) -> tuple[int, int]:
@@ -218,7 +220,13 @@ class CaseFile:
         if _TAG.search(prefix) and not _is_readable(prefix + text):
             # A tag such as !!int does not suit the new value, which needs none.
             start, text = first, _TAG.sub("", prefix) + text
-        return Edit(start, end, gap + text, node.end_mark.line + 1, ", and ".join(remarks))
+        return Edit(
+            start,
+            end,
+            gap + text,
+            casefile.line_in(self._text, node.end_mark),
+            ", and ".join(remarks),
+        )
 
 
 def _is_readable(text: str) -> bool:

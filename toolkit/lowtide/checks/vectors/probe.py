@@ -11,6 +11,7 @@ from lowtide.checks.vectors.example import example_of_an_edit
 from lowtide.checks.vectors.neighbours import MOST_PEOPLE, Neighbours
 from lowtide.checks.vectors.observed import Calculations
 from lowtide.checks.vectors.trial import Trial
+from lowtide.core.config.secrets import scrub
 from lowtide.core.config.text import one_line
 from lowtide.core.engines import situations
 from lowtide.core.engines.calculations import place_of
@@ -145,7 +146,7 @@ class Vectors(Probe, Subscriber):
 
 
 def _in_brief(error: BaseException) -> str:
-    return one_line(f"{type(error).__name__}: {error}", 200)
+    return one_line(scrub(f"{type(error).__name__}: {error}"), 200)
 
 
 create = Vectors

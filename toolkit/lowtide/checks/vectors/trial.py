@@ -2,16 +2,19 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from lowtide.checks.vectors.example import Example
 from lowtide.checks.vectors.neighbours import Group
 from lowtide.checks.vectors.observed import Calculations, Comparison, Key
 from lowtide.core.config.text import some_of
 from lowtide.core.engines import situations
+from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.situations import InputKey, Situation
 
 if TYPE_CHECKING:
@@ -214,8 +217,22 @@ class Trial:
         unsteady = {key.name for key in self._against(subject, alone, [subject], again).differing}
         comparison = self._against(subject, alone, layout, together)
         for key in comparison.causes(strictly=True):
-            if key.name not in self._probe.known and key.name not in unsteady:
+            is_new = key.name not in self._probe.known and key.name not in unsteady
+            if is_new and not self._starts_as_rounding(key, subject, layout, together):
                 self._report_difference(key, subject, alone, layout, comparison)
+
+    def _starts_as_rounding(
+        self, key: Key, subject: Situation, layout: Sequence[Situation], together: Calculations
+    ) -> bool:
+        """Check whether the difference goes once a scale rounds alike for one and for many.
+
+        A formula that takes the floor of a scale's result makes a whole unit of the last digit.
+        """
+        with Patches().set(np, "dot", _dot_in_a_fixed_order(np.dot)):
+            alone, many = (self._calculate(each, together) for each in ([subject], layout))
+        if alone.error or many.error or not (key in alone.values and key in many.values):
+            return False
+        return key not in self._against(subject, alone, layout, many).differing
 
     def _pairs(self, subject: Situation, layout: Sequence[Situation]) -> Iterator[list[Situation]]:
         """Yield smaller layouts to try, to find the shortest case that shows a fault."""
@@ -272,6 +289,21 @@ class Trial:
     def _report(self, rule: str, key: Key, message: str, example: str) -> None:
         self._probe.known.add(key.name)
         self._probe.report(rule, self._item, key.name, key.period, message, example)
+
+
+def _dot_in_a_fixed_order(dot: Callable[..., Any]) -> Callable[..., Any]:
+    """Add a scale's brackets up one by one. numpy's own order depends on the size of the array."""
+
+    def steady(left: Any, right: Any, *more: Any, **named: Any) -> Any:
+        shapes = np.shape(left), np.shape(right)
+        if more or named or sorted(map(len, shapes)) != [1, 2] or shapes[0][-1] != shapes[1][0]:
+            return dot(left, right, *more, **named)
+        columns, rows = np.asarray(left).T, np.asarray(right)
+        # Slices keep their arrays' types, which single numbers would not do in older numpy.
+        products = (columns[n : n + 1].ravel() * rows[n : n + 1].ravel() for n in range(len(rows)))
+        return sum(products, np.zeros_like(dot(left, right)))
+
+    return steady
 
 
 def _labels(layout: Sequence[Situation], but: Situation) -> str:

@@ -16,6 +16,7 @@ from lowtide.core.config.text import some_of
 from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, EngineOptions, split_selector
 from lowtide.core.plan.keys import ENGINES, OPENFISCA, POLICYENGINE
 from lowtide.core.plan.planner import Plan, make_plan
+from lowtide.core.plan.pytest_settings import configured_test_paths
 from lowtide.core.plan.shards import Shard, split
 from lowtide.core.plan.sources import find_sources
 from lowtide.core.results.earlier_results import Cost, costs_in, read_previous
@@ -36,11 +37,14 @@ def choose_batches(request: Request) -> list[Batch]:
     if request.cases.rootdir and not request.cases.rootdir.is_dir():
         raise InputError(f"--rootdir {request.cases.rootdir} is not a folder")
     _refuse_swallowed_paths(request)
-    if not paths:
-        if not known:
+    if not (paths or known):
+        paths = list(map(os.path.relpath, configured_test_paths(Path.cwd())))
+        if not paths:
             raise InputError(
-                "nothing to run: give paths, or name batches in [tool.lowtide.batches]"
+                "nothing to run: give paths, name batches in [tool.lowtide.batches], or set "
+                "pytest's testpaths"
             )
+    if not paths:
         return [_named_batch(request, name) for name in names or known]
     if not names:
         # The same in every checkout, so that shards and baselines can be matched by name.

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from lowtide.core.command.request import Request
-from lowtide.core.config.errors import Exit
+from lowtide.core.config.errors import Exit, writing_to
 from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.report.junit import to_junit
 from lowtide.core.report.progress import Display
 from lowtide.core.report.publish import publish
 from lowtide.core.report.summary import Summary
@@ -38,10 +40,7 @@ def execute(
             command_runs = CommandRuns(
                 out, planned_runs, interrupts, shown, request.given.get("maxfail"), limits
             )
-            try:
-                work(command_runs)
-            finally:
-                command_runs.mask_secrets_in_logs()
+            work(command_runs)
         summary = _conclude(command_runs, limits or events.Gate())
         if summary.has_substance:
             out.commit()
@@ -49,12 +48,14 @@ def execute(
             out.remove(name_of_spool(journal) for journal, run in finished if run.is_complete)
         elif not summary.interrupted:
             out.withdraw()
+        if request.gives_a_verdict:
+            _write_junit_for_pytest(summary)
         publish(
             summary,
             None if out.holds_earlier_results else out,
+            request.output,
             in_a_hurry=interrupts.received,
             names_folder=names_folder,
-            details="details" in request.given,
         )
     return summary.status
 
@@ -76,7 +77,7 @@ def publish_findings(request: Request, out: OutFolder, *found: Event | None) -> 
     journal = read_journal(out.place(name))
     assert isinstance(journal, StandaloneJournal)
     summary = Summary([], [journal])
-    publish(summary, out, details="details" in request.given)
+    publish(summary, out, request.output)
     return summary.status
 
 
@@ -93,3 +94,12 @@ def _conclude(command_runs: CommandRuns, limits: events.Gate) -> Summary:
     runs[-1].others[events.Concluded] = [concluded]
     coverage = runs[-1].last(events.CoverageTotal)
     return Summary(runs, (), limits, missing_runs(runs), coverage)
+
+
+def _write_junit_for_pytest(summary: Summary) -> None:
+    """Write the file that pytest's `--junitxml` names, since no one process saw every test."""
+    manifests = (run.manifest for run in summary.runs if run.manifest)
+    for path in {Path(each.junit_path) for each in manifests if each.junit_path}:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with writing_to(path):
+            path.write_text(to_junit(summary), "utf-8")

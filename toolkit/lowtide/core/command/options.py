@@ -17,6 +17,8 @@ def add_config(parser: Parser) -> None:
 def add_output(parser: Parser) -> None:
     parser.group = Group.OUTPUT
     parser.switch("--details", "also print the tables that the reports hold")
+    parser.switch("-q --quiet", "print only failures, findings and the last line")
+    parser.switch("--json", "print results.json to standard output, and all else to standard error")
     parser.value("--out", "DIR", Path, f"where results go (default: {folder.DEFAULT})")
 
 

@@ -15,7 +15,9 @@ from lowtide.core.config.runners import DEFAULT_RUNNER, HOST
 from lowtide.core.config.settings import Settings
 from lowtide.core.config.setup import DEFAULT_CASE_TIMEOUT, SHARED_PROBE, Setup
 from lowtide.core.process.machine import available_memory, default_reserve
+from lowtide.core.report.output import Output
 from lowtide.core.results import folder
+from lowtide.core.results.carried_over import carry_over
 from lowtide.core.results.earlier_results import holds_a_run
 from lowtide.core.results.folder import OutFolder
 from lowtide.core.run.provenance import choose_hash_seed
@@ -54,6 +56,7 @@ class Request:
     """The options on the command line, by their names with underscores."""
     resources: ExitStack = field(default_factory=ExitStack)
     """What must be closed when the command ends."""
+    output: Output = field(default_factory=Output)
 
     def options(self, kind: type[T]) -> T:
         """Fill a dataclass with the options that have the names of its fields."""
@@ -67,14 +70,19 @@ class Request:
     def out_folder(self) -> Path:
         return Path(self.given.get("out", folder.DEFAULT))
 
+    @property
+    def gives_a_verdict(self) -> bool:
+        return registry.load(self.command).gives_a_verdict
+
     def open_out_folder(self) -> OutFolder:
         """Open the results folder. Do this before any slow step, so a kill leaves it marked."""
-        # `--last-failed` relies on the last run's results, so other commands go beside them.
-        is_an_aside = "out" not in self.given and not registry.load(self.command).gives_a_verdict
+        # People expect the last run's results there, so other commands go beside them.
+        is_an_aside = "out" not in self.given and not self.gives_a_verdict
         if is_an_aside and holds_a_run(self.out_folder):
             self.given["out"] = self.out_folder / self.command
         out = self.resources.enter_context(OutFolder(self.out_folder))
         if "resume" not in self.given:
+            carry_over(out)
             out.begin()
         return out
 

@@ -1,10 +1,9 @@
 """What a run must not record."""
 
-import mmap
+import json
 import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
 HIDDEN = "<hidden>"
 _SECRET_NAME = re.compile(
@@ -16,6 +15,7 @@ _LOGIN_IN_URL = re.compile(r"(?<=://)(?<!ssh://)[^/@\s]+@|(?<=ssh://)[^/@\s]*:[^
 _DECLARED = "LOWTIDE_SECRETS"
 # A shorter value is too likely to be an ordinary word or number, such as "false".
 _SHORTEST_GUESSED, _SHORTEST_DECLARED = 8, 4
+_SHORTEST_PIECE = 12
 
 
 class Secrets:
@@ -36,20 +36,20 @@ class Secrets:
         # The longest comes first, because one secret may contain another.
         self.values = sorted(found, key=len, reverse=True)
 
-    def hide(self, text: str) -> str:
-        for value in self.values:
-            text = text.replace(value, HIDDEN)
-        return text
+    def may_be_in_json(self, line: str) -> bool:
+        ends = (end for x in self.values for end in (x[:_SHORTEST_PIECE], x[-_SHORTEST_PIECE:]))
+        return any(json.dumps(end)[1:-1] in line for end in ends)
 
-    def mask_file(self, path: Path) -> None:
-        """Overwrite each secret with asterisks, without reading a large file into memory."""
-        if not self.values or not path.stat().st_size:
-            return
-        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
-            for value in map(os.fsencode, self.values):
-                start = -1
-                while (start := content.find(value, start + 1)) >= 0:
-                    content[start : start + len(value)] = b"*" * len(value)
+    def hide(self, text: str, mask: Callable[[str], str] = lambda secret: HIDDEN) -> str:
+        for value in self.values:
+            text = text.replace(value, mask(value))
+        # pytest shortens a long value in its reports, and leaves the two ends of it.
+        for value in (each for each in self.values if len(each) > _SHORTEST_PIECE):
+            if value[:_SHORTEST_PIECE] in text or value[-_SHORTEST_PIECE:] in text:
+                for length in range(len(value) - 1, _SHORTEST_PIECE - 1, -1):
+                    for piece in (value[:length], value[-length:]):
+                        text = text.replace(piece, mask(piece))
+        return text
 
 
 def _is_named_like_a_secret(name: str) -> bool:
@@ -78,5 +78,8 @@ def without_login(text: str) -> str:
 
 
 def scrub(text: str) -> str:
-    """Hide any secret that a shell may have expanded into a command line or a URL."""
+    """Hide this process's secrets, and the login in any URL.
+
+    Call this before a text is cut, because a small piece of a secret cannot be recognised.
+    """
     return _LOGIN_IN_URL.sub(f"{HIDDEN}@", Secrets(os.environ).hide(text))

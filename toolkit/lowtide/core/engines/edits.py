@@ -9,13 +9,19 @@ import gc
 import operator
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowtide.core.engines.adapter import ABSENT, Engine, System
 from lowtide.core.engines.observer import SCALE_LISTS, Subscriber
 from lowtide.core.engines.trees import find, joined, leaves_of
 
 _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")
+
+
+class Edit(NamedTuple):
+    name: str
+    before: Any
+    after: Any
 
 
 class EditWatch(Subscriber):
@@ -34,7 +40,7 @@ class EditWatch(Subscriber):
         self._lists_before = copy.deepcopy(self._lists)
         self._scale_names: dict[int, str] = {}
         """The name of each scale at one date, by its id. An entry may safely outlast its scale."""
-        self._scales: dict[int, tuple[Any, list[list[Any]]]] = {}
+        self._scales: dict[int, tuple[Any, dict[str, list[Any]]]] = {}
         self._leaf, self._entry = engine.leaf_type, engine.entry_type
         self._at_instant, self._variable = engine.at_instant_type, engine.variable_type
 
@@ -65,33 +71,42 @@ class EditWatch(Subscriber):
     def begin(self, system: System) -> None:
         self._touched, self._variables, self.aliases = {}, system.variables.copy(), set()
 
-    def end(self, system: System) -> list[str]:
+    def end(self, system: System) -> list[Edit]:
+        found = self.take(system)
+        self._touched, self._variables, self._scales = None, {}, {}
+        return found
+
+    def take(self, system: System) -> list[Edit]:
+        """Return the edits since `begin` or the last call, and go on watching."""
         touched, self._touched = self._touched or {}, None
-        before, self._variables = self._variables, {}
-        found = [self._name_if_changed(system, name, *each) for (_, name), each in touched.items()]
-        if before != system.variables:
-            names = {*before, *system.variables}
-            found += sorted(n for n in names if before.get(n) is not system.variables.get(n))
+        found = [self._edit_of(system, name, *each) for (_, name), each in touched.items()]
+        if (before := self._variables) != system.variables:
+            now = self._variables = system.variables.copy()
+            names = sorted(n for n in {*before, *now} if before.get(n) is not now.get(n))
+            found += [Edit(name, before.get(name, ABSENT), now.get(name, ABSENT)) for name in names]
         if self._lists != self._lists_before:
-            pairs = zip(self._list_names, self._lists, self._lists_before, strict=True)
-            found += [name for name, now, then in pairs if now != then]
+            triples = zip(self._list_names, self._lists_before, self._lists, strict=True)
+            found += [Edit(name, then, now) for name, then, now in triples if now != then]
             self._lists_before = copy.deepcopy(self._lists)
-        scales, self._scales = self._scales, {}
-        for key, (scale, lists) in scales.items():
-            name = self._scale_names[key]
-            if _lists_of(scale) != lists and _is_cached(system, name, scale):
-                found.append(name)
-        return list(dict.fromkeys(filter(None, found)))
+        for key, (scale, lists) in self._scales.items():
+            if (lists_now := _lists_of(scale)) != lists:
+                self._scales[key] = scale, lists_now
+                if _is_cached(system, name := self._scale_names[key], scale):
+                    found.append(Edit(name, lists, lists_now))
+        self._touched = {}
+        return list({each.name: each for each in found if each}.values())
 
     def _note(self, owner: Any, name: str, old: Any) -> None:
         if self._touched is not None:
             self._touched.setdefault((id(owner), name), (owner, old))
 
-    def _name_if_changed(self, system: System, name: str, owner: Any, old: Any) -> str | None:
+    def _edit_of(self, system: System, name: str, owner: Any, old: Any) -> Edit | None:
         if isinstance(owner, self._variable):
             # Past the table's own `get`, which would note a read by the case.
-            is_shared = dict.get(system.variables, owner.name) is owner
-            return owner.name if is_shared and not _is_the_same(old, getattr(owner, name)) else None
+            is_shared, now = dict.get(system.variables, owner.name) is owner, getattr(owner, name)
+            if is_shared and not _is_the_same(old, now):
+                return Edit(owner.name, {name: old}, {name: now})
+            return None
         if isinstance(owner, self._at_instant):
             now = vars(owner).get(name)
             is_shared = _is_cached(system, owner._name, owner)
@@ -102,16 +117,18 @@ class EditWatch(Subscriber):
             path = joined(owner._name, name)
             if old is ABSENT and find(system.parameters, path) is None:
                 self.aliases.add(path)
-            return path
+            return Edit(path, old, now)
         if isinstance(owner, self._entry):
             leaf = find(system.parameters, _DATE_AT_THE_END.sub("", owner.name))
             is_shared = any(entry is owner for entry in getattr(leaf, "values_list", ()))
-            return leaf.name if is_shared and not _is_the_same(old, owner.value) else None
+            is_edit = is_shared and not _is_the_same(old, owner.value)
+            return Edit(leaf.name, old, owner.value) if is_edit else None
         if find(system.parameters, owner.name) is not owner:
             return None
         if isinstance(owner, self._leaf):
-            return owner.name if _differ_at_some_date(old, owner.values_list) else None
-        return joined(owner.name, name) if name in owner.children else None
+            return _edit_of_history(owner.name, old, owner.values_list)
+        child = owner.children.get(name)
+        return None if child is None else Edit(joined(owner.name, name), ABSENT, child)
 
 
 def lists_in(tree: Any) -> list[tuple[str, list[Any]]]:
@@ -131,8 +148,8 @@ def is_part_of(system: System, owner: Any) -> bool:
     return system.variables.get(name) is owner or find(system.parameters, name) is owner
 
 
-def _lists_of(scale: Any) -> list[list[Any]]:
-    return [list(vars(scale).get(name, ())) for name in SCALE_LISTS]
+def _lists_of(scale: Any) -> dict[str, list[Any]]:
+    return {name: list(vars(scale).get(name, ())) for name in SCALE_LISTS}
 
 
 def _is_cached(system: System, name: str, value: Any) -> bool:
@@ -148,13 +165,16 @@ def _is_the_same(old: Any, new: Any) -> bool:
     )
 
 
-def _differ_at_some_date(old: list[Any], new: list[Any]) -> bool:
+def _edit_of_history(name: str, old: list[Any], new: list[Any]) -> Edit | None:
+    """Describe the first date at which two histories differ, if there is one."""
+
     def value(entries: list[Any], date: str) -> Any:
         return next((entry.value for entry in entries if entry.instant_str <= date), None)
 
-    return any(
-        value(old, each.instant_str) != value(new, each.instant_str) for each in (*old, *new)
-    )
+    for date in sorted({each.instant_str for each in (*old, *new)}):
+        if value(old, date) != value(new, date):
+            return Edit(name, {date: value(old, date)}, {date: value(new, date)})
+    return None
 
 
 def _instants_of(system: System) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from lowtide.core.engines.adapter import Engine, Item
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.showing import shown
 from lowtide.core.engines.situations import InputKey
+from lowtide.core.plan.ended_variables import dated_inputs, why_dropped
 
 # float32 rounds most amounts a little, which is not worth a remark.
 _NOTABLE_ROUNDING = 0.5
@@ -64,8 +65,15 @@ class CaseInputs:
         return remarks
 
     def altered(self) -> list[str]:
-        """Describe the inputs that their variable's type cannot hold, such as a huge integer."""
+        """Describe the inputs that the engine drops, or that their variable's type cannot hold."""
         remarks = []
+        given, period = (
+            situations.input_of(self._item),
+            situations.fields_of(self._item).get("period"),
+        )
+        for name, when in dated_inputs(given, period, self._system.variables.__contains__):
+            if text := why_dropped(name, when, str(self._system.variables[name].end or "")):
+                remarks.append(text)
         for name, value in self._written(situations.input_of(self._item), None):
             stored = [x for period in self._periods[name] for x in self.given[name, period]]
             held = _as_held(value, self._system.variables[name].dtype)

@@ -7,7 +7,7 @@ import itertools
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,6 +89,39 @@ def check_each_output(
             on_error(keys)
         yield from (OutputCheck(keys, *each, assert_near) for each in compared)
         compared.clear()
+
+
+class OutputValue(NamedTuple):
+    variable: str
+    title: str
+    """The variable and the period, such as `tax@2024`."""
+    member: str
+    text: str
+
+
+AN_ERROR = "an error"
+
+OutputValues = dict[str, OutputValue]
+"""What a case gave, by the keys that lead to each of its expected values."""
+
+
+def key_of(keys: tuple[object, ...]) -> str:
+    return ": ".join(map(str, keys))
+
+
+def output_values(engine: Engine, item: Item, simulation: Any) -> OutputValues:
+    """Return what a simulation gives for each of a case's outputs."""
+    values: OutputValues = {}
+
+    def raised(keys: tuple[object, ...]) -> None:
+        values[key_of(keys)] = OutputValue(key_of(keys), key_of(keys), "", AN_ERROR)
+
+    own_check = functools.partial(type(item).check_output, item)
+    with Patches().set(item, "simulation", simulation):
+        for check in check_each_output(engine, item, own_check, on_error=raised):
+            title, text = f"{check.variable}@{check.period}", shown(check.actual)
+            values[key_of(check.keys)] = OutputValue(check.variable, title, check.member, text)
+    return values
 
 
 def passes(engine: Engine, item: Item, case: dict[str, Any], simulation: Any) -> bool:

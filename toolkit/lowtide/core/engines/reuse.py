@@ -66,9 +66,9 @@ class ImportedSystem:
         root = self.system.parameters
         held = [each for each in self._globals_in_a_tree() if root_of(getattr(*each)) is root]
         self._aliases = [each for each in held if getattr(*each) is root]
-        self._modules.values.start_afresh()
+        self._modules.values.compare()
         parts = (self._engine.node_type, self._engine.leaf_type, self._engine.scale_type)
-        inside = (each for each in self._modules.values.foreign if issubclass(type(each), parts))
+        inside = (x for x in self._modules.values.foreign or () if issubclass(type(x), parts))
         if len(self._aliases) < len(held) or any(root_of(each) is root for each in inside):
             return "one of its modules keeps a part of the parameter tree"
         return None

@@ -1,41 +1,62 @@
-"""Notice when a value that outlives a case is changed in place, or replaced.
+"""Notice when a value that outlives a case is changed in place, or replaced, and put it back.
 
-Each mutable object that can be reached from a watched value gets a *cell*: a shallow copy of what
-the object held. Comparing the cells is then quick, and needs no further search.
+Each mutable object that can be reached from a watched value gets a cell. Comparing the cells is
+then quick, and needs no further search.
 """
 
-import contextlib
+import dis
 import enum
 import functools
-import operator
-import zlib
-from collections import defaultdict, deque
+import inspect
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowtide.core.engines import cells
 from lowtide.core.engines.adapter import Engine
-from lowtide.core.engines.patching import unpatched_attributes
+from lowtide.core.engines.cells import (
+    BY_ATTRIBUTE,
+    Cell,
+    Change,
+    Members,
+    is_a_table,
+    is_pythons_own,
+    kept_by,
+)
 
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, ModuleType})
-_CONTAINERS = (list, deque, set, dict)
-_ABSENT = object()
+_LRU_CACHE = type(functools.cache(print))
+_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 
-Members = tuple[str, Iterable[tuple[Any, Any]]]
-"""What an object holds, by key, and a pattern that turns a key into the rest of an expression."""
+
+class Scope(enum.Enum):
+    """Which cells to compare. It decides how soon a change is seen, and never what it means."""
+
+    USUAL_STATE = enum.auto()
+    """The places where code usually keeps a memo, a flag or a counter."""
+    MAPPINGS_TOO = enum.auto()
+    ALL_BUT_TABLES = enum.auto()
+    ALL = enum.auto()
+
+
+class Holder(NamedTuple):
+    """A module, a class, an instance or a function that has a name for some value."""
+
+    owner: Any
+    name: str
+    depth: int
+    """How many containers lie between that name and the value."""
 
 
 @dataclass
-class Differences:
-    changed: list[str] = field(default_factory=list)
-    """The existing values that were edited, replaced or removed."""
-    filled: list[str] = field(default_factory=list)
-    """The new names, and the caches that gained entries. A name that was None is not listed."""
-    grown: list[str] = field(default_factory=list)
-    """The lists that started empty. Only a second run of a case shows whether one is a cache."""
+class _Group:
+    cells: list[Cell] = field(default_factory=list)
+    visited: list[Any] = field(default_factory=list)
+    """Its objects, which are kept so that their ids cannot pass to others."""
 
 
 class SharedValues:
@@ -49,56 +70,125 @@ class SharedValues:
     ) -> None:
         # The engine keeps these up itself, and edits to parameters and variables are seen apart.
         self._engine_objects: tuple[type, ...] = (
-            engine.system_type,
-            engine.simulation_type,
-            engine.variable_type,
+            *(engine.system_type, engine.simulation_type, engine.variable_type),
+            *(engine.node_type, engine.leaf_type, engine.scale_type),
         )
-        self._engine_objects += (engine.node_type, engine.leaf_type, engine.scale_type)
         self._is_own_file = is_own_file
         self._is_own_class = is_own_class
-        self._cells: dict[str, list[_Cell]] = {}
-        self._visited: dict[str, list[Any]] = {}
+        self._groups: dict[object, _Group] = {}
         self._visited_ids: set[int] = set()
-        self.foreign: list[Any] = []
-        """Other packages' objects that are held by something other than a module's global."""
+        self._usual_state: dict[Cell, None] = {}
+        self._modules: dict[int, Cell] = {}
+        """The cell of each module, by the id of its globals."""
+        self._held_by_the_engine: set[int] = set()
+        self.foreign: list[Any] | None = []
+        """While the country loads: other packages' objects that something other than a module's
+        global holds."""
 
     def watch_module(self, group: str, label: str, module: ModuleType) -> None:
         if id(module) not in self._visited_ids:
             self._visit(group, module)
-            self._cells.setdefault(group, []).append(cell := _Names(label, module))
+            cell = self._modules[id(vars(module))] = cells.NamesCell(label, module)
+            self._groups[group].cells.append(cell)
             self._search(group, label, cell.members(), are_globals=True)
 
     def watch(self, group: str, label: str, attributes: Mapping[str, Any]) -> None:
-        """Watch what these attributes hold, but not whether they are replaced."""
-        self._search(group, label, (".{}", attributes.items()))
+        """Watch what these attributes of the engine's hold, but not whether they are replaced."""
+        self._held_by_the_engine.update(map(id, attributes.values()))
+        self._search(group, label, (BY_ATTRIBUTE, attributes.items()))
 
-    def drop(self, group: str) -> None:
-        del self._cells[group]
-        self._visited_ids.difference_update(map(id, self._visited.pop(group)))
+    def drop(self, group: object) -> None:
+        dropped = self._groups.pop(group, _Group())
+        self._visited_ids.difference_update(map(id, dropped.visited))
+        for cell in dropped.cells:
+            self._usual_state.pop(cell, None)
+            if type(cell.owner) is ModuleType:
+                del self._modules[id(vars(cell.owner))]
+            for gained in cell.gained:
+                self.drop(gained)
 
-    def compare(self) -> Differences:
-        """Return what differs since the last call."""
-        found = Differences()
-        for cells in self._cells.values():
-            for cell in cells:
-                cell.compare(found)
+    def compare(self, scope: Scope = Scope.ALL) -> list[Change]:
+        """Return what differs since the last call, and go on to watch what is held now."""
+        chosen: Iterable[Cell] = self._usual_state
+        if scope is not Scope.USUAL_STATE:
+            chosen = (cell for group in self._groups.values() for cell in group.cells)
+        if scope is Scope.ALL_BUT_TABLES:
+            chosen = (cell for cell in chosen if type(cell) is not cells.TableCell)
+        elif scope is Scope.MAPPINGS_TOO:
+            chosen = (x for x in chosen if type(x) is cells.MappingCell or x in self._usual_state)
+        differing = [cell for cell in chosen if not cell.is_as_saved()]
+        return [change for cell in differing for change in self.changes_in(cell)]
+
+    def changes_in(self, cell: Cell) -> list[Change]:
+        changes = list(cell.changes())
+        cell.save()
+        if changes:
+            has_new_cells = self._follow(cell)
+            for change in changes:
+                change.holds_new_mutables = has_new_cells
+            self._compare_often(cell)
+        return changes
+
+    def changes_below(self, holders: Iterable[Cell]) -> list[Change]:
+        """Return the changes to all that these cells have gained."""
+        groups = [self._groups[key] for cell in holders for key in cell.gained]
+        return [change for group in groups for x in [*group.cells] for change in self.changes_in(x)]
+
+    def cells_on_the_way_to(self, names: Iterable[str]) -> list[Cell]:
+        """Return the cells of these values, and those of everything that holds them."""
+        starts = {name[:end] for name in names for end in range(len(name) + 1)}
+        return [x for group in self._groups.values() for x in group.cells if x.label in starts]
+
+    def holders_of(self, value: object) -> list[Holder] | None:
+        """Find the nearest names that lead to a value. Return None if the engine holds it too."""
+        holding: list[tuple[Any, Callable[[], Members]]] = []
+        for group in self._groups.values():
+            holding += ((cell.owner, cell.members) for cell in group.cells)
+            holding += (
+                (x, functools.partial(_tuple_items, x)) for x in group.visited if type(x) is tuple
+            )
+        found, wanted, seen, depth = [], {id(value)}, {id(value)}, 0
+        while wanted:
+            if not wanted.isdisjoint(self._held_by_the_engine):
+                return None
+            containers = set()
+            for owner, members in holding:
+                pattern, pairs = members()
+                for key in [key for key, held in pairs if id(held) in wanted]:
+                    if pattern == BY_ATTRIBUTE:
+                        found.append(Holder(owner, key, depth))
+                    else:
+                        containers.add(id(owner))
+            wanted, depth = containers - seen, depth + 1
+            seen |= containers
         return found
 
-    def start_afresh(self) -> None:
-        """Take all that the watched objects now hold as existing values, and watch those too."""
-        for group, cells in self._cells.items():
-            for cell in [cell for cell in cells if not cell.is_as_saved()]:
-                cell.save()
-                is_a_module = type(cell.owner) is ModuleType
-                self._search(group, cell.label, cell.members(), are_globals=is_a_module)
+    def _compare_often(self, cell: Cell) -> None:
+        if type(cell.owner) is ModuleType or cell.is_quick_to_compare():
+            self._usual_state[cell] = None
+        else:
+            self._usual_state.pop(cell, None)
 
-    def _visit(self, group: str, value: Any) -> None:
-        # The object is kept, so that its id cannot pass to another.
-        self._visited.setdefault(group, []).append(value)
+    def _follow(self, cell: Cell) -> bool:
+        """Watch the values that a cell has gained, and let go of those that it has lost."""
+        pattern, pairs = cell.members()
+        held = {id(value): (key, value) for key, value in pairs if type(value) not in _IMMUTABLE}
+        for lost in cell.gained.difference(held):
+            self.drop(lost)
+        cell.gained = cell.gained.intersection(held)
+        new = [key for key in held if key not in self._visited_ids]
+        for key in new:
+            are_globals = type(cell.owner) is ModuleType
+            self._search(key, cell.label, (pattern, [held[key]]), are_globals=are_globals)
+        cell.gained = cell.gained.union(filter(self._groups.__contains__, new))
+        return any(self._groups[key].cells for key in new if key in self._groups)
+
+    def _visit(self, group: object, value: Any) -> None:
+        self._groups.setdefault(group, _Group()).visited.append(value)
         self._visited_ids.add(id(value))
 
     def _search(
-        self, group: str, label: str, members: Members, *, are_globals: bool = False
+        self, group: object, label: str, members: Members, *, are_globals: bool = False
     ) -> None:
         pending = deque([(label, members, are_globals)])
         while pending:
@@ -106,252 +196,90 @@ class SharedValues:
             for key, value in pairs:
                 if type(value) in _IMMUTABLE or id(value) in self._visited_ids:
                     continue
-                if pattern == ".{}" and _is_pythons_own(key):
+                if pattern == BY_ATTRIBUTE and is_pythons_own(key):
                     continue
                 name = start + pattern.format(key)
-                if cell := self._cell_for(name, value):
-                    self._cells.setdefault(group, []).append(cell)
+                cell = self._cell_for(name, value)
                 if inside := cell.members() if cell else _fixed_parts(value):
                     pending.append((name, inside, False))
                     self._visit(group, value)
-                elif not are_globals:
+                elif not are_globals and self.foreign is not None:
                     self.foreign.append(value)
                     self._visit(group, value)
+                if cell:
+                    self._groups[group].cells.append(cell)
+                    if self._is_usual_state(cell):
+                        self._compare_often(cell)
 
-    def _cell_for(self, label: str, value: Any) -> "_Cell | None":
+    def _is_usual_state(self, cell: Cell) -> bool:
+        if type(cell) is cells.NamesCell:
+            is_a_class = isinstance(cell.owner, type)
+            return not (is_a_class and issubclass(cell.owner, self._engine_objects))
+        is_a_container = type(cell) in (cells.MappingCell, cells.CollectionCell)
+        return type(cell) is cells.CacheCell or (is_a_container and not cell.saved)
+
+    def _cell_for(self, label: str, value: Any) -> Cell | None:
         kind = type(value)
         if kind is FunctionType:
-            keeps = value.__closure__ or value.__defaults__ or value.__kwdefaults__ or vars(value)
-            is_own = keeps and self._is_own_file(value.__code__.co_filename)
-            return _Function(label, value) if is_own else None
+            return self._cell_for_a_function(label, value)
+        if kind is _LRU_CACHE:
+            code = getattr(inspect.unwrap(value), "__code__", None)
+            return (
+                cells.CacheCell(label, value)
+                if code and self._is_own_file(code.co_filename)
+                else None
+            )
         if issubclass(kind, dict):
-            return _Mapping(label, value)
-        if issubclass(kind, _CONTAINERS):
-            return _Collection(label, value)
+            return cells.MappingCell(label, value)
+        if issubclass(kind, list | deque | set):
+            return cells.CollectionCell(label, value)
+        if issubclass(kind, np.ndarray) and value.nbytes <= cells.LARGEST_ARRAY_TO_COPY:
+            return cells.ArrayCell(label, value)
         if issubclass(kind, np.ndarray | bytearray) or is_a_table(value):
-            return _Data(label, value)
+            return cells.TableCell(label, value)
         if issubclass(kind, (enum.Enum, enum.EnumType, *self._engine_objects)):
             return None
         is_own = self._is_own_class(value if issubclass(kind, type) else kind)
         has_names = (is_own or kind is SimpleNamespace) and hasattr(value, "__dict__")
-        return _Names(label, value) if has_names else None
+        return cells.NamesCell(label, value) if has_names else None
 
-
-class _Cell:
-    __slots__ = ("label", "owner", "saved")
-
-    def __init__(self, label: str, owner: Any) -> None:
-        self.label, self.owner = label, owner
-        self.saved: Any = None
-        self.save()
-
-    def save(self) -> None:
-        raise NotImplementedError
-
-    def is_as_saved(self) -> bool:
-        raise NotImplementedError
-
-    def members(self) -> Members:
-        return "", ()
-
-    def compare(self, found: Differences) -> None:
-        if not self.is_as_saved():
-            found.changed.append(self.label)
-            self.save()
-
-
-class _Names(_Cell):
-    """The attributes of a module, a class or an instance."""
-
-    # Tuples are far smaller than a dict, and a large country has a million globals.
-    __slots__ = ("names",)
-
-    def _attributes(self) -> Mapping[str, Any]:
-        return unpatched_attributes(self.owner)
-
-    def save(self) -> None:
-        attributes = self._attributes()
-        self.names, self.saved = tuple(attributes), tuple(attributes.values())
-
-    def is_as_saved(self) -> bool:
-        return _are_identical(self._attributes().values(), self.saved)
-
-    def members(self) -> Members:
-        return ".{}", zip(self.names, self.saved, strict=True)
-
-    def compare(self, found: Differences) -> None:
-        now = self._attributes()
-        if len(now) >= len(self.saved) and all(map(operator.is_, now.values(), self.saved)):
-            added = list(now)[len(self.saved) :] if len(now) > len(self.saved) else []
-        else:
-            added = list(now.keys() - self.names)
-            self._compare_values(now, found)
-        # A package gains an attribute when one of its modules is first imported.
-        found.filled += [
-            f"{self.label}.{name}"
-            for name in added
-            if not _is_pythons_own(name) and type(now[name]) is not ModuleType
-        ]
-
-    def _compare_values(self, now: Mapping[str, Any], found: Differences) -> None:
-        saved = dict(zip(self.names, self.saved, strict=True))
-        for name, old in saved.items():
-            if (value := now.get(name, _ABSENT)) is old or _is_pythons_own(name):
-                continue
-            # What a cache holds is never saved, because that would keep it alive.
-            if old is None:
-                continue
-            if isinstance(old, _CONTAINERS) and not old:
-                found.filled.append(f"{self.label}.{name}")
-            elif not _are_equal(old, value):
-                found.changed.append(f"{self.label}.{name}")
-                saved[name] = value
-        self.saved = tuple(saved.values())
-
-
-class _Function(_Names):
-    """What a function keeps between its calls."""
-
-    __slots__ = ()
-
-    def _attributes(self) -> Mapping[str, Any]:
-        function: FunctionType = self.owner
-        held: dict[str, Any] = {}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
+    def _cell_for_a_function(self, label: str, function: FunctionType) -> Cell | None:
+        if not self._is_own_file(function.__code__.co_filename):
+            return None
+        if _sets_a_global(function.__code__) and (
+            home := self._modules.get(id(function.__globals__))
         ):
-            held[name] = None
-            with contextlib.suppress(ValueError):  # The variable has not been assigned yet.
-                held[name] = cell.cell_contents
-        defaults = {"defaults": function.__defaults__, "kwdefaults": function.__kwdefaults__}
-        return held | defaults | vars(function)
+            self._compare_often(home)
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        names_itself = function.__name__ in function.__code__.co_names
+        keeps = function.__closure__ or vars(function) or names_itself
+        is_plain = not keeps and _IMMUTABLE.issuperset(map(type, defaults))
+        return None if is_plain else cells.FunctionCell(label, function)
 
 
-class _Mapping(_Cell):
-    """A dict that starts empty is a cache, and may gain and lose entries."""
-
-    __slots__ = ("is_cache",)
-
-    def __init__(self, label: str, owner: Any) -> None:
-        # A defaultdict gains an entry whenever a missing one is read.
-        self.is_cache = not owner or isinstance(owner, defaultdict)
-        super().__init__(label, owner)
-
-    def save(self) -> None:
-        self.saved = dict(dict.items(self.owner))
-
-    def is_as_saved(self) -> bool:
-        now, saved = self.owner, self.saved
-        return _are_identical(dict.values(now), saved.values()) and _are_identical(
-            dict.keys(now), saved
-        )
-
-    def members(self) -> Members:
-        return "[{!r:.40}]", self.saved.items()
-
-    def compare(self, found: Differences) -> None:
-        if self.is_as_saved():
-            return
-        now, saved = self.owner, self.saved
-        missing = None if self.is_cache else _ABSENT
-        edited = {
-            key: value
-            for key, old in saved.items()
-            if old is not None
-            and (value := dict.get(now, key, missing)) is not missing
-            and not _are_equal(old, value)
-        }
-        if edited or (not self.is_cache and dict.keys(now) != saved.keys()):
-            found.changed.append(self.label)
-            self.saved = saved | edited if self.is_cache else dict(dict.items(now))
-        else:
-            found.filled.append(self.label)
+def _sets_a_global(code: CodeType) -> bool:
+    inner = (each for each in code.co_consts if type(each) is CodeType)
+    return _STORE_GLOBAL in code.co_code[::2] or any(map(_sets_a_global, inner))
 
 
-class _Collection(_Cell):
-    """A list, a deque or a set. One that starts empty may be a cache."""
-
-    __slots__ = ("last_length", "started_empty")
-
-    def __init__(self, label: str, owner: Any) -> None:
-        self.started_empty = not owner
-        super().__init__(label, owner)
-
-    def save(self) -> None:
-        self.saved, self.last_length = tuple(self.owner), len(self.owner)
-
-    def is_as_saved(self) -> bool:
-        return _are_identical(self.owner, self.saved)
-
-    def members(self) -> Members:
-        return "[{}]", enumerate(self.saved)
-
-    def compare(self, found: Differences) -> None:
-        now, is_a_set = self.owner, isinstance(self.owner, set)
-        if self.started_empty and (is_a_set or not self.saved):
-            if len(now) > self.last_length:
-                (found.filled if is_a_set else found.grown).append(self.label)
-            self.last_length = len(now)
-        elif not self.is_as_saved():
-            if not _are_equal(*((set(self.saved), now) if is_a_set else (self.saved, (*now,)))):
-                found.changed.append(self.label)
-            self.save()
-
-
-class _Data(_Cell):
-    """An array or a table, which is compared by its checksum."""
-
-    __slots__ = ()
-
-    def save(self) -> None:
-        self.saved = checksum(self.owner)
-
-    def is_as_saved(self) -> bool:
-        return bool(checksum(self.owner) == self.saved)
+def _tuple_items(value: tuple[Any, ...]) -> Members:
+    return "[{}]", enumerate(value)
 
 
 def _fixed_parts(value: Any) -> Members | None:
     """Return what an immutable object holds, or None if it is of an unknown kind."""
     kind = type(value)
     if issubclass(kind, tuple | frozenset):
-        return "[{}]", enumerate(value)
+        return _tuple_items(value)
     if kind is MethodType:
         return "", enumerate([value.__self__])
     if kind is functools.partial:
         return "", enumerate([value.func, value.args, value.keywords])
     if kind in (staticmethod, classmethod):
         return "", enumerate([value.__func__])
+    if kind is property:
+        return "", enumerate([value.fget])
+    if kind is FunctionType and "__wrapped__" in vars(value):
+        # Another package's decorator, which may keep a cache of the country's results.
+        return "", enumerate(kept_by(value).values())
     return ("", ()) if callable(value) and not hasattr(kind, "get_at_instant") else None
-
-
-def is_a_table(value: Any) -> bool:
-    """Check for a pandas DataFrame or Series, without importing pandas."""
-    return type(value).__module__.startswith("pandas") and hasattr(type(value), "iloc")
-
-
-def checksum(value: Any) -> int:
-    """Sum up the content of a numpy array, a bytearray or a pandas table."""
-    if not is_a_table(value):
-        return zlib.crc32(value.tobytes() if isinstance(value, np.ndarray) else value)
-    from pandas.util import hash_pandas_object  # type: ignore[import-untyped, import-not-found, unused-ignore]
-
-    try:
-        rows = hash_pandas_object(value)
-    except TypeError:  # A cell holds something unhashable, such as a list.
-        rows = hash_pandas_object(value.astype(str))
-    return hash((checksum(rows.to_numpy()), *getattr(value, "columns", ())))
-
-
-def _is_pythons_own(name: object) -> bool:
-    return not isinstance(name, str) or name.startswith(("__", "_abc_"))
-
-
-def _are_identical(now: Any, saved: Any) -> bool:
-    return len(now) == len(saved) and all(map(operator.is_, now, saved))
-
-
-def _are_equal(old: Any, new: Any) -> bool:
-    try:
-        return old is new or (type(old) is type(new) and bool(np.all(old == new)))
-    except Exception:
-        return False

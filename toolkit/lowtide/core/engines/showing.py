@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lowtide.core.config.secrets import scrub
 from lowtide.core.engines.calculations import brackets_of
 from lowtide.core.engines.situations import plain_values
 
@@ -18,7 +19,7 @@ def shown(value: Any) -> str:
     if len(text) < _LONGEST_VALUE:
         return text
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
-    return f"{text[:_LONGEST_VALUE]}... {digest}"
+    return f"{scrub(text)[:_LONGEST_VALUE]}... {digest}"
 
 
 def _text(value: Any) -> str:

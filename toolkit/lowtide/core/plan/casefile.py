@@ -1,5 +1,6 @@
 """Read as much of a YAML test file as planning needs. The engine reads the rest."""
 
+import bisect
 import functools
 import hashlib
 import re
@@ -22,6 +23,8 @@ MAX_ALIASED_NODES = 5_000_000
 LINE_END = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
 """Matches whatever YAML counts as the end of a line."""
 
+_ENDS_A_LINE_ONLY_IN_YAML = re.compile(r"[\x85\u2028\u2029]")
+
 Fields = dict[str, tuple[Node, Node]]
 """The nodes of a mapping's keys and values."""
 
@@ -39,10 +42,29 @@ class UnreadableError(Exception):
     reason: str
 
 
+@dataclass
+class _BadNodeError(Exception):
+    marked: Any
+    reason: str
+
+
+def line_in(text: str, mark: Any) -> int:
+    """Return the number that an editor gives the line of a YAML mark, counting from 1."""
+    return int(mark.line) + 1 - bisect.bisect_left(_false_line_ends(text), mark.line)
+
+
+@functools.lru_cache(maxsize=1)
+def _false_line_ends(text: str) -> list[int]:
+    """Return the lines, as YAML counts them, that end where an editor goes on."""
+    if text.isascii() or not _ENDS_A_LINE_ONLY_IN_YAML.search(text):
+        return []
+    return [n for n, end in enumerate(LINE_END.findall(text)) if end[0] not in "\r\n"]
+
+
 def read_cases(path: Path) -> list[tuple[int, CaseOutline]]:
     """Return each case's line and outline, in the file's order."""
-    with composed(path) as (_, loader, nodes):
-        return [(_line(node), _outline(loader, node)) for node in nodes]
+    with composed(path) as (text, loader, nodes):
+        return [(line_in(text, node.start_mark), _outline(loader, node)) for node in nodes]
 
 
 def case_digests(path: Path) -> list[str]:
@@ -71,7 +93,7 @@ def text_of_case(path: Path, index: int) -> str:
 def _lines_of_each_case(path: Path) -> list[list[str]]:
     try:
         with composed(path) as (text, _, nodes):
-            lines, starts = LINE_END.split(text), [_line(node) - 1 for node in nodes]
+            lines, starts = LINE_END.split(text), [node.start_mark.line for node in nodes]
     except UnreadableError:
         return []
     ends = [*starts[1:], len(lines)]
@@ -94,8 +116,10 @@ def composed(path: Path) -> Iterator[tuple[str, Any, list[Node]]]:
         mark = error.problem_mark or error.context_mark
         reason = " ".join(filter(None, [error.context, error.problem]))
         if error.context_mark and mark and error.context_mark.line != mark.line:
-            reason += f" (in what starts on line {error.context_mark.line + 1})"
-        raise UnreadableError(mark.line + 1 if mark else 1, reason) from None
+            reason += f" (in what starts on line {line_in(text, error.context_mark)})"
+        raise UnreadableError(line_in(text, mark) if mark else 1, reason) from None
+    except _BadNodeError as error:
+        raise UnreadableError(line_in(text, error.marked.start_mark), error.reason) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise UnreadableError(line, error.reason) from None
@@ -134,7 +158,7 @@ def _refuse_deep_source(text: str) -> None:
         if isinstance(event, yaml.CollectionStartEvent):
             depth += 1
             if depth > MAX_DEPTH:
-                raise UnreadableError(_line(event), _TOO_DEEP)
+                raise _BadNodeError(event, _TOO_DEEP)
         elif isinstance(event, yaml.CollectionEndEvent):
             depth -= 1
 
@@ -151,7 +175,7 @@ class _Inspection:
         if id(node) in self._seen:
             return self._expand(node, depth)
         if depth >= MAX_DEPTH:
-            raise UnreadableError(_line(node), _TOO_DEEP)
+            raise _BadNodeError(node, _TOO_DEEP)
         self._seen[id(node)] = None
         size = height = text = 0
         for child in _children(node):
@@ -167,20 +191,20 @@ class _Inspection:
                 height = max(height, child_height)
         if text > MAX_BYTES:
             reason = f"aliases expand to more than {MAX_BYTES // MIB} MiB of text"
-            raise UnreadableError(_line(node), reason)
+            raise _BadNodeError(node, reason)
         self._seen[id(node)] = measures = (size + 1, height + 1, text)
         return measures
 
     def _expand(self, node: Node, depth: int) -> _Size:
         measures = self._seen[id(node)]
         if measures is None:
-            raise UnreadableError(_line(node), "an alias refers to the value that contains it")
+            raise _BadNodeError(node, "an alias refers to the value that contains it")
         self._aliased += measures[0]
         if self._aliased > MAX_ALIASED_NODES:
             reason = f"aliases expand to more than {MAX_ALIASED_NODES:,} values"
-            raise UnreadableError(_line(node), reason)
+            raise _BadNodeError(node, reason)
         if depth + measures[1] > MAX_DEPTH:
-            raise UnreadableError(_line(node), _TOO_DEEP)
+            raise _BadNodeError(node, _TOO_DEEP)
         return measures
 
 
@@ -192,7 +216,7 @@ def _children(node: Node) -> list[Node]:
 
 def _outline(loader: Any, node: Node) -> CaseOutline:
     if not isinstance(node, MappingNode):
-        raise UnreadableError(_line(node), "a case must be a mapping, with keys such as 'output'")
+        raise _BadNodeError(node, "a case must be a mapping, with keys such as 'output'")
     fields = dict(_entries(loader, node))
     inputs = fields.get("input")
     entries = _entries(loader, inputs) if isinstance(inputs, MappingNode) else ()
@@ -218,8 +242,4 @@ def _construct(loader: Any, node: Node) -> Any:
         return loader.construct_object(node, deep=True)
     except (ValueError, KeyError, AttributeError) as error:
         shown = repr(node.value) if isinstance(node, ScalarNode) else "this value"
-        raise UnreadableError(_line(node), f"cannot read {shown}: {error}") from None
-
-
-def _line(marked: Any) -> int:
-    return int(marked.start_mark.line) + 1
+        raise _BadNodeError(node, f"cannot read {shown}: {error}") from None

@@ -1,24 +1,20 @@
 """The files that a run's verdict rests on, each with a digest that is the same on any machine."""
 
-import configparser
+import contextlib
 import hashlib
 import importlib.machinery
 import importlib.util
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lowtide.core.config.errors import InputError
 from lowtide.core.plan.batch import Layout, installed_package, walk
 from lowtide.core.plan.folders import files_under
 from lowtide.core.plan.keys import ENGINES, names_in_key
 from lowtide.core.plan.planner import Plan, content_digest
-
-PYTEST_SETTINGS = (
-    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
-)
+from lowtide.core.plan.pytest_settings import PYTEST_SETTINGS, settings_in
 
 
 @dataclass
@@ -122,15 +118,8 @@ def _stamp(place: str) -> int:
 
 def _digest(place: str) -> str:
     """Digest a file, or only pytest's part of one that also holds the package's version."""
-    try:
-        if place.endswith("/pyproject.toml"):
-            table = tomllib.loads(Path(place).read_text("utf-8-sig")).get("tool", {}).get("pytest")
-        elif place.endswith("/setup.cfg"):
-            parser = configparser.ConfigParser(interpolation=None)
-            parser.read(place, "utf-8-sig")
-            table = dict(parser["tool:pytest"]) if "tool:pytest" in parser else None
-        else:
-            return content_digest(place)
-    except (OSError, ValueError, configparser.Error):
-        return content_digest(place)
-    return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""
+    if place.endswith(("/pyproject.toml", "/setup.cfg")):
+        with contextlib.suppress(InputError):
+            table = settings_in(Path(place))
+            return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""
+    return content_digest(place)

@@ -38,18 +38,18 @@ class Tree:
 
     @classmethod
     def start(
-        cls, command: Sequence[str], env: Mapping[str, str], log: Path | None, handed_on: int = -1
+        cls, command: Sequence[str], env: Mapping[str, str], log: int | None, handed_on: int = -1
     ) -> "Tree":
-        """Start the command. Without a `log`, it shares our terminal."""
+        """Start the command. Without the descriptor of a `log`, it shares our terminal."""
         ours, theirs = socket.socketpair()
         reaper = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py"))]
-        with theirs, log.open("ab") if log else contextlib.nullcontext() as output:
+        with theirs:
             process = psutil.Popen(
                 [*reaper, str(theirs.fileno()), str(handed_on), *command],
                 env=env,
-                stdin=subprocess.DEVNULL if log else None,
-                stdout=output,
-                stderr=output,
+                stdin=None if log is None else subprocess.DEVNULL,
+                stdout=_own_output() if log is None else log,
+                stderr=log,
                 pass_fds=[number for number in (theirs.fileno(), handed_on) if number >= 0],
                 # Its own session, so that Ctrl-C reaches us alone and we choose what happens.
                 start_new_session=True,
@@ -58,7 +58,7 @@ class Tree:
 
     @classmethod
     def start_module(
-        cls, name: str, env: Mapping[str, str], log: Path | None, end: socket.socket
+        cls, name: str, env: Mapping[str, str], log: int | None, end: socket.socket
     ) -> "Tree":
         """Run one of lowtide's modules, and give it this end of a socket as its argument."""
         # -P keeps the working folder off sys.path, as the engine's own command does.
@@ -100,3 +100,11 @@ class Tree:
         self._known = []
         self.ending = report if isinstance(report, Ending) else Ending(code or 1)
         return self.ending
+
+
+def _own_output() -> int | None:
+    """Return where this process prints to, which `--json` and `--quiet` may have changed."""
+    try:
+        return sys.stdout.fileno()
+    except OSError:
+        return None

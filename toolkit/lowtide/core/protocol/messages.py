@@ -102,7 +102,10 @@ class RunCase(Message):
     following: tuple[str, str] | None
     """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
     compares_shared: bool = False
-    """Whether the country's shared values must be compared straight after this case."""
+    """Whether all the country's shared values must be compared straight after this case."""
+    key: str = ""
+    traces: Sequence[str] = ()
+    """The shared values for which to find the line that changes them."""
 
 
 class Stop(Message):
@@ -184,6 +187,7 @@ class Ready(Message):
     warnings: Warnings
     load_warnings: Warnings
     why_built_twice: str | None
+    junit_path: str | None
 
 
 class Idle(Message):
@@ -242,9 +246,21 @@ class SharedCompared(Message):
     """The worker has compared the country's shared values with what they were last time."""
 
     changed: list[str] = []
-    grown: list[str] = []
-    """The lists that started empty, and so may be caches."""
+    untried: list[str] = []
+    """The private state that changed without its case being run again."""
     covers_running_case: bool = False
+    is_whole: bool = True
+
+
+class ChangeTraced(Message):
+    """The line of the country's that changed one shared value in the running case."""
+
+    name: str
+    place: str
+    source: str
+    before: str
+    after: str
+    is_private: bool
 
 
 # From whatever watches a process.

@@ -126,7 +126,7 @@ def _causes(before: Calculation, now: Calculation) -> Iterator[_Change]:
     for read in now.parameters:
         if (old := values.get((read.name, read.date), read.value)) != read.value:
             text = f"cause: {wording.parameter_title(read)}: {wording.change(old, read.value)}"
-            yield _Change(text, cause=f"parameter {read.name}")
+            yield _Change(text, read.place, f"parameter {read.name}")
     # With another source the formula ran on one side only, which is an effect and no cause.
     is_comparable = before.source == now.source or {before.source, now.source} & {
         "default",

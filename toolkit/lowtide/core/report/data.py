@@ -73,6 +73,7 @@ def _run(run: Run, answer: Answer) -> dict[str, Any]:
         "setting": run.variant,
         "reform_cache_size": run.size,
         "complete": run.is_complete,
+        "recorded": run.setup.records,
         "metric": header.metric,
         **_totals(run),
         "budget_bytes": run.setup.memory,

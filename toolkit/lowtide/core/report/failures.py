@@ -166,7 +166,7 @@ def cases_that_changed_a_system(runs: Sequence[Run]) -> list[Case]:
 def tolerated_changes(runs: Sequence[Run]) -> list[str]:
     """Describe the changes to shared values that fail nothing, because the settings say so."""
     tolerant = (run for run in runs if run.setup.fail_on_changed_shared is False)
-    return list(dict.fromkeys(text for run in tolerant for text in run.shared_changes()))
+    return list(dict.fromkeys(each.text for run in tolerant for each in run.shared_changes()))
 
 
 def load_warning_blocks(runs: Sequence[Run], most: int) -> Iterator[Block]:

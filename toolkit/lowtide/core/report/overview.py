@@ -92,7 +92,7 @@ def problem_blocks(summary: Summary) -> Iterator[Block]:
         if problem.detail.strip():
             yield Verbatim(shortened(problem.detail, _TEXT_LIMIT))
     failing = (run for run in summary.runs if run.setup.fail_on_changed_shared is not False)
-    if any(any(run.shared_changes()) for run in failing):
+    if any(next(run.shared_changes(), None) for run in failing):
         yield Text("Edit a copy of such a value, or set fail-on-changed-shared = false.")
 
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from rich.table import Table as RichTable
 
 _STYLES = {"good": "bold green", "bad": "bold red", "": ""}
-# A log has no edge, and wrapping would only break paths and tables.
-_LOG_WIDTH = 400
+# A log has no edge, but a wider table wraps in the window that shows it, and falls apart.
+_LOG_WIDTH = 120
 
 
 def inert(text: str) -> str:

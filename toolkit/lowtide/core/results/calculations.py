@@ -11,6 +11,7 @@ class ParameterRead(NamedTuple):
     name: str
     date: str
     value: str
+    place: str = ""
 
 
 class Helper(NamedTuple):

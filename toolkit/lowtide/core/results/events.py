@@ -151,6 +151,8 @@ class Manifest(Event):
     why_whole: str | None = None
     why_built_twice: str | None = None
     max_warnings: int | None = None
+    junit_path: str | None = None
+    """The file that pytest's own `--junitxml` names."""
     judged: bool = False
     """Whether one process runs the whole batch, because a plugin must see all its tests."""
     delegated_to_first_shard: bool = msgspec.field(default=False, name="ceded")
@@ -234,6 +236,18 @@ class SharedChange(Event, tag="shared_change"):
 
     cases: list[str]
     names: list[str]
+
+
+class SharedCause(Event, tag="shared_cause"):
+    """A line of the country's that changes shared values. `before` and `after` are of the first."""
+
+    place: str
+    source: str
+    names: list[str]
+    before: str
+    after: str
+    is_private: bool = False
+    """Whether it counts only because its case calculates something else when it runs again."""
 
 
 class Teardown(Event):
@@ -419,6 +433,8 @@ class PreviousRun(Struct):
     cpu_seconds: float
     cases: list[PreviousCase]
     part: str | None = None
+    recorded: bool | None = None
+    """Whether it made a record, which costs time and memory. None if the results do not say."""
     variables: list[dict[str, Any]] = []
     """The figures of each variable, if the run's command measured them."""
 

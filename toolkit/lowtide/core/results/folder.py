@@ -30,6 +30,8 @@ PLANNING, LOADING, REPLACING = _STATES = tuple(
 )
 
 _INCOMING, _RECORDS, _PARTIAL = "incoming/", "records/", ".partial"
+EARLIER = "earlier/"
+"""Holds what later commands need of earlier ones. No command replaces it with its own files."""
 _LEDGER_TITLE = json.dumps({"lowtide": "the files that lowtide wrote here, and may replace"})
 # How each kind of file starts and ends, to tell one that was cut short from one that was edited.
 _FRAMES: dict[str, tuple[bytes, bytes | tuple[bytes, ...]]] = {
@@ -147,7 +149,9 @@ class OutFolder:
         self._is_staging = False
         staged = self._staged()
         if self._state != REPLACING:
-            self._remove([n for n in self._ours if not n.startswith((_INCOMING, _RECORDS))])
+            self._remove(
+                [n for n in self._ours if not n.startswith((_INCOMING, _RECORDS, EARLIER))]
+            )
             self._enter(REPLACING)
         for name in (name for name in staged if not name.endswith(_PARTIAL)):
             (self.path / name).replace(self._list(name.removeprefix(_INCOMING)))
@@ -175,10 +179,8 @@ class OutFolder:
             partial.write_bytes(data)
             partial.replace(path)
 
-    def unsealed_logs(self) -> list[Path]:
-        """Return the logs of this command, and of any earlier one that was killed."""
-        paths = (self.path / name for name, digest in self._ours.items() if digest is None)
-        return [path for path in paths if path.suffix == ".log" and path.is_file()]
+    def names_under(self, start: str) -> list[str]:
+        return [name for name in self._ours if name.startswith(start)]
 
     def remove(self, names: Iterable[str]) -> None:
         self._remove([name for name in names if name in self._ours])
@@ -198,10 +200,10 @@ class OutFolder:
         self._state = state
 
     def _current(self, name: str) -> str:
-        return _INCOMING + name if self._is_staging else name
+        return _INCOMING + name if self._is_staging and not name.startswith(EARLIER) else name
 
     def _staged(self) -> list[str]:
-        return [name for name in self._ours if name.startswith(_INCOMING)]
+        return self.names_under(_INCOMING)
 
     def _list(self, name: str) -> Path:
         """Add a file to the ledger.
@@ -224,9 +226,12 @@ class OutFolder:
             (self.path / name).unlink(missing_ok=True)
             del self._ours[name]
         if names:
-            for folder in ("journals", "logs", "records", ""):
+            inner = (
+                Path(name).parents[:-1] for name in names if name.startswith((_INCOMING, EARLIER))
+            )
+            for folder in sorted({each for parents in inner for each in parents}, reverse=True):
                 with contextlib.suppress(OSError):
-                    (self.path / _INCOMING / folder).rmdir()
+                    (self.path / folder).rmdir()
             self._write_ledger()
 
     def _remove_folder(self) -> None:

@@ -81,9 +81,18 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
 
 
 def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PreviousRun, Run]]:
-    known = {(run.title, run.mode, run.part): run for run in gate.baseline or () if run.complete}
-    found = ((known.get((run.title, run.setup.mode, run.part)), run) for run in runs)
-    return [(old, run) for old, run in found if old and run.is_complete and run.is_repeatable]
+    found = []
+    for run in (run for run in runs if run.is_complete and run.is_repeatable):
+        known = (x for x in gate.baseline or () if (x.title, x.part) == (run.title, run.part))
+        found += [(old, run) for old in known if old.complete and _costs_alike(old, run)][-1:]
+    return found
+
+
+def _costs_alike(old: PreviousRun, new: Run) -> bool:
+    """Check whether two runs did the same work. Any command that records does that of a record."""
+    if old.recorded and new.setup.records:
+        return True
+    return old.mode == new.setup.mode and old.recorded in (None, new.setup.records)
 
 
 def why_not_compared(gate: Gate, run: Run) -> str:
@@ -95,7 +104,9 @@ def why_not_compared(gate: Gate, run: Run) -> str:
     if not (namesakes := [old for old in baseline if old.title == run.title]):
         titles = ", ".join(old.title for old in baseline) or "no run"
         return f"has no run of that name in the baseline, which holds {titles}"
-    if all(old.mode != run.setup.mode for old in namesakes):
+    if all(old.recorded not in (None, run.setup.records) for old in namesakes):
+        return "differs from the baseline in --record, which costs time and memory"
+    if not any(_costs_alike(old, run) for old in namesakes):
         return f"was made by another command in the baseline ({namesakes[0].mode})"
     return (
         f"is only part of its suite ({run.part})" if run.part else "did not finish in the baseline"

@@ -18,6 +18,7 @@ Listener = Callable[[Event], None]
 # are left alone, because the verdict and `--resume` depend on them.
 _QUOTING_FIELDS = frozenset(
     {"message", "output", "text", "detail", "counts", "got", "value", "chain", "pattern", "holder"}
+    | {"before", "after", "old", "new", "failure", "rows", "remarks", "doubts", "example"}
 )
 
 
@@ -36,7 +37,7 @@ class Journal:
     def write(self, event: Event) -> None:
         event.at = round(time.monotonic() - self._started, 3)
         line = events.encode(event)
-        if any(json.dumps(value)[1:-1] in line for value in self._secrets.values):
+        if self._secrets.may_be_in_json(line):
             line = json.dumps(_hide(self._secrets, json.loads(line))) + "\n"
             event = events.decode(line.encode()) or event
         data = line.encode()

@@ -277,25 +277,42 @@ class Run(EventsByKind):
             text = f"{counted(count, 'warning')}, and pytest's max_warnings allows {limit:,}"
             yield Problem(Exit.FAILED, text)
         if self.setup.fail_on_changed_shared is not False:
-            yield from (Problem(Exit.FAILED, text) for text in self.shared_changes())
+            yield from self.shared_changes()
 
-    def shared_changes(self) -> Iterator[str]:
-        """Describe each change to a shared value, with the first case that made it."""
+    def shared_changes(self) -> Iterator[Problem]:
+        """Describe each cause of a change to shared values once, with the cases that led to it."""
         counts_aliases = self.setup.fail_on_changed_shared
-        changers: dict[str, list[Case]] = {}
-        for case in self.cases.values():
-            if case.changed_shared and (counts_aliases or not case.only_aliases):
-                changers.setdefault(", ".join(case.changed_shared), []).append(case)
-        for names, (first, *others) in changers.items():
-            who = first.label if first.index is not None else f"a test in {first.path}"
-            also = f" So did {some_of([case.place for case in others])}." if others else ""
-            yield f"{who} changed the shared {names}, which later cases use.{also}"
+        changers = [
+            case
+            for case in self.cases.values()
+            if case.changed_shared and (counts_aliases or not case.only_aliases)
+        ]
+        # Each shard has looked for the causes in its own cases.
+        causes: dict[str, list[events.SharedCause]] = {}
+        for cause in self.all(events.SharedCause):
+            causes.setdefault(cause.place, []).append(cause)
+        explained = set[str]()
+        for alike in causes.values():
+            names = list(dict.fromkeys(name for cause in alike for name in cause.names))
+            explained.update(names)
+            cases = [case for case in changers if not set(names).isdisjoint(case.changed_shared)]
+            yield _problem_of(alike[0], names, cases)
+        others: dict[str, list[Case]] = {}
+        for case in changers:
+            if names := [name for name in case.changed_shared if name not in explained]:
+                others.setdefault(some_of(names), []).append(case)
+        for listed, (first, *rest) in others.items():
+            also = f" So did {some_of([case.place for case in rest])}." if rest else ""
+            text = f"{_who(first)} changed the shared {listed}, which later cases use.{also}"
+            yield Problem(Exit.FAILED, text)
         for change in self.all(events.SharedChange):
-            first_place, last_place = (self.cases[change.cases[n]].place for n in (0, -1))
-            yield (
-                f"one of {len(change.cases):,} cases, from {first_place} to {last_place}, changed "
-                f"the shared {', '.join(change.names)}, which later cases use."
-            )
+            if names := [name for name in change.names if name not in explained]:
+                first_place, last_place = (self.cases[change.cases[n]].place for n in (0, -1))
+                yield Problem(
+                    Exit.FAILED,
+                    f"one of {len(change.cases):,} cases, from {first_place} to {last_place}, "
+                    f"changed the shared {some_of(names)}, which later cases use.",
+                )
 
     @property
     def status(self) -> Exit:
@@ -311,6 +328,21 @@ class Run(EventsByKind):
         if self.selects_nothing:
             statuses.append(Exit.NO_CASES)
         return gravest(statuses)
+
+
+def _who(case: Case) -> str:
+    return case.label if case.index is not None else f"a test in {case.path}"
+
+
+def _problem_of(cause: events.SharedCause, names: list[str], cases: list[Case]) -> Problem:
+    text = f"{cause.place} changed the shared {some_of(names, 1)}, which later cases use."
+    if cause.is_private:
+        text += " The case calculates something else when it runs again."
+    lines = [cause.source, f"Before: {cause.before}", f"After:  {cause.after}"]
+    if cases:
+        others = f", and in {counted(len(cases) - 1, 'other case')}" if cases[1:] else ""
+        lines.append(f"In {_who(cases[0])}{others}")
+    return Problem(Exit.FAILED, text, "\n".join(lines))
 
 
 @dataclass

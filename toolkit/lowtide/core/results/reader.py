@@ -95,7 +95,10 @@ class _Reader:
             case events.SharedChange(cases=[name]):
                 case = run.cases[name]
                 earlier = [] if case.only_aliases else case.changed_shared
-                case.changed_shared, case.only_aliases = [*earlier, *event.names], False
+                case.changed_shared, case.only_aliases = (
+                    [*dict.fromkeys([*earlier, *event.names])],
+                    False,
+                )
             case events.Fixed():
                 for case in (run.cases[name] for name in event.cases):
                     case.outcome, case.message, case.cause = "passed", "", None

@@ -104,6 +104,7 @@ class CollectionCheck:
                 why_whole=ready.why_whole,
                 why_built_twice=ready.why_built_twice,
                 max_warnings=ready.max_warnings,
+                junit_path=ready.junit_path,
                 judged=is_one_session,
                 delegated_to_first_shard=delegated_to_first_shard,
             )
@@ -129,12 +130,10 @@ class CollectionCheck:
         is_yaml = report.path.endswith(YAML_SUFFIXES)
         return self._open_cases(report) if is_yaml else self._open_module(report)
 
-    def message_for(
-        self, task: QueuedCase, following: QueuedCase | None, *, compares_shared: bool
-    ) -> RunCase:
+    def message_for(self, task: QueuedCase, following: QueuedCase | None) -> RunCase:
         case, position = self._python_tests.get(task.id, (task.id, 0))
         after = (following.id, following.path) if following else None
-        return RunCase(case, task.path, position, self._digests[task.path], after, compares_shared)
+        return RunCase(case, task.path, position, self._digests[task.path], after, key=task.key)
 
     def _affected_among(
         self, entries: Sequence[PlannedCase], ready: Ready

@@ -23,6 +23,7 @@ from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.batch import Batch
 from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.process.logs import Log
 from lowtide.core.process.meters import system_meter
 from lowtide.core.process.watchdog import Watchdog
 from lowtide.core.results import events, gate
@@ -146,14 +147,9 @@ class CommandRuns:
         self._names.append(_journal_name(header))
         return self.out.claim(self._names[-1])
 
-    def new_log(self, suffix: str = "") -> Path:
-        """Make a log file for the current run."""
-        return self.out.claim(f"logs/{Path(self._names[-1]).stem}{suffix}.log")
-
-    def mask_secrets_in_logs(self) -> None:
-        """Mask the logs once their processes have ended, since those write to them directly."""
-        for log in self.out.unsealed_logs():
-            self._secrets.mask_file(log)
+    def new_log(self, suffix: str = "") -> Log:
+        """Make a log for the current run."""
+        return Log(self.out.claim(f"logs/{Path(self._names[-1]).stem}{suffix}.log"), self._secrets)
 
     def append(self, event: Event, position: int = -1) -> None:
         """Add to a finished journal. What concerns the whole command goes into the last."""
@@ -260,11 +256,14 @@ class CommandRuns:
                 journal,
                 self.interrupts,
                 self._reason_to_halt,
-                lambda line: spool().write(line),
+                lambda line: spool().write(self._secrets.hide(line.decode()).encode()),
             )
             supervisor.run_the_batch()
             for change in supervisor.shared_changes.find_cases(supervisor.rerun_and_compare):
                 journal.write(change)
+            if spec.setup.fail_on_changed_shared is not False and not supervisor.session_wide:
+                for cause in supervisor.shared_changes.find_lines(supervisor.rerun_and_trace):
+                    journal.write(cause)
             if not spec.setup.pdb:
                 recheck_failures(supervisor, journal)
             supervisor.close()

@@ -42,11 +42,9 @@ def run_nested(
         request, answer, log = (Path(scratch, n) for n in ("request.json", "answer.json", "log"))
         words = [f"--override-ini=cache_dir={scratch}/cache", *map(str, arguments)]
         request.write_text(json.dumps({"arguments": words, "allow": [*allow], "country": country}))
-        tree = Tree.start(
-            [sys.executable, "-P", "-m", "lowtide.core.worker.nested", str(request)],
-            os.environ,
-            log,
-        )
+        command = [sys.executable, "-P", "-m", "lowtide.core.worker.nested", str(request)]
+        with log.open("ab") as file:
+            tree = Tree.start(command, os.environ, file.fileno())
         try:
             has_ended = select.select([tree.to_reaper.socket], [], [], timeout)[0]
         finally:

@@ -10,11 +10,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
-from lowtide.core.config.text import MAX_OUTPUT_BYTES, last_megabyte
+from lowtide.core.process.logs import Log
 from lowtide.core.process.process_tree import Tree
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.channel import Channel
@@ -30,32 +29,21 @@ _TREE_POLL = 0.01
 class Process:
     number: int
     channel: Channel
-    log_path: Path
-    log: int
-    """A descriptor, which stays good when the file is moved."""
+    log: Log
     tree: Tree | None = None
     """None for a forked worker, which lives in its parent's tree."""
     pid: int = 0
-    log_start: int = 0
-
-    def mark_log(self) -> None:
-        self.log_start = os.fstat(self.log).st_size
-
-    def read_log(self) -> str:
-        """Return what was written since the mark, or the end of it."""
-        start = max(self.log_start, os.fstat(self.log).st_size - MAX_OUTPUT_BYTES)
-        return last_megabyte(os.pread(self.log, MAX_OUTPUT_BYTES, start).decode(errors="replace"))
 
     def read_stack(self) -> str:
         """Make the process write its stack, which it can do even while stuck in C code."""
-        self.mark_log()
+        self.log.mark()
         with contextlib.suppress(OSError):
             if self.pid:
                 os.kill(self.pid, messages.STACK_SIGNAL)
         text, deadline = "", time.monotonic() + _STACK_WAIT
         while time.monotonic() < deadline:
             time.sleep(0.02)
-            text, before = self.read_log(), text
+            text, before = self.log.since_the_mark(), text
             if text and text == before:
                 break
         return text
@@ -72,7 +60,7 @@ class Pool:
         self,
         job: Job,
         env: Mapping[str, str],
-        new_log: Callable[[int], Path],
+        new_log: Callable[[int], Log],
         first: int = 0,
         loan: Loan | None = None,
     ) -> None:
@@ -94,16 +82,15 @@ class Pool:
 
     def start(self, number: int) -> None:
         """Fork from the parent process if there is one, or else borrow or start a fresh one."""
-        path = self._new_log(number)
-        log = os.open(path, os.O_RDWR | os.O_APPEND)
         ours, theirs = socket.socketpair()
-        process = self.alive[number] = Process(number, Channel(ours), path, log)
+        process = self.alive[number] = Process(number, Channel(ours), self._new_log(number))
+        log = process.log.descriptor
         self._selector.register(ours, selectors.EVENT_READ, process)
         with theirs:
             if self.parent:
                 self.parent.channel.send(messages.Fork(number), theirs.fileno(), log)
                 return
-            output = None if self.job.setup.pdb else path
+            output = None if self.job.setup.pdb else log
             borrowed = self._loan.borrow(theirs.fileno(), log) if self._loan else None
             process.tree = borrowed or Tree.start_module(_WORKER, self._env, output, theirs)
         process.channel.send(self.job, log)
@@ -114,6 +101,8 @@ class Pool:
         if time.monotonic() >= self._poll_due:
             self._poll_due = time.monotonic() + _TREE_POLL
             self._poll_trees()
+            for process in self.alive.values():
+                process.log.copy()
         while self._deaths:
             process, code = self._deaths.popleft()
             if process.number in self.alive:
@@ -122,7 +111,7 @@ class Pool:
                 try:
                     yield process, Ending(code)
                 finally:
-                    os.close(process.log)
+                    process.log.close()
 
     def kill(self, process: Process) -> None:
         if process.tree:
@@ -141,7 +130,7 @@ class Pool:
     def close(self) -> None:
         for process in list(self.alive.values()):
             self._retire(process)
-            os.close(process.log)
+            process.log.close()
         self._selector.close()
 
     def _poll_trees(self) -> None:

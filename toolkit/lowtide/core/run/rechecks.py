@@ -23,6 +23,10 @@ def recheck_failures(supervisor: Supervisor, journal: Journal) -> None:
     failures = [(supervisor.sequences[worker], at) for worker, at in supervisor.failures if at]
     if not failures or not supervisor.is_going_well:
         return
+    if supervisor.session_wide:
+        text = f"no failure was rerun alone, so that {supervisor.session_wide[0]} keeps its report."
+        journal.write(events.Note(text, is_detail=True))
+        return
     journal.write(events.Phase("rerunning failures"))
     most_rerun, most_traced = _RECHECKS[supervisor.can_fork]
     if not supervisor.can_fork and len(failures) > 1:

@@ -66,13 +66,17 @@ class Supervisor:
         self._changed: dict[int, m.ChangedShared] = {}
         self.shared_changes = SharedChanges()
         self._compared: dict[int, m.SharedCompared] = {}
-        self._rerun_comparisons: list[m.SharedCompared] | None = None
+        self._rerun_changes: list[list[str]] | None = None
+        self._traces: Sequence[str] = ()
+        self._traced: list[m.ChangeTraced] = []
         self._rerun_outcomes: dict[CaseQueue, list[str]] = {}
         self.has_loaded = self._is_halted = self._is_rerunning = False
         self._known: set[int] = set()
         """The processes that the scheduler is in charge of."""
         self._ready_workers: set[int] = set()
         self.can_fork = False
+        self.session_wide: list[str] = []
+        """The plugins that must see every test, and whose reports a rerun would overwrite."""
 
     def run_the_batch(self) -> None:
         self._loop(None)
@@ -85,12 +89,20 @@ class Supervisor:
             self._loop(s.Work(queues))
         return [self._rerun_outcomes.pop(queue, []) for queue in queues]
 
-    def rerun_and_compare(self, cases: Sequence[QueuedCase]) -> list[m.SharedCompared]:
+    def rerun_and_compare(self, cases: Sequence[QueuedCase]) -> list[list[str]]:
         """Run the cases in a fresh worker, which compares the shared values after each one."""
-        comparisons = self._rerun_comparisons = []
+        changes = self._rerun_changes = []
         self.rerun([cases])
-        self._rerun_comparisons = None
-        return comparisons
+        self._rerun_changes = None
+        return changes
+
+    def rerun_and_trace(
+        self, cases: Sequence[QueuedCase], names: Sequence[str]
+    ) -> list[m.ChangeTraced]:
+        self._traces, self._traced = names, []
+        self.rerun([cases])
+        self._traces = ()
+        return self._traced
 
     def close(self) -> None:
         """Let the parent process end its session."""
@@ -162,8 +174,10 @@ class Supervisor:
                 self._changed[worker] = message
             case m.SharedCompared(covers_running_case=True):
                 self._compared[worker] = message
-            case m.SharedCompared():
+            case m.SharedCompared() if not self._is_rerunning:
                 self.shared_changes.compared(worker, message)
+            case m.ChangeTraced():
+                self._traced.append(message)
             case m.Abandoned():
                 self._abandoned(worker, message)
             case m.TeardownFailed():
@@ -174,7 +188,7 @@ class Supervisor:
                 self._tell(s.Heartbeat(worker))
             case m.Refused():
                 self._problem(
-                    Exit.USAGE, f"{message.text} (details: {process.log_path})", fatal=True
+                    Exit.USAGE, f"{message.text} (details: {process.log.path})", fatal=True
                 )
             case m.Finished():
                 self._finished(process, message)
@@ -196,10 +210,11 @@ class Supervisor:
 
     def _ready(self, worker: int, ready: m.Ready) -> None:
         self.watchdog.note_peak(ready.peak_bytes)
-        self._pool.alive[worker].mark_log()
+        self._pool.alive[worker].log.mark()
         self._ready_workers.add(worker)
         if not self.has_loaded:
             self.has_loaded, self.can_fork = True, ready.can_fork
+            self.session_wide = ready.session_wide
             self._meter(self._setup.memory, exact=True)
             if self._is_over:
                 return
@@ -230,8 +245,9 @@ class Supervisor:
         assigned, _ = self._assigned.pop(worker)
         task, queue, changed = assigned.task, assigned.queue, self._changed.pop(worker, None)
         comparison, end = self._compared.pop(worker, None), result.end
-        if comparison and self._rerun_comparisons is not None:
-            self._rerun_comparisons.append(comparison)
+        names = changed.names if changed and not changed.only_aliases else []
+        if comparison and self._rerun_changes is not None:
+            self._rerun_changes.append([*names, *comparison.changed])
         if queue.purpose == "rerun":
             self._rerun_outcomes.setdefault(queue, []).append(end.outcome)
         if queue.purpose not in ("verdict", "retry"):
@@ -244,7 +260,7 @@ class Supervisor:
             end.changed_shared, end.only_aliases = changed.names, changed.only_aliases
         self._journal.write(end)
         if SHARED_PROBE in self._setup.probes and end.outcome not in UNFINISHED:
-            self.shared_changes.case_ended(worker, task)
+            self.shared_changes.case_ended(worker, task, names)
             if comparison:
                 self.shared_changes.compared(worker, comparison)
         if queue.purpose == "verdict" and self._setup.elastic and not assigned.only_collect:
@@ -266,9 +282,9 @@ class Supervisor:
     def _finished(self, process: Process, message: m.Finished) -> None:
         worker, status = process.number, message.status
         if worker not in self._ready_workers:
-            log = process.read_log()
+            log = process.log.since_the_mark()
             text = f"pytest could not start: {_last_error(log) or f'exit status {status}'}"
-            self._problem(Exit.USAGE, f"{text} (details: {process.log_path})", fatal=True)
+            self._problem(Exit.USAGE, f"{text} (details: {process.log.path})", fatal=True)
             return
         if worker in self._known:
             self._tell(s.SessionEnded(worker))
@@ -281,7 +297,9 @@ class Supervisor:
         if status not in (0, *_NOT_FOR_ONE_WORKER) and not (status == 1 and message.had_failures):
             text = f"a plugin or conftest ended pytest with status {status} after the last case"
             self._problem(
-                Exit.INCOMPLETE if status in (2, 3) else Exit.FAILED, text, process.read_log()
+                Exit.INCOMPLETE if status in (2, 3) else Exit.FAILED,
+                text,
+                process.log.since_the_mark(),
             )
 
     # What the scheduler decides.
@@ -306,7 +324,7 @@ class Supervisor:
                     self._note_change(decision.worker, "retired")
                 # A worker is at its largest just before it goes.
                 self.watchdog.check(pool.trees, None, exact=True)
-                pool.alive[decision.worker].mark_log()
+                pool.alive[decision.worker].log.mark()
                 pool.alive[decision.worker].channel.send(m.Stop())
             case s.KillWorker():
                 pool.kill(pool.alive[decision.worker])
@@ -325,7 +343,7 @@ class Supervisor:
             case s.ReportProblem():
                 process = None if decision.worker is None else self._process(decision.worker)
                 detail = process and (
-                    process.read_stack() if decision.hangs else process.read_log()
+                    process.read_stack() if decision.hangs else process.log.since_the_mark()
                 )
                 self._problem(decision.status, decision.text, detail or "", fatal=decision.is_fatal)
 
@@ -335,20 +353,20 @@ class Supervisor:
     def _assign(self, assigned: s.AssignCase) -> None:
         task, process = assigned.task, self._pool.alive[assigned.worker]
         self._assigned[assigned.worker] = (assigned, time.monotonic())
-        process.mark_log()
+        process.log.mark()
         if assigned.only_collect:
             process.channel.send(m.Collect(task.path))
             return
         if assigned.queue.purpose != "rerun":
             self._journal.write(events.Start(task.id, assigned.worker, assigned.queue.purpose))
-        compares = self._rerun_comparisons is not None
-        message = self._check.message_for(task, assigned.following, compares_shared=compares)
+        message = self._check.message_for(task, assigned.following)
+        message.compares_shared, message.traces = self._rerun_changes is not None, self._traces
         process.channel.send(message)
 
     def _assign_outcome(self, decision: s.AssignOutcome) -> None:
         process, text = self._process(decision.worker), decision.text
         seconds = round(time.monotonic() - self._assigned[decision.worker][1], 4)
-        output = "" if decision.outcome == "out_of_memory" else process.read_log()
+        output = "" if decision.outcome == "out_of_memory" else process.log.since_the_mark()
         if decision.outcome == "timed_out":
             text += f"\n{process.read_stack()}"
         result = m.Result.of(

@@ -17,6 +17,7 @@ from lowtide.core.engines.inputs import CaseInputs
 from lowtide.core.engines.showing import shown
 from lowtide.core.engines.situations import InputKey
 from lowtide.core.plan.batch import Layout
+from lowtide.core.plan.parameter_files import dated_values, written_value_behind
 from lowtide.core.results.calculations import Calculation, Helper, ParameterRead
 from lowtide.core.worker.outline import Outline
 
@@ -86,6 +87,30 @@ class TreeBuilder:
             self._note_first_date(name, date)
         for call in self._open[-1:]:
             call.parameters[ParameterRead(_plain(name), _plain(date), shown(value))] = None
+
+    def find_parameters(self) -> None:
+        """Give each parameter that was read its place, and remark on a date that was moved."""
+        place_of = functools.cache(self._place_of_parameter)
+        for each in self.calculations:
+            each.parameters = [x._replace(place=place_of(x.name, x.date)) for x in each.parameters]
+
+    def _place_of_parameter(self, name: str, date: str) -> str:
+        found = trees.find(self._simulation.tax_benefit_system.parameters, name)
+        if not (file := getattr(found, "__dict__", {}).get("file_path")):
+            return ""
+        written = [x for x in dated_values(Path(file)) if x.belongs_to(name.partition("[")[0])]
+        lines = []
+        for leaf in trees.leaves_of(found):
+            own = [x for x in written if leaf.name.endswith(x.part)]
+            source = written_value_behind(own, date, leaf.get_at_instant(date))
+            lines += [source.line] if source else []
+            if source and source.date > date:
+                text = (
+                    f"the value of {name} at {date} is written for {source.date}: the country "
+                    "moves that date as it loads"
+                )
+                self.remarks[text] = None
+        return self._place(file, min(lines, default=1))
 
     def function_started(self, code: CodeType) -> None:
         for call in self._open[-1:]:

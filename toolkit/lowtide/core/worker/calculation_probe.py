@@ -53,6 +53,7 @@ class CalculationProbe(EachOutput, Subscriber):
         finally:
             self._tree = None
             tracer.pause()
+            tree.find_parameters()
             # After an error, an input may be unread only because its turn never came.
             unread = [] if self._has_raised else inputs.unread()
             self.traced(

@@ -12,9 +12,11 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from lowtide.core.config.text import MAX_OUTPUT_BYTES, last_megabyte
+from lowtide.core.config.secrets import Secrets
+from lowtide.core.config.text import last_megabyte
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.outputs import wrong_outputs
+from lowtide.core.process.logs import output_since
 from lowtide.core.process.meters import system_meter
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Job, Log, Result, Warnings
@@ -155,12 +157,11 @@ class CaseRunner:
         for stream in (sys.stdout, sys.stderr):
             if not stream.closed:
                 stream.flush()
-        start = max(self._log_start, os.fstat(self.log).st_size - MAX_OUTPUT_BYTES)
-        printed = os.pread(self.log, MAX_OUTPUT_BYTES, start).decode(errors="replace")
-        captured = (
-            text[-MAX_OUTPUT_BYTES:] for report in reports[-1:] for _, text in report.sections
+        secrets = Secrets(os.environ)
+        captured = "".join(text for report in reports[-1:] for _, text in report.sections)
+        return last_megabyte(
+            output_since(self.log, self._log_start, secrets) + secrets.hide(captured)
         )
-        return last_megabyte(printed + "".join(captured))
 
 
 def _failure_text(report: pytest.TestReport) -> str:

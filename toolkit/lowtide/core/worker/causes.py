@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from lowtide.core.config.origin import PACKAGE
+from lowtide.core.config.secrets import scrub
 from lowtide.core.config.text import shortened
 from lowtide.core.plan.batch import Layout, installed_package
 from lowtide.core.protocol.messages import Job
@@ -59,7 +60,8 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
 def describe_warning(
     message: object, category: type, filename: str, line: int, layout: Layout
 ) -> str:
-    return f"{layout.name(Path(filename))}:{line}: {category.__name__}: {message}"[:_LIMIT]
+    text = f"{layout.name(Path(filename))}:{line}: {category.__name__}: {message}"
+    return scrub(text)[:_LIMIT] if len(text) > _LIMIT else text
 
 
 def with_traceback(error: BaseException) -> str:
@@ -70,7 +72,7 @@ def with_traceback(error: BaseException) -> str:
 def _text_of(error: BaseException) -> str:
     text = "".join(traceback.format_exception_only(error)).strip()
     # The module of an error's class tells an analyst nothing.
-    return shortened(text.removeprefix(f"{type(error).__module__}."), _LIMIT)
+    return shortened(scrub(text.removeprefix(f"{type(error).__module__}.")), _LIMIT)
 
 
 def _at(text: str, file: str, line: int, job: Job) -> Cause:

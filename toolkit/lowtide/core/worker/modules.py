@@ -3,24 +3,22 @@
 import functools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
 from lowtide.core.engines.adapter import VARIABLE_MODULE, Engine
+from lowtide.core.engines.cells import Change, Way
 from lowtide.core.engines.patching import Patches
-from lowtide.core.engines.shared_values import Differences, SharedValues
+from lowtide.core.engines.shared_values import Scope, SharedValues
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker.causes import is_the_projects
 
 
 class CountryModules:
-    """Tracks the country's modules and their values. Make it before the country is imported.
-
-    Each module is first looked at when its import ends. A container that is empty at that moment
-    is known to be a cache, even if loading goes on to fill it.
-    """
+    """Tracks the country's modules and their values. Make it before the country is imported."""
 
     def __init__(self, engine: Engine, job: Job) -> None:
         self._job = job
@@ -36,11 +34,13 @@ class CountryModules:
         """How long one look at all the values takes."""
         self.on_import: Callable[[ModuleType], None] = lambda module: None
         self._variable_modules: set[str] = set()
+        """The files of variables that reforms and extensions have loaded."""
+        self._seen_early: list[Change] = []
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            execute(loader, module)
-            self._imported(module)
+            with self._importing(module):
+                execute(loader, module)
 
         # A warning or a traceback then passes over this frame, as it does the import system's.
         code = exec_module.__code__.replace(co_filename="<lowtide importlib._bootstrap>")
@@ -61,34 +61,45 @@ class CountryModules:
         for module in self.loaded():
             if not VARIABLE_MODULE.match(module.__name__):
                 self._watch(module)
-        self.values.start_afresh()
+        self.values.compare()
 
     def changed_by_building(self) -> list[str]:
         """Return what building a system has changed. A second build would find it different."""
-        found = self.values.compare()
-        return [*found.changed, *found.filled, *found.grown]
+        return [x.name for x in self.values.compare() if x.way is not Way.FILLED]
 
     def finish_loading(self) -> None:
         """Start to watch the variables' files too. Each system runs those afresh."""
         for module in self.loaded():
             self._watch(module)
         started = time.process_time()
-        self.values.start_afresh()
+        self.values.compare()
         self.seconds_to_look = time.process_time() - started
-        self.values.foreign.clear()
+        self.values.foreign = None
         self.is_loading = False
 
-    def compare(self) -> Differences:
+    def compare(self, scope: Scope) -> list[Change]:
+        """Return the changes since the last call."""
         for name in self._variable_modules.difference(sys.modules):
             # Its system has been evicted.
             self._variable_modules.remove(name)
             self.values.drop(name)
-        return self.values.compare()
+        early, self._seen_early = self._seen_early, []
+        return [*early, *self.values.compare(scope)]
 
-    def _imported(self, module: ModuleType) -> None:
+    @contextmanager
+    def _importing(self, module: ModuleType) -> Iterator[None]:
         if not self._is_own_module(module):
+            yield
             return
         is_of_variables = VARIABLE_MODULE.match(module.__name__)
+        is_late = not (self.is_loading or is_of_variables)
+        if is_late:
+            self._seen_early += self.values.compare(Scope.MAPPINGS_TOO)
+        yield
+        if is_late:
+            # What a module adds to a registry must stay there, because it is imported only once.
+            found = self.values.compare(Scope.MAPPINGS_TOO)
+            self._seen_early += [each for each in found if each.way is Way.EDITED]
         # A system that a Python test builds is that test's own.
         if not (is_of_variables and (self.is_loading or self.is_in_a_python_test)):
             self._watch(module)
@@ -97,7 +108,8 @@ class CountryModules:
     def _watch(self, module: ModuleType) -> None:
         name = module.__name__
         if VARIABLE_MODULE.match(name):
-            self._variable_modules.add(name)
+            if not self.is_loading:
+                self._variable_modules.add(name)
             label = self._job.layout.name(Path(module.__file__ or "")).removesuffix(".py")
             self.values.watch_module(name, label.replace("/", "."), module)
         else:

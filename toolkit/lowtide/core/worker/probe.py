@@ -58,6 +58,9 @@ class Probe:
     def prepared(self) -> None:
         """Act after `loaded`, once the system for the cases without a reform has been built."""
 
+    def case_starting(self, request: RunCase, item: pytest.Item) -> None:
+        """Act before any probe starts to watch a case."""
+
     def watching(self, case: str, item: pytest.Item) -> AbstractContextManager[object]:
         """Surround one case, from its setup until its simulation has been released."""
         return nullcontext()

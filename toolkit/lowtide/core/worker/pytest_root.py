@@ -5,14 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lowtide.core.plan.batch import installed_package
-
-# In pytest's order of preference, each with the text that shows it holds pytest settings.
-_SETTINGS_FILES = {
-    **dict.fromkeys(("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"), b""),
-    "pyproject.toml": b"[tool.pytest",
-    "tox.ini": b"[pytest]",
-    "setup.cfg": b"[tool:pytest]",
-}
+from lowtide.core.plan.pytest_settings import first_settings_file
 
 
 def root_arguments(arguments: Sequence[str], rootdir: str | None) -> list[str]:
@@ -32,12 +25,6 @@ def root_arguments(arguments: Sequence[str], rootdir: str | None) -> list[str]:
 
 
 def _rooted_at(folders: Sequence[Path]) -> list[str]:
-    found = (
-        folder / name
-        for folder in folders
-        for name, sign in _SETTINGS_FILES.items()
-        if (folder / name).is_file() and sign in (folder / name).read_bytes()
-    )
-    file = next(found, None)
+    file = first_settings_file(folders)
     root = file.parent if file else folders[-1]
     return ["-c", str(file or os.devnull), f"--rootdir={root}", f"--confcutdir={root}"]

@@ -96,6 +96,8 @@ class Server:
         following = message.following and self._collection.following(*message.following)
         self._switch(to_cases=(is_case := self._context.engine.is_case(item)))
         self._context.observer.start(is_case=is_case)
+        for probe in self._probes:
+            probe.case_starting(message, item)
         with contextlib.ExitStack() as watched:
             for probe in self._probes:
                 watched.enter_context(probe.watching(message.case, item))

@@ -7,6 +7,7 @@ import random
 import sys
 import traceback
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -73,6 +74,7 @@ class Session:
         else:
             self._systems = Unaided(engine, self._runner)
         self._why_whole: str | None = None
+        self._junit_path: str | None = None
         self._is_settled = False
         self._session_wide: list[str] = []
         self._refusal: InputError | None = None
@@ -117,10 +119,29 @@ class Session:
             option.numprocesses, option.dist, option.tx, option.distload = 0, "no", [], False
         if not self._setup.pdb:
             option.trace, option.showcapture = False, "no"
+        if not self._setup.is_unaided:
+            self._keep_reports_whole(config)
         # Under the opt-in plugin's name, which makes that plugin stand down if it is loaded too.
         config.pluginmanager.register(_Quiet(), embedded.NAME)
         self._plugins = Plugins(config, self._job)
         return (yield)
+
+    def _keep_reports_whole(self, config: pytest.Config) -> None:
+        """Keep each process from writing its own part of pytest's reports over the others'."""
+        option = config.option
+        if path := getattr(option, "xmlpath", None):
+            self._junit_path = os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
+            option.xmlpath = None
+            text = "pytest's --junitxml would miss tests, so `run` writes its own junit.xml there."
+            self._channel.send(Log.of(events.Note(text)))
+        if not config.pluginmanager.has_plugin("logging"):
+            return
+        mode = option.log_file_mode or config.getini("log_file_mode")
+        if (path := option.log_file or config.getini("log_file")) and mode == "w":
+            option.log_file_mode = "a"
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                Path(self._job.scratch, "log-file-was-emptied").touch(exist_ok=False)
+                os.truncate(path, 0)
 
     def pytest_collection(self, session: pytest.Session) -> None:
         # To find FILE::NAME pytest must open the file.
@@ -270,6 +291,7 @@ class Session:
             warnings=self._runner.take_warnings(),
             load_warnings=dict(country.warnings),
             why_built_twice=country.why_built_twice,
+            junit_path=self._junit_path,
         )
 
     def _work(self, channel: Channel, log: int) -> None:

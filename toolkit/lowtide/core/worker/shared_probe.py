@@ -1,46 +1,70 @@
 """Notice when a case changes a value that later cases share.
 
-Edits to parameters and variables are seen as they happen. The values in the country's modules are
-compared from time to time instead, and the supervisor then looks for the case that changed one.
+Edits to parameters and variables are seen as they happen. The places where a module usually keeps
+state are compared after each case. All its other values are compared from time to time, and the
+supervisor then looks for the case that changed one.
+
+A change to private state fails nothing, as long as the case calculates the same when it runs again.
+It is undone before a case of another reform key, since a memo may hold a parameter.
 """
 
+import contextlib
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import pytest
 
+from lowtide.core.engines import situations
 from lowtide.core.engines.adapter import System
+from lowtide.core.engines.cells import Change, Way
 from lowtide.core.engines.edits import EditWatch
 from lowtide.core.engines.loaded import watchable_parts
+from lowtide.core.engines.outputs import output_values
+from lowtide.core.engines.shared_values import Scope
 from lowtide.core.protocol.messages import (
     MOST_CHANGED_SHARED,
     ChangedShared,
     Job,
     RunCase,
     SharedCompared,
+    StillWorking,
 )
+from lowtide.core.worker.change_tracer import ChangeTracer
+from lowtide.core.worker.private_state import PrivateState
 from lowtide.core.worker.probe import Probe, ProbeContext
 
 # Comparing may take this share of a worker's time. The first few milliseconds are free, so that
 # a small country has a comparison after each case.
 _SHARE_OF_TIME = 0.01
 _FREE_SECONDS = 0.02
+_KEY_OF_PYTHON_TESTS = object()
 
 
 class SharedEdits(Probe):
     """What a reform does to its own system as that is built is no edit."""
 
     def __init__(self, job: Job) -> None:
-        self._found: list[str] = []
+        self._job = job
+        self._changed: list[str] = []
+        """The names of what the running case has changed."""
         self._only_aliases = True
+        self._changed_by_hooks: list[Change] = []
         self._is_ready = self._has_unchecked_cases = self._must_compare = False
         self._is_inside_a_python_file = False
         self._seconds_allowed, self._seconds_to_compare = _FREE_SECONDS, 0.0
+        self._key: object = None
+        self._to_undo: dict[tuple[int, str | None], Change] = {}
+        """The first change to each piece of private state under this reform key."""
+        self._tried: set[str] = set()
+        """The private state for which a case has run again."""
+        self._tracer: ChangeTracer | None = None
 
     def loaded(self, context: ProbeContext) -> None:
         assert context.country.modules
         self._context, self._modules = context, context.country.modules
+        self._private = PrivateState(self._modules.values, self._modules.loaded)
         self._watch = EditWatch(context.engine, context.country.lists)
         self._seconds_to_compare = self._modules.seconds_to_look
         context.observer.subscribe(self._watch)
@@ -56,23 +80,48 @@ class SharedEdits(Probe):
                     copies.trees.plain_tree = system.parameters
                 for label, attributes in watchable_parts(system):
                     self._modules.values.watch("", label, attributes)
+        # What building the system for plain cases has done is a part of loading.
+        self._modules.compare(Scope.ALL_BUT_TABLES)
 
-    @contextmanager
+    @contextlib.contextmanager
     def collecting(self, name: str) -> Iterator[None]:
         if self._is_ready:
-            self._before_python()
+            self._change_key(_KEY_OF_PYTHON_TESTS)
         yield
 
-    @contextmanager
-    def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
-        if self._context.engine.is_case(item):
-            self._modules.is_in_a_python_test = False
+    def case_starting(self, request: RunCase, item: pytest.Item) -> None:
+        self._request = request
+        if not self._context.engine.is_case(item):
+            self._change_key(_KEY_OF_PYTHON_TESTS)
         else:
-            self._before_python()
+            # OpenFisca's own parameters of a case are no part of its reform key.
+            self._change_key((request.key, repr(situations.fields_of(item).get("parameters"))))
+
+    @contextlib.contextmanager
+    def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
         started = time.perf_counter()
-        yield
+        if names := self._request.traces:
+            self._tracer = ChangeTracer(names, self._job, self._modules, self._watch, self._private)
+        with self._tracer or contextlib.nullcontext():
+            yield
         self._seconds_allowed += (time.perf_counter() - started) * _SHARE_OF_TIME
         self._has_unchecked_cases = True
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._tracer or not self._context.engine.is_case(item):
+            return (yield)
+        scope = Scope.ALL if self._request.compares_shared else Scope.USUAL_STATE
+        self._changed_by_hooks = self._modules.compare(scope)
+        try:
+            result = yield
+        except BaseException:
+            self._sort_out(self._modules.compare(scope))
+            raise
+        private = self._sort_out(self._modules.compare(scope))
+        if untried := [x for x in private if x.holds_new_mutables or x.name not in self._tried]:
+            self._run_again(item, untried, scope)
+        return result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
@@ -83,17 +132,26 @@ class SharedEdits(Probe):
 
     def system_acquired(self, system: System, key: str) -> None:
         self._watch.begin(system)
+        if self._tracer:
+            self._tracer.system = system
 
     def system_released(self, system: System) -> None:
-        self._found += (found := self._watch.end(system))
-        self._only_aliases &= self._watch.aliases.issuperset(found)
+        names = [edit.name for edit in self._watch.end(system)]
+        self._changed += names
+        self._only_aliases &= self._watch.aliases.issuperset(names)
+        if self._tracer:
+            self._tracer.system = None
 
     def case_ended(self, request: RunCase) -> None:
-        found, self._found = self._found, []
-        only_aliases, self._only_aliases = self._only_aliases, True
-        if found:
-            message = ChangedShared(found[:MOST_CHANGED_SHARED], only_aliases)
-            self._context.runner.channel.send(message)
+        channel = self._context.runner.channel
+        if self._tracer:
+            for found in self._tracer.found.values():
+                channel.send(found)
+            self._tracer = None
+        self._check_what_hooks_left()
+        if names := list(dict.fromkeys(self._changed))[:MOST_CHANGED_SHARED]:
+            channel.send(ChangedShared(names, self._only_aliases))
+        self._changed, self._only_aliases = [], True
         is_affordable = self._seconds_allowed >= self._seconds_to_compare
         is_due = request.compares_shared or self._must_compare or is_affordable
         if is_due and not self._is_inside_a_python_file:
@@ -103,22 +161,85 @@ class SharedEdits(Probe):
         if self._has_unchecked_cases:
             self._compare()
 
-    def _before_python(self) -> None:
-        """Settle the YAML cases first, so that no change of theirs is blamed on a Python test."""
-        if self._has_unchecked_cases and not self._modules.is_in_a_python_test:
-            self._compare()
-        self._modules.is_in_a_python_test = True
+    def _note(self, changes: list[Change]) -> None:
+        self._changed += [each.name for each in changes]
+        self._only_aliases &= not changes
 
-    def _compare(self, *, covers_running_case: bool = False) -> None:
+    def _sort_out(self, changes: list[Change]) -> list[Change]:
+        """Note the changes that fail the run, and return those to private state."""
+        self._note([each for each in changes if not self._private.includes(each)])
+        return self._remember_to_undo(changes)
+
+    def _remember_to_undo(self, changes: list[Change]) -> list[Change]:
+        private = list(filter(self._private.includes, changes))
+        for each in private:
+            self._to_undo.setdefault((id(each.cell), each.attribute), each)
+        return private
+
+    def _check_what_hooks_left(self) -> None:
+        """Note what a conftest changed for this case, unless its teardown has put that back."""
+        if changes := self._changed_by_hooks:
+            for cell in {each.cell for each in changes}:
+                self._modules.values.changes_in(cell)
+            self._note([x for x in changes if not (x.is_undone or self._private.includes(x))])
+            self._changed_by_hooks = []
+
+    def _run_again(self, item: Any, private: list[Change], scope: Scope) -> None:
+        """Calculate the case again on the state that it left, and then undo that second run."""
+        context, engine, values = self._context, self._context.engine, self._modules.values
+        context.runner.channel.send(StillWorking(0))
+        with warnings.catch_warnings(record=True):
+            first = output_values(engine, item, item.simulation)
+            simulation = situations.build_like(engine, item, situations.input_of(item))
+            is_the_same = output_values(engine, item, simulation) == first
+        # Even a large table that the state has just gained must be compared now.
+        changes = self._modules.compare(scope) + values.changes_below(x.cell for x in private)
+        shared = [each for each in changes if not self._private.includes(each)]
+        edits = [each for each in changes if each.way is Way.EDITED]
+        self._note(shared or ([] if is_the_same else edits or private))
+        self._undo(changes)
+        self._tried.update(each.name for each in private)
+
+    def _undo(self, changes: list[Change]) -> None:
+        for each in reversed(changes):
+            each.undo()
+        for cell in {each.cell for each in changes}:
+            self._modules.values.changes_in(cell)
+
+    def _change_key(self, key: object) -> None:
+        if key == self._key:
+            return
+        is_python = key is _KEY_OF_PYTHON_TESTS
+        if self._has_unchecked_cases:
+            # No change of a YAML case's must be blamed on a Python test.
+            self._compare(Scope.ALL if is_python else Scope.ALL_BUT_TABLES)
+        self._key, self._modules.is_in_a_python_test = key, is_python
+        if self._to_undo:
+            self._undo(list(self._to_undo.values()))
+            self._to_undo.clear()
+            if self._context.release:
+                # Building a reform may have filled that state, and must then do so again.
+                self._context.release.cache.reforms.shrink_to(0)
+
+    def _compare(self, scope: Scope = Scope.ALL, *, covers_running_case: bool = False) -> None:
         started = time.perf_counter()
-        found = self._modules.compare()
-        if copies := self._context.country.copies:
-            found.changed += [f"the metadata of {name}" for name in copies.trees.metadata.edited()]
-        self._seconds_to_compare = time.perf_counter() - started
-        self._seconds_allowed -= self._seconds_to_compare
-        self._has_unchecked_cases = self._must_compare = False
-        changed, grown = (names[:MOST_CHANGED_SHARED] for names in (found.changed, found.grown))
-        self._context.runner.channel.send(SharedCompared(changed, grown, covers_running_case))
+        changes = self._modules.compare(scope)
+        changed = [each.name for each in changes if not self._private.includes(each)]
+        untried = [x.name for x in self._remember_to_undo(changes) if x.name not in self._tried]
+        self._tried.update(untried)
+        if scope is Scope.ALL:
+            if copies := self._context.country.copies:
+                changed += [f"the metadata of {name}" for name in copies.trees.metadata.edited()]
+            self._seconds_to_compare = time.perf_counter() - started
+            self._seconds_allowed -= self._seconds_to_compare
+            self._has_unchecked_cases = self._must_compare = False
+        message = SharedCompared(
+            changed[:MOST_CHANGED_SHARED],
+            untried[:MOST_CHANGED_SHARED],
+            covers_running_case=covers_running_case,
+            is_whole=scope is Scope.ALL,
+        )
+        self._context.runner.channel.send(message)
 
 
 create = SharedEdits

@@ -9,8 +9,9 @@ from typing import Any
 Started = Callable[[CodeType], bool]
 """Returns False for code that is not the project's, and need not be reported again."""
 
-# The ids that Python leaves free, and then the profiler's.
-_TOOL_IDS = (3, 4, 2)
+# Python leaves 3 and 4 free, but Hypothesis can use only 3. The others are meant for an optimiser
+# and a profiler.
+_TOOL_IDS = (4, 5, 2)
 
 
 class Tracer:

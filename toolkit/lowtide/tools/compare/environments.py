@@ -106,7 +106,7 @@ def uv(*arguments: str) -> str:
         [program, "--color=never", *arguments], capture_output=True, text=True, errors="replace"
     )
     if done.returncode:
-        raise InstallError(one_line(scrub(done.stderr[-2000:]), 600))
+        raise InstallError(one_line(scrub(done.stderr)[-2000:], 600))
     return done.stdout
 
 

@@ -5,6 +5,7 @@ import os
 import select
 import shutil
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from msgspec import to_builtins
@@ -93,7 +94,8 @@ class Trials:
             self._command_runs.out.commit()
             path = self._command_runs.journals[-1]
         for number, log in enumerate(sorted(journal.parents[1].glob("logs/*"))):
-            copy = shutil.copyfile(log, self._command_runs.new_log(f"-{number}"))
+            with closing(self._command_runs.new_log(f"-{number}")) as new:
+                copy = shutil.copyfile(log, new.path)
             # A message may point to the log, and the folder that it was in is about to go.
             rest = rest.replace(json.dumps(str(log))[1:-1], json.dumps(str(copy))[1:-1])
         path.write_text(events.encode(header) + rest)

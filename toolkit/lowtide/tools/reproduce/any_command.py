@@ -4,7 +4,6 @@ import os
 import select
 import shlex
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import show_size
@@ -18,8 +17,6 @@ from lowtide.core.results.events import Problem
 from lowtide.core.results.journal import Journal
 from lowtide.core.run.command_runs import CommandRuns
 
-_RELAYED_PER_POLL = 65536
-
 
 def meter_command(
     command_runs: CommandRuns, command: Sequence[str], setup: Setup, say: Callable[[str], None]
@@ -29,18 +26,22 @@ def meter_command(
     with command_runs.journal(command_runs.header(batch, setup, command=shown)) as journal:
         watchdog = Watchdog(journal, setup.reserve, count_self=False)
         log = command_runs.new_log()
-        tree = Tree.start(command, {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, log)
-        relay, breach = _Relay(log, say), None
+        env, breach = {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, None
+        tree = Tree.start(command, env, log.descriptor)
         try:
             while not (tree.poll() or breach or command_runs.interrupts.received):
                 select.select([tree.to_reaper.socket], [], [], POLL_INTERVAL)
                 breach = watchdog.check([tree], setup.memory)
-                relay.forward(_RELAYED_PER_POLL)
+                # In whole lines, so that none can pass for a workflow command.
+                if lines := log.copy():
+                    say(lines.removesuffix("\n"))
                 if watchdog.total:
                     command_runs.out.commit()
         finally:
             ending = tree.kill()
-        relay.finish()
+        while lines := log.copy(is_last=True):
+            say(lines.removesuffix("\n"))
+        log.close()
         # The kernel's record covers a command that ended before the first poll.
         watchdog.note_peak(ending.largest_peak)
         if breach:
@@ -61,26 +62,3 @@ def _summarise(journal: Journal, ending: Ending) -> None:
 
 def _problem(journal: Journal, status: Exit, text: str) -> None:
     journal.write(Problem(status, text))
-
-
-class _Relay:
-    """Passes the command's output on in whole lines, so that none can be a workflow command."""
-
-    def __init__(self, log: Path, say: Callable[[str], None]) -> None:
-        self._say = say
-        self._file = log.open("rb")
-        self._partial = b""
-
-    def forward(self, most: int) -> bool:
-        data = self._file.read(most)
-        lines, newline, self._partial = (self._partial + data).rpartition(b"\n")
-        if newline:
-            self._say(lines.decode(errors="replace"))
-        return bool(data)
-
-    def finish(self) -> None:
-        while self.forward(_RELAYED_PER_POLL):
-            pass
-        if self._partial:
-            self._say(self._partial.decode(errors="replace"))
-        self._file.close()

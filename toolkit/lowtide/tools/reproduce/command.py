@@ -20,10 +20,8 @@ from lowtide.core.run.spec import RunSpec
 from lowtide.tools.reproduce import diagnosis, replay
 from lowtide.tools.reproduce.any_command import meter_command
 
-_CHOOSING_CASES = (
-    *("paths", "country_package", "rootdir", "extensions", "reforms"),
-    *("only_variables", "ignore_variables", "name_filter", "verbose"),
-)
+_CHOOSING_CASES = ("paths", "only_variables", "ignore_variables", "name_filter", "verbose")
+_CHOOSING_CODE = ("country_package", "rootdir", "extensions", "reforms")
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -50,7 +48,7 @@ def _main(request: Request) -> Exit:
 def _meter(request: Request, command: list[str], setup: Setup) -> Exit:
     if not command:
         raise InputError("`--` needs a command")
-    unused = (*_CHOOSING_CASES, "batch", "verify", "replay", "case_timeout")
+    unused = (*_CHOOSING_CASES, *_CHOOSING_CODE, "batch", "verify", "replay", "case_timeout")
     request.refuse("on a command after `--`", *unused)
     out = request.open_out_folder()
     return execute(
@@ -74,7 +72,7 @@ def _replay(request: Request, source: Path, asked: Setup) -> Exit:
     ]
     if not runs:
         raise InputError(f"{source} holds no run to replay")
-    specs = [replay.spec_for(run, request.settings) for run in runs]
+    specs = [replay.spec_for(run, request, source.resolve()) for run in runs]
     specs = [replace(spec, setup=_as_asked(spec.setup, request, asked)) for spec in specs]
     differences = replay.differences(list(zip(runs, specs, strict=True)))
     terminal.show(overview.difference_blocks(differences))

@@ -69,13 +69,17 @@ def _add_arguments(parser: Parser) -> None:
 
 def _main(request: Request) -> Exit:
     asked, out = request.options(_Options), request.open_out_folder()
-    specs = _with_known_costs(make_specs(request, _setup(request, asked)), request)
-    specs = [_with_records(spec, request, asked) for spec in specs]
+    setup = _setup(request, asked)
+
+    argv = list(written_out(request.given))
+
+    def plan(request: Request) -> list[RunSpec]:
+        specs = _with_known_costs(make_specs(request, setup), request)
+        return [replace(_with_records(spec, request, asked), argv=argv) for spec in specs]
+
+    specs = only_failures(request, plan) if asked.last_failed else plan(request)
     if asked.resume:
-        specs = resumed(specs, request)
-    elif asked.last_failed:
-        specs = only_failures(specs, request)
-    specs = [replace(spec, argv=list(written_out(request.given))) for spec in specs]
+        specs = resumed(specs, request, out)
     limits = read_gate(request, specs)
     work = _run if asked.coverage is None else _run_with_coverage
     return execute(

@@ -6,7 +6,7 @@ from typing import Any
 
 from lowtide.core.command.parser import Parser
 from lowtide.core.results import folder
-from lowtide.tools.run.resume import recorded_argv
+from lowtide.tools.run.resume import recorded_header
 
 _REMEMBERED = (
     *("batch", "config", "rootdir", "country_package", "extensions", "reforms", "only_variables"),
@@ -19,10 +19,21 @@ def with_earlier_arguments(parser: Parser, given: dict[str, Any]) -> dict[str, A
     if not given.keys() & {"resume", "last_failed"} or given.get("paths") or given.get("batch"):
         return given
     out = given.get("out", Path(folder.DEFAULT))
-    earlier = parser.read(recorded_argv(out, resumes="resume" in given))
+    header = recorded_header(out, resumes="resume" in given)
+    earlier = parser.read((header and header.words) or [])
+    if header and header.rerun is not None and "resume" in given:
+        # `--last-failed` planned only the files of its failures.
+        batch = header.batch
+        is_whole_batch = batch.named and not batch.narrowed
+        earlier |= {
+            "batch": [batch.name] * batch.named,
+            "paths": [] if is_whole_batch else batch.paths,
+        }
     if "last_failed" in given:
         for name in ("shard", "keyword", "affected_since"):
             earlier.pop(name, None)
+        # The options that were typed now win over those that a failure ran with.
+        earlier["every_failure"] = {name: x for name, x in given.items() if name != "paths"}
     return earlier | {name: value for name, value in given.items() if name != "paths"}
 
 

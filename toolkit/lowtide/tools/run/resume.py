@@ -14,8 +14,9 @@ from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.plan.shards import Shard
 from lowtide.core.plan.sources import changed
 from lowtide.core.results import events, merge
+from lowtide.core.results.carried_over import bring_back, journals_to_go_on_with
 from lowtide.core.results.earlier_results import first_header
-from lowtide.core.results.folder import latest_journals, state_of
+from lowtide.core.results.folder import OutFolder, latest_journals, state_of
 from lowtide.core.results.journal import read_events
 from lowtide.core.results.model import Run
 from lowtide.core.results.reader import DamagedError, read_run
@@ -24,18 +25,15 @@ from lowtide.core.run import provenance
 from lowtide.core.run.spec import RunSpec
 
 
-def recorded_argv(folder: Path, *, resumes: bool) -> list[str]:
-    """Return the arguments that chose the cases of the run in this folder."""
-    if resumes:
-        _journals_to_resume(folder)
-    journals = latest_journals(folder) if resumes else sorted(folder.glob("journals/*.jsonl"))
-    header = first_header(journals)
-    return (header and header.words) or []
+def recorded_header(folder: Path, *, resumes: bool) -> events.Header | None:
+    """Return the header that has the arguments of the run in this folder."""
+    journals = _journals_to_resume(folder) if resumes else sorted(folder.glob("journals/*.jsonl"))
+    return first_header(journals)
 
 
 def _journals_to_resume(folder: Path) -> list[Path]:
     """Return the journals to go on with. One that lacks its first two lines has run nothing."""
-    journals = latest_journals(folder)
+    journals = journals_to_go_on_with(folder)
     start = list(islice(read_events(journals[-1]), 2)) if journals else []
     if len(start) < 2 or any(isinstance(event, events.Problem) for event in start):
         journals = journals[:-1]
@@ -46,10 +44,11 @@ def _journals_to_resume(folder: Path) -> list[Path]:
     return journals
 
 
-def resumed(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
+def resumed(specs: Sequence[RunSpec], request: Request, out: OutFolder) -> list[RunSpec]:
     folder = request.out_folder
+    journals = _journals_to_resume(folder)
     try:
-        runs = [read_run(journal) for journal in _journals_to_resume(folder)]
+        runs = [read_run(journal) for journal in journals]
     except DamagedError as error:
         raise InputError(f"cannot resume: {error}") from None
     if len(merge.by_command(runs)) > 1 or not all(run.can_be_resumed for run in runs):
@@ -62,6 +61,7 @@ def resumed(specs: Sequence[RunSpec], request: Request) -> list[RunSpec]:
     if changes:
         what = some_of(list(dict.fromkeys(changes)), 10)
         raise InputError(f"cannot resume, because these have changed: {what}. {folder} was kept")
+    bring_back(out, journals[0])
     return [*map(_going_on, specs, runs), *specs[len(runs) :]]
 
 

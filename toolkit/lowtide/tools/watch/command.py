@@ -20,7 +20,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _main(request: Request) -> Exit:
-    request.refuse("in a watch, which keeps no results", "out")
+    request.refuse("in a watch, which keeps no results", "out", "json", "quiet")
     request.refuse("in a watch, which exists to keep the country loaded", "exact", "verbose")
     Watch(lambda: _configure(request), request.resources).run()
     return Exit.OK

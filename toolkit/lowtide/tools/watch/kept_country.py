@@ -129,9 +129,10 @@ class KeptCountry:
         self._say(f"Loading the country again: {reason}." if reason else "Loading the country.")
         self.files.ask_git_again()
         self.error, self._started, self._versions = "", time.time_ns(), self.files.scan()
-        self._log.write_bytes(b"")
         ours, theirs = socket.socketpair()
-        self._tree = Tree.start_module("lowtide.tools.watch.keeper", self.env, self._log, theirs)
+        with self._log.open("wb") as log:
+            keeper = "lowtide.tools.watch.keeper"
+            self._tree = Tree.start_module(keeper, self.env, log.fileno(), theirs)
         self.channel = Channel(ours)
         self.channel.send(self.job)
 

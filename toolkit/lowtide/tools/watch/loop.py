@@ -175,8 +175,9 @@ class Watch:
         channel.send(Rerun(batch, setup, cases.skipped(), first))
 
     def _start(self, words: Sequence[str], handed_on: int = -1) -> Tree:
-        (log := self._scratch / "run.log").write_bytes(b"")
-        return Tree.start([sys.executable, "-X", "utf8", "-P", *words], os.environ, log, handed_on)
+        command = [sys.executable, "-X", "utf8", "-P", *words]
+        with (self._scratch / "run.log").open("wb") as log:
+            return Tree.start(command, os.environ, log.fileno(), handed_on)
 
     def _follow_the_run(self) -> None:
         if not (running := self._running):
