@@ -21,5 +21,9 @@ def test_record_edit_select_explain_update_and_check(tmp_path):
     assert result.outcomes == ["failed", "unaffected", "unaffected"]
     assert "expected 100, got 200" in result.text
     assert "parameter tax.rate at 2020-01-01 = 0.2" in project.call("explain t/tax.yaml:1").text
+    # Some releases write a period as a subclass of `str`, which must still reach the journal.
+    add_variable(project, "late", "return person('tax', period.last_month) + person('pay', period)")
+    project.write("u/late.yaml", [marsh_case("late", {"pay": 1}, late=1)])
+    assert "tax@2019-12 = 0" in project.call("explain u/late.yaml:1 --open late").exited(0).text
     assert "+    tax: 200" in project.call("update t/tax.yaml").exited(1).text
     assert "depends-on-others: top" in project.call("vectors t/top.yaml").exited(1).text

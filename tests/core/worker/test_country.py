@@ -163,7 +163,7 @@ def test_each_kind_of_change_to_a_shared_value_fails_the_run_and_no_cache_does(p
     assert set(result.outcomes) == {"passed"}
     found = {each["name"]: each.get("changed_shared") for each in result.run["cases"]}
     assert found == dict.fromkeys(HARMLESS) | {name: [what] for name, (_, what) in CHANGES.items()}
-    assert "added.py:131 changed the shared marsh.api.SOURCES" in result.text
+    assert "added.py:117 changed the shared marsh.api.SOURCES" in result.text
     assert "SOURCES.append('rent')\n    Before: [pay]\n    After:  [pay, rent]" in result.text
 
 

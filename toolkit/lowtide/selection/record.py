@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.core.config.text import as_json
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.results.older_formats import record_of_version_1
 from lowtide.selection import dependencies as d
@@ -85,7 +86,7 @@ class Record:
             yield flags
 
     def to_bytes(self) -> bytes:
-        file, text = io.BytesIO(), json.dumps(msgspec.to_builtins(self.head)).encode()
+        file, text = io.BytesIO(), as_json(self.head).encode()
         head = np.frombuffer(text, np.uint8)
         np.savez_compressed(file, head=head, differences=self.differences, lengths=self.lengths)
         return file.getvalue()

@@ -1,9 +1,12 @@
 """Users' text, made safe to show and cut to size."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+
+import msgspec
 
 _CONTROL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -43,6 +46,12 @@ def shared_start(sequences: Iterable[Sequence[str]]) -> list[str]:
     """Return the parts that all the sequences begin with."""
     columns = zip(*sequences, strict=False)
     return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
+
+
+def as_json(value: object) -> str:
+    """Write structs as JSON. An engine's own subclass of `str`, as for a period, is plain text."""
+    # The standard library does the writing, because users' text can hold lone surrogates.
+    return json.dumps(msgspec.to_builtins(value, enc_hook=str.__str__))
 
 
 def digest(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from lowtide.core.config.setup import Setup
+from lowtide.core.config.text import as_json
 from lowtide.core.plan.batch import Batch, Layout
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.results import events
@@ -248,6 +249,8 @@ class SharedCompared(Message):
     changed: list[str] = []
     untried: list[str] = []
     """The private state that changed without its case being run again."""
+    gained_mutables: bool = False
+    """Whether that state gained a value which the same case may have gone on to edit."""
     covers_running_case: bool = False
     is_whole: bool = True
 
@@ -289,7 +292,7 @@ def _kind_named(name: str) -> type[Message]:
 
 def encode(message: Message) -> bytes:
     # The standard library's JSON, because users' text can hold lone surrogates.
-    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
+    return as_json(message).encode() + b"\n"
 
 
 def decode(line: bytes | bytearray) -> Message:

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.config.text import digest
+from lowtide.core.config.text import as_json, digest
 from lowtide.core.plan.batch import Batch, locate
 from lowtide.core.plan.casefile import UnreadableError, read_cases
 from lowtide.core.plan.planner import content_digest
@@ -48,7 +48,7 @@ def carry_over(out: OutFolder) -> None:
     journals = _readable(sorted({*out.path.glob("journals/*.jsonl"), *latest_journals(out.path)}))
     failures = _updated(_stored_failures(out.path), list(journals.values()), only_ended=True)
     if failures:
-        out.write(_FAILURES, json.dumps(msgspec.to_builtins(failures)))
+        out.write(_FAILURES, as_json(failures))
     else:
         out.remove([_FAILURES])
     _set_aside(out, {x: journals[x] for x in latest_journals(out.path) if x in journals})

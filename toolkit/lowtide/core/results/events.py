@@ -12,6 +12,7 @@ from msgspec import Struct
 from lowtide.core import registry
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.setup import Setup
+from lowtide.core.config.text import as_json
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.plan.findings import Finding
@@ -462,8 +463,7 @@ class Merged(Event):
 
 
 def encode(event: Event) -> str:
-    # The standard library writes the JSON, because users' text can hold lone surrogates.
-    return json.dumps(msgspec.to_builtins(event)) + "\n"
+    return as_json(event) + "\n"
 
 
 def decode(line: bytes, upgrade: Callable[[Any], Any] = lambda values: values) -> Event | None:

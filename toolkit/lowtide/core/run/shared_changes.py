@@ -25,8 +25,7 @@ Trace = Callable[[Sequence[QueuedCase], Sequence[str]], Sequence[ChangeTraced]]
 @dataclass
 class _Stretch:
     cases: list[QueuedCase]
-    changed: list[str] = field(default_factory=list)
-    untried: list[str] = field(default_factory=list)
+    comparison: SharedCompared = field(default_factory=SharedCompared)
 
 
 class SharedChanges:
@@ -45,7 +44,7 @@ class SharedChanges:
         if comparison.is_whole:
             self._unchecked.pop(worker, None)
         if cases and (comparison.changed or comparison.untried):
-            self._suspect.append(_Stretch(cases, comparison.changed, comparison.untried))
+            self._suspect.append(_Stretch(cases, comparison))
 
     def find_cases(self, rerun: Rerun) -> Iterator[events.SharedChange]:
         """Name the case behind each difference, or else the stretch that it lies in."""
@@ -54,18 +53,21 @@ class SharedChanges:
         reruns, tried = 0, set[str]()
         for stretch in (*self._suspect, *lost):
             first, last = stretch.cases[0], stretch.cases[-1]
-            changed = stretch.changed
+            changed = stretch.comparison.changed
             if changed and (first is last or last.is_python):
                 # The tests of one Python file are judged together, after the last of them.
                 self._note([case for case in stretch.cases if case.path == last.path], changed)
                 yield events.SharedChange([last.id], changed)
                 changed = []
-            untried = [name for name in stretch.untried if not (name in tried or last.is_python)]
+            untried = [] if last.is_python else stretch.comparison.untried
+            if not stretch.comparison.gained_mutables:
+                untried = [name for name in untried if name not in tried]
             tried.update(untried)
             if not (changed or untried or stretch in lost):
                 continue
-            reruns += 1
-            found = rerun(stretch.cases) if reruns <= _MOST_RERUNS else []
+            # Private state is rerun without limit, since nothing else can show it to be harmless.
+            reruns += not untried
+            found = rerun(stretch.cases) if untried or reruns <= _MOST_RERUNS else []
             for case, names in zip(stretch.cases, found, strict=False):
                 self._note([case], names)
                 yield from [events.SharedChange([case.id], list(names))] if names else ()

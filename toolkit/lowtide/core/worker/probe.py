@@ -5,13 +5,12 @@ is imported.
 """
 
 import importlib
-import json
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-import msgspec
 import pytest
 
+from lowtide.core.config.text import as_json
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.observer import Observer
 from lowtide.core.protocol.messages import Data, Job, Log, RunCase
@@ -39,7 +38,7 @@ class ProbeContext:
 
     def store(self, topic: str, data: object) -> None:
         """Send data that is too bulky for the journal to the run's spool."""
-        self.runner.channel.send(Data(topic, json.dumps(msgspec.to_builtins(data))))
+        self.runner.channel.send(Data(topic, as_json(data)))
 
 
 class Probe:

@@ -119,7 +119,7 @@ class SharedEdits(Probe):
             self._sort_out(self._modules.compare(scope))
             raise
         private = self._sort_out(self._modules.compare(scope))
-        if untried := [x for x in private if x.holds_new_mutables or x.name not in self._tried]:
+        if untried := self._untried(private):
             self._run_again(item, untried, scope)
         return result
 
@@ -176,6 +176,10 @@ class SharedEdits(Probe):
             self._to_undo.setdefault((id(each.cell), each.attribute), each)
         return private
 
+    def _untried(self, private: list[Change]) -> list[Change]:
+        """Return the changes for which the case has to run again."""
+        return [x for x in private if x.holds_new_mutables or x.name not in self._tried]
+
     def _check_what_hooks_left(self) -> None:
         """Note what a conftest changed for this case, unless its teardown has put that back."""
         if changes := self._changed_by_hooks:
@@ -225,8 +229,8 @@ class SharedEdits(Probe):
         started = time.perf_counter()
         changes = self._modules.compare(scope)
         changed = [each.name for each in changes if not self._private.includes(each)]
-        untried = [x.name for x in self._remember_to_undo(changes) if x.name not in self._tried]
-        self._tried.update(untried)
+        untried = self._untried(self._remember_to_undo(changes))
+        self._tried.update(each.name for each in untried)
         if scope is Scope.ALL:
             if copies := self._context.country.copies:
                 changed += [f"the metadata of {name}" for name in copies.trees.metadata.edited()]
@@ -235,7 +239,8 @@ class SharedEdits(Probe):
             self._has_unchecked_cases = self._must_compare = False
         message = SharedCompared(
             changed[:MOST_CHANGED_SHARED],
-            untried[:MOST_CHANGED_SHARED],
+            [each.name for each in untried[:MOST_CHANGED_SHARED]],
+            gained_mutables=any(each.holds_new_mutables for each in untried),
             covers_running_case=covers_running_case,
             is_whole=scope is Scope.ALL,
         )

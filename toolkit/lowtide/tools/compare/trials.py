@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from msgspec import to_builtins
 from msgspec.structs import replace
 
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.origin import PACKAGE
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.setup import Setup
+from lowtide.core.config.text import as_json
 from lowtide.core.plan.batch import Batch
 from lowtide.core.process.process_tree import Tree, describe_death
 from lowtide.core.report.terminal import say
@@ -65,7 +65,7 @@ class Trials:
 
     def _run_there(self, python: Path, scratch: Path, batch: Batch, setup: Setup) -> int:
         request, link = scratch / "request.json", scratch / "lent"
-        request.write_text(json.dumps(to_builtins([batch, setup])))
+        request.write_text(as_json([batch, setup]))
         # A folder with lowtide alone in it: our site-packages would bring our engine along.
         link.mkdir()
         (link / "lowtide").symlink_to(PACKAGE)
