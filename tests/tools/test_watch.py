@@ -1,6 +1,7 @@
 """`lowtide watch` reruns what a save affects, and a warm run gives what a cold one gives."""
 
 import contextlib
+import copy
 import os
 import pty
 import select
@@ -8,6 +9,9 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import termios
+import time
+import tty
 from pathlib import Path
 
 import psutil
@@ -16,10 +20,9 @@ import pytest
 import watch_trial
 from lowtide.core.plan.keys import DEFAULT_MARGINS
 from marsh_files import marsh, marsh_case, replace_in
-from support import ENGINE, MIB, REPOSITORY, is_gone, linux_only, slow_on_policyengine, wait_until
-from watch_trial import EDITS, Watching, first_difference, make_country, random_edits, was_warm
+from support import ENGINE, MIB, REPOSITORY, is_gone, linux_only, wait_until
+from watch_trial import IDLE, KINDS, Country, Watching, first_difference, saving, was_warm
 
-IDLE = "Waiting for a save."
 PAY = {"pay": 1000}
 
 
@@ -33,54 +36,66 @@ def project(tmp_path):
 
 
 @linux_only
-@pytest.mark.slow
-def test_a_warm_run_equals_a_cold_one_after_lines_have_moved(tmp_path):
-    project = make_country(tmp_path)
-    assert first_difference(project, [watch_trial.move_lines], project.call) == (None, 1)
-
-
 @pytest.mark.engine
+@pytest.mark.parametrize(("seed", "has_events"), [(1, True), (2, False)])
+def test_the_watch_and_its_country_agree_with_a_cold_run_after_random_steps(
+    tmp_path, seed, has_events
+):
+    steps = watch_trial.random_steps(seed, 5)
+    assert first_difference(Country(tmp_path), steps, has_events=has_events) is None
+
+
 @pytest.mark.slow
-def test_a_warm_run_equals_a_cold_one_after_each_kind_of_edit(tmp_path):
-    project = make_country(tmp_path)
-    differing, warm_runs = first_difference(project, random_edits(1, len(EDITS) + 1), project.call)
-    assert (differing, warm_runs >= len(EDITS) - 1) == (None, True)
-
-
 @pytest.mark.engine
-@pytest.mark.slow
-def test_a_warm_run_equals_a_cold_one_without_fork(tmp_path):
-    project = make_country(tmp_path)
-    edits = random_edits(2, len(EDITS) + 1)
-    differing, warm_runs = first_difference(project, edits, project.call, "--no-fork")
-    assert (differing, warm_runs > 0) == (None, True)
+@pytest.mark.parametrize("arguments", ["", "--no-fork"])
+def test_they_agree_after_each_kind_of_change_and_after_it_is_undone(tmp_path, arguments):
+    steps = [step for kind in KINDS for step in [saving(kind)] * 2]
+    assert first_difference(Country(tmp_path), steps, arguments) is None
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        ["a case in a linked folder", "a formula under two dots", "a linked formula"],
+        ["a module outside the project", "a case", "a late module outside the project"],
+        ["data that a case reads", "a file that loading asks for", "an optional module"],
+        ["a shared value", "a new case file", "a new case file", "a shared value"],
+    ],
+    ids=lambda kinds: kinds[0],
+)
+def test_they_agree_after_changes_that_no_file_event_or_guess_would_cover(tmp_path, kinds):
+    assert first_difference(Country(tmp_path), list(map(saving, kinds))) is None
+
+
+def test_they_agree_without_fork(tmp_path):
+    steps = [saving("a formula"), saving("a formula")]
+    assert first_difference(Country(tmp_path), steps, "--no-fork") is None
 
 
 RULES = {
-    "edit_a_function_that_loading_runs": ("live_code", "ran := edited &", "ran := set() &"),
-    "edit_an_attribute": ("bodies", "old_rest != new_rest", "False"),
-    "edit_a_parameter": ("staleness", "path in self._read or not", "not"),
-    "edit_data_that_is_read_unseen": ("staleness", " or not path.endswith(CODE_AND_YAML)", ""),
-    "add_or_remove_a_variable": ("staleness", "return came_or_went and", "return False and"),
-    "edit_a_package": ("staleness", "stamp_of(path) != stamp", "False"),
-    "move_lines": ("live_code", "function.__code__ = now", "pass"),
+    "a function that loading runs": ("live_code", 'f"{file}:{name}" in self._ran', "False"),
+    "an attribute": ("live_code", "old_rest != new_rest", "False"),
+    "a parameter": ("kept_country", "(use, path) in self._inputs", "False"),
+    "data that is read unseen": ("kept_country", "may_be_read or ", ""),
+    "data outside the project": ("loop", "self._lender.country.files.follow(message)", "pass"),
+    "lines that move": ("live_code", "function.__code__ = now", "pass"),
 }
 
 
 @linux_only
 @pytest.mark.parametrize(
-    "edit", [next(iter(RULES)), *(pytest.param(x, marks=pytest.mark.slow) for x in [*RULES][1:])]
+    "kind", [next(iter(RULES)), *(pytest.param(x, marks=pytest.mark.slow) for x in [*RULES][1:])]
 )
-def test_the_comparison_fails_when_a_rule_for_loading_again_is_removed(tmp_path, edit):
-    project, (module, old, new) = make_country(tmp_path), RULES[edit]
+def test_the_comparison_fails_when_a_rule_of_the_watch_is_removed(tmp_path, kind):
+    country, (module, old, new) = Country(tmp_path), RULES[kind]
     shutil.copytree(REPOSITORY / "toolkit/lowtide", tmp_path / "packages/lowtide")
-    replace_in(project, f"../packages/lowtide/tools/watch/{module}.py", old, new)
-    assert first_difference(project, [getattr(watch_trial, edit)], project.lowtide)[0] == edit
+    replace_in(country.project, f"../packages/lowtide/tools/watch/{module}.py", old, new)
+    assert first_difference(country, [saving(kind)], patience=3) == f"save: {kind}"
 
 
 @linux_only
 @pytest.mark.engine
-@slow_on_policyengine
 def test_each_save_reruns_what_it_affects_and_a_broken_file_is_shown_with_its_place(project):
     with Watching(project, "t") as watch:
         assert "Passed: 0 failing, 2 fine" in watch.until(IDLE)
@@ -92,12 +107,19 @@ def test_each_save_reruns_what_it_affects_and_a_broken_file_is_shown_with_its_pl
             "Running 1 case.",
             "FAILED t/a.yaml:7 lent",
             f"  lent for 2020-01: expected 1005, got 1006 (margin {DEFAULT_MARGINS[ENGINE]})",
+            "1 of 1 affected case failed. Checking the other 1.",
+            "Running 1 case.",
             f"Failed: 1 failing, 1 fine. {IDLE}",
         ]
         replace_in(project, "marsh/variables/lent.py", "+ 6", "+ 6 +")
         assert "SyntaxError at marsh/variables/lent.py:" in watch.until(IDLE)
         replace_in(project, "marsh/variables/lent.py", "+ 6 +", "+ 5")
-        assert "Passed: 0 failing, 2 fine" in watch.until(IDLE)
+        assert watch.until(IDLE).splitlines()[2:] == [
+            "1 affected case passes. Checking the other 1.",
+            "Running 1 case.",
+            f"Passed: 0 failing, 2 fine. {IDLE}",
+        ]
+        assert watch.log.read_text().count("Loading") == 1
 
 
 @linux_only
@@ -115,16 +137,12 @@ def test_a_save_cancels_a_run_and_a_broken_parameter_is_named(project):
 
 @linux_only
 def test_other_commands_borrow_the_country_and_their_files_are_taken_up(project):
-    git = "git -c user.name=T -c user.email=t@example.org"
     project.write("marsh/tests/deep/old.yaml", [marsh_case("old", PAY, tax=100)])
-    for words in ("init -q", "add -A", "commit -qm start"):
-        project.shell(f"{git} {words}").exited(0)
+    project.commit()
     with Watching(project) as watch:
         watch.until("Loaded the country")
         assert was_warm(project.call("run t").exited(0))
         assert not was_warm(project.call("run t --exact").exited(0))
-        assert "differ in the variable MARSH" in project.call("run t", MARSH="1").exited(0).text
-        assert was_warm(project.call("run t", TERM_SESSION_ID="another window").exited(0))
         project.call("watch").refused("another `lowtide watch`")
         replace_in(project, "marsh/variables/lent.py", "+ 5", "+ 6")
         assert "FAILED t/a.yaml:7 lent" in watch.until(IDLE)
@@ -139,6 +157,67 @@ def test_other_commands_borrow_the_country_and_their_files_are_taken_up(project)
         project.write("marsh/tests/new.yaml", [marsh_case("new", PAY, tax=100)])
         assert "3 fine" in watch.until(IDLE)
         assert "Loading" not in watch.log.read_text().partition("Loaded")[2]
+
+
+@linux_only
+def test_a_command_borrows_unless_it_differs_in_something_that_loading_read(project):
+    seen = (
+        "int(os.getenv('LATE', 0)) + os.getcwd().endswith('/t') + LOADED + int(os.environ['SET'])"
+    )
+    heading = "import os\nLOADED = int(os.getenv('EARLY', 0))\nos.environ['SET'] = '10'\n"
+    project.write("marsh/variables/seen.py", watch_trial.formula("seen", seen, heading))
+    project.write("t/seen.yaml", watch_trial.cases("seen", expected=13))
+    below = copy.copy(project)
+    below.root = project.root / "t"
+    with Watching(project) as watch:
+        watch.until("Loaded the country")
+        assert was_warm(below.call("run seen.yaml", LATE="2").exited(0))
+        for name in ("EARLY", "LC_PAPER"):
+            text = project.call("run t/a.yaml", **{name: "1"}).exited(0).text
+            assert "warning: did not use the country" in text
+            assert f"they differ in the variable {name}" in text
+        replace_in(
+            project, "marsh/api.py", "FLOOR = 3", "FLOOR = __import__('os').path.exists('x')"
+        )
+        assert was_warm(project.call("run t/a.yaml").exited(0))
+        assert "differ in the working folder" in below.call("run a.yaml").exited(0).text
+
+
+@linux_only
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_borrower_gets_its_verdict_although_the_watch_ends(project, how):
+    waits = "open('started', 'w')\nwhile os.path.exists('wait'): time.sleep(0.02)\n"
+    text = watch_trial.formula("waits", 0, "import os, time\n", waits)
+    project.write("marsh/variables/waits.py", text)
+    project.write("u/waits.yaml", watch_trial.cases("waits"))
+    project.write("wait", "")
+    with Watching(project, "t") as watch:
+        watch.until(IDLE)
+        family, borrower = watch.family, project.start("lowtide run u --details")
+        wait_until((project.root / "started").exists)
+        watch.process.send_signal(how)
+        wait_until(lambda: all(is_gone(each.pid) for each in family))
+    (project.root / "wait").unlink()
+    text, _ = borrower.communicate(timeout=30)
+    assert (borrower.returncode, watch_trial.USED_THE_WATCH in text) == (0, True), text
+
+
+@linux_only
+def test_what_is_no_edit_starts_nothing_and_a_deleted_file_gets_a_new_status(project):
+    writes = "open(__import__('marsh').__path__[0] + '/calls.txt', 'a').write('.')\n"
+    project.write("marsh/variables/logs.py", watch_trial.formula("logs", 0, before=writes))
+    project.write("t/b.yaml", watch_trial.cases("logs", expected=1))
+    (long := project.root.parent / (project.root.name + "x" * 120)).mkdir()
+    with Watching(project, "t", TMPDIR=str(long)) as watch:
+        assert "Failed: 1 failing, 2 fine" in watch.until(IDLE)
+        # Installing a package elsewhere adds a link to its files.
+        os.link(project.root / "marsh/api.py", long / "api.py")
+        os.utime(project.root / "marsh/parameters/tax/rate.yaml")
+        time.sleep(1)
+        (project.root / "t/b.yaml").unlink()
+        assert watch.until(IDLE) == f"Changed: t/b.yaml\nPassed: 0 failing, 2 fine. {IDLE}\n"
+        assert was_warm(project.lowtide("run t", TMPDIR=str(long)).exited(0))
+        assert watch.log.read_text().count("Loading") == 1
 
 
 @linux_only
@@ -194,7 +273,6 @@ def test_a_country_that_does_not_fit_the_budget_is_stopped_as_it_loads(project):
         assert watch.family == []
 
 
-@pytest.mark.slow
 @linux_only
 def test_keys_explain_rerun_and_quit_on_a_terminal(project):
     replace_in(project, "marsh/variables/lent.py", "+ 5", "+ 6")
@@ -215,10 +293,15 @@ def test_keys_explain_rerun_and_quit_on_a_terminal(project):
 
     try:
         read_until("Failed: 1 failing, 1 fine")
+        # After Ctrl-Z, a shell puts the terminal back to reading whole lines.
+        mode = termios.tcgetattr(theirs)
+        mode[tty.LFLAG] |= termios.ICANON
+        termios.tcsetattr(theirs, termios.TCSANOW, mode)
+        wait_until(lambda: not termios.tcgetattr(theirs)[tty.LFLAG] & termios.ICANON, 5)
         for key, words in [
             (b"e", "lent@2020-01 = 1006"),
             (b"f", "Running 1 case"),
-            (b"a", "Running 2"),
+            (b"a", "Checking the other 1"),
         ]:
             os.write(ours, key)
             read_until(words)

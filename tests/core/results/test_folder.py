@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from lowtide.core.plan.folders import LEDGER
+from lowtide.core.plan.files import LEDGER
 from lowtide.selection.record import Record
 from support import COUNTRIES, REPOSITORY, Project, case, failing, linux_only, wait_until
 

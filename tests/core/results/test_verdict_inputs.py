@@ -7,7 +7,7 @@ from msgspec import structs
 
 from lowtide.core.config.setup import Setup
 from lowtide.core.plan.batch import Batch, EngineOptions
-from lowtide.core.plan.sources import changed
+from lowtide.core.plan.files import changed
 from lowtide.core.results.events import Machine
 from lowtide.core.results.verdict_inputs import verdict_inputs
 

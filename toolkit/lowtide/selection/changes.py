@@ -8,11 +8,10 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
 
 import numpy as np
 
-from lowtide.core.plan.sources import changed
+from lowtide.core.plan.files import changed, is_ignored
 from lowtide.core.worker.outline import ANY_NAME
 from lowtide.selection import dependencies as d
 from lowtide.selection.messages import Snapshot
@@ -218,8 +217,3 @@ def among(causes: Causes, columns: Iterable[int]) -> list[str]:
     """Return the changes that reach any of these columns."""
     found = (causes.get(number, ()) for number in columns)
     return list(dict.fromkeys(itertools.chain.from_iterable(found)))
-
-
-def is_ignored(file: str, patterns: Sequence[str]) -> bool:
-    """Check whether a pattern matches the whole name, or any end of it that follows a slash."""
-    return any(fnmatchcase(f"/{file}", f"*/{each.lstrip('/')}") for each in patterns)

@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from lowtide.core.config.text import digest as digest
+from lowtide.core.plan.files import Use
 from lowtide.core.worker.outline import MODULE as MODULE
 
 VARIABLE = "variable "
@@ -16,9 +17,7 @@ FUNCTION = "function "
 """FILE:NAME. The name `<module>` stands for all of the file that is in no function."""
 TOP_LEVEL = "the top level of "
 """All that a loaded file holds. A case that imports the file can use any of it."""
-FILE = "file "
-FOLDER = "folder "
-PRESENCE = "whether there is a file "
+FILE, FOLDER, PRESENCE = Use
 OTHER_MODULE = "module "
 """Followed by a file that is no part of the country. An installed one starts at its package."""
 ENVIRONMENT = "environment variable "

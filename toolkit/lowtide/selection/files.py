@@ -2,20 +2,21 @@
 
 import hashlib
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 from lowtide.core.config.git import ask_git
-from lowtide.core.config.origin import PACKAGE
-from lowtide.core.plan.batch import installed_package
-from lowtide.core.plan.folders import WRITTEN_BY_TOOLS, files_under
-from lowtide.core.plan.keys import ENGINES
-from lowtide.core.plan.planner import content_digest
+from lowtide.core.plan.files import (
+    FileIndex,
+    Use,
+    content_digest,
+    files_under,
+    installed_package,
+    is_the_projects,
+    lies_in,
+)
 from lowtide.selection import dependencies as d
 
 _KEY_STRETCHING = 50_000
@@ -23,8 +24,6 @@ _KEY_STRETCHING = 50_000
 
 @dataclass
 class ProjectFiles:
-    """A file is the project's unless it belongs to Python, lowtide or an installed package."""
-
     folder: str
     packages: list[str]
     """The folders of the country, its extensions and its reforms."""
@@ -32,10 +31,6 @@ class ProjectFiles:
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        engines = (spec.origin for spec in map(find_spec, ENGINES) if spec and spec.origin)
-        others = [*map(os.path.dirname, engines), PACKAGE, sysconfig.get_path("stdlib")]
-        others += [os.path.dirname(os.__file__), *site.getsitepackages(), "/dev", "/proc", "/sys"]
-        self._others = tuple(f"{each}/" for each in (*others, *filter(None, [self.scratch])))
         self._tops = {os.path.basename(home): os.path.dirname(home) for home in self.packages}
 
     def name(self, path: str) -> str | None:
@@ -43,7 +38,7 @@ class ProjectFiles:
         for home in self.packages:
             if f"{path}/".startswith(f"{home}/"):
                 return path[len(os.path.dirname(home)) :].lstrip("/")
-        if path[:1] != "/" or f"{path}/".startswith(self._others) or installed_package(Path(path)):
+        if not is_the_projects(path, ()) or lies_in(path, filter(None, [self.scratch])):
             return None
         name = os.path.relpath(path, self.folder)
         return f"./{name}" if name.partition("/")[0] in self._tops else name
@@ -73,14 +68,8 @@ class ProjectFiles:
             name = dependency.removeprefix(d.ENVIRONMENT)
             value = repr(sorted(self.environment)) if name == "*" else self.environment.get(name)
             return "" if value is None else self.keyed_digest(name, value)
-        if dependency.startswith(d.PRESENCE):
-            path = self.path(dependency.removeprefix(d.PRESENCE))
-            return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else ""
-        try:
-            names = os.listdir(self.path(dependency.removeprefix(d.FOLDER)))
-        except OSError:
-            return ""
-        return d.digest(repr(sorted(set(names).difference(WRITTEN_BY_TOOLS))))
+        use = Use.LOOKED_FOR if dependency.startswith(Use.LOOKED_FOR) else Use.LISTED
+        return FileIndex().digest(self.path(dependency.removeprefix(use)), use)
 
     def keyed_digest(self, name: str, value: str) -> str:
         """Digest a value that may be a secret, slowly and with a key, to make guessing hard."""

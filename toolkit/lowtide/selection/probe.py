@@ -18,7 +18,8 @@ from lowtide.core.engines.adapter import System
 from lowtide.core.engines.loaded import LoadedCountry
 from lowtide.core.engines.observer import Observer
 from lowtide.core.engines.replaced import replaced_histories
-from lowtide.core.plan.batch import YAML_SUFFIXES, installed_package
+from lowtide.core.plan.batch import YAML_SUFFIXES
+from lowtide.core.plan.files import installed_package
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker.bytecode import is_stale

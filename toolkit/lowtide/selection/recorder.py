@@ -16,13 +16,14 @@ from lowtide.core.engines.edits import is_part_of
 from lowtide.core.engines.observer import Observer, Subscriber, reads
 from lowtide.core.engines.observer.reads import Read
 from lowtide.core.engines.replaced import History, is_replaced_at
+from lowtide.core.plan.files import Use
+from lowtide.core.worker.inputs import InputListener, watch_inputs
 from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
 from lowtide.core.worker.tracing import start_tracing
 from lowtide.selection import dependencies as d
-from lowtide.selection.caches import watch_lru_caches
+from lowtide.selection.caches import watch_imports, watch_lru_caches
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.formulas import key_of
-from lowtide.selection.inputs import NATIVE_READERS, Inputs
 from lowtide.selection.state import State
 from lowtide.selection.value_digests import is_project_module
 
@@ -64,7 +65,7 @@ def _takes_nothing(code: CodeType) -> bool:
     return bool(is_plain) and not (code.co_argcount or code.co_kwonlyargcount or code.co_freevars)
 
 
-class Recorder(Subscriber):
+class Recorder(Subscriber, InputListener):
     """Notes what each case depends on.
 
     Starts before the country is imported. Until `finish_loading`, it notes what loading does.
@@ -109,7 +110,8 @@ class Recorder(Subscriber):
         """What the project has set on the engine's objects, while a case has its system."""
         self.written_dates = observer.note_written_dates()
         observer.subscribe(self)
-        self._inputs = Inputs(self, observer.engine.package, self._name_of)
+        self._inputs = watch_inputs(self, observer.engine.package, self._name_of)
+        watch_imports(self)
         watch_lru_caches(self, self._name_of)
         self._tracer = start_tracing(self._started)
 
@@ -128,6 +130,7 @@ class Recorder(Subscriber):
     def stop(self) -> None:
         """Take off the hooks that would slow the cases down."""
         self._tracer.pause()
+        self._inputs.listener = None
         self._observer.unsubscribe(self)
 
     def find_functions(self) -> None:
@@ -218,14 +221,14 @@ class Recorder(Subscriber):
 
     # What `Inputs` tells.
 
-    def opened(self, path: str, kind: str, *, by_the_loader: bool = False) -> None:
+    def opened(self, path: str, use: Use, *, by_the_loader: bool = False) -> None:
         for name in self._files.names(path):
             if self.is_loading and by_the_loader:
                 self.opened_by_the_loader.add(name)
-            elif by_the_loader and kind == d.FILE and path.endswith(".py"):
+            elif by_the_loader and use is Use.READ and path.endswith(".py"):
                 pass  # What runs in it is seen, function by function.
             elif path not in self._made:
-                self._scope.others.add(kind + name)
+                self._scope.others.add(use + name)
 
     def read_variable(self, name: str) -> None:
         self._scope.others.add(d.ENVIRONMENT + name)
@@ -239,7 +242,10 @@ class Recorder(Subscriber):
         if self._reader:
             self._scope.others.add(d.ALWAYS + how)
 
+    # What the imports and the caches tell.
+
     def importing(self, load: Callable[[], Any]) -> Any:
+        """Call `load` to import a module for the first time, and return its result."""
         if self.is_loading:
             return load()
         with self.inner_scope() as scope:
@@ -250,6 +256,7 @@ class Recorder(Subscriber):
         return module
 
     def imported(self, name: str, attributes: Sequence[str] | None, by: FrameType) -> None:
+        """Hear of an import statement. `attributes` is None if it gave the module itself."""
         module: Any = sys.modules.get(name)
         # policyengine-core runs an import statement for each value that a formula asks for.
         if self._not_the_projects.get(name) is module or self.is_loading:
@@ -272,8 +279,6 @@ class Recorder(Subscriber):
                 pending += vars(each).values()
         for state in self._states():
             state.watch_globals(vars(module), attributes or piece.attributes, piece)
-
-    # What the caches tell.
 
     @contextlib.contextmanager
     def inner_scope(self) -> Iterator[Scope]:
@@ -315,9 +320,7 @@ class Recorder(Subscriber):
             return True
         frame = sys._getframe(2)
         if not self._name_of(code.co_filename):
-            if is_a_reader := code.co_filename.endswith(NATIVE_READERS):
-                self._inputs.native_reader_started(frame)
-            return is_a_reader
+            return self._inputs.code_started(frame)
         if code.co_name == d.MODULE and self._is_stale(frame):
             file = self._name_of(code.co_filename)
             self._scope.others.add(f"{d.ALWAYS}the bytecode of {file} differs from its source")

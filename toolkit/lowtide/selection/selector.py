@@ -1,6 +1,5 @@
 """Choose the cases that a change can affect, and make the record for the next such choice."""
 
-import hashlib
 import itertools
 import os
 import time
@@ -13,10 +12,17 @@ import numpy as np
 from lowtide.core.config.origin import PACKAGE
 from lowtide.core.config.text import some_of
 from lowtide.core.plan import casefile
-from lowtide.core.plan.batch import YAML_SUFFIXES, installed_package
+from lowtide.core.plan.batch import YAML_SUFFIXES
 from lowtide.core.plan.case_search import holds_cases
-from lowtide.core.plan.folders import files_under
-from lowtide.core.plan.planner import PlannedCase, collector_off, content_digest
+from lowtide.core.plan.files import (
+    content_digest,
+    digest_of_bytes,
+    files_under,
+    installed_package,
+    is_ignored,
+    written_at,
+)
+from lowtide.core.plan.planner import PlannedCase, collector_off
 from lowtide.core.plan.pytest_settings import PYTEST_SETTINGS
 from lowtide.core.plan.sources import Sources, package_homes
 from lowtide.core.protocol import messages
@@ -30,7 +36,7 @@ from lowtide.core.results.verdict_inputs import for_selection
 from lowtide.core.run.job import environment_for
 from lowtide.core.run.spec import RunSpec
 from lowtide.selection import dependencies as d
-from lowtide.selection.changes import Changes, among, is_ignored
+from lowtide.selection.changes import Changes, among
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
     DEPENDENCIES,
@@ -192,7 +198,7 @@ class Selector:
 
     def _record_mark(self) -> str:
         content = self._previous.content if self._previous else None
-        return hashlib.sha256(content or b"").hexdigest()[:16]
+        return digest_of_bytes(content or b"")
 
     def _compare(self, old: Record, snapshot: Snapshot) -> events.Selection:
         self._add_files(snapshot.digests, old.head.digests)
@@ -325,13 +331,13 @@ class Selector:
         head.digests = snapshot.digests
         # A file that was changed and put back has its old digest, but the cases saw something else.
         for name in self._add_files(head.digests, head.columns):
-            if self._has_changed(self._files.file_behind(name)):
+            if written_at(self._files.file_behind(name) or "") > self._started:
                 head.digests[name] = d.UNSTABLE
         loaded = {
             name.removeprefix(d.LOADING) for name in head.digests if name.startswith(d.LOADING)
         }
         places = self._places | {name: self._files.file_behind(name) for name in loaded}
-        for name in (name for name, place in places.items() if self._has_changed(place)):
+        for name in (x for x, place in places.items() if written_at(place or "") > self._started):
             head.digests[f"{d.LOADING}{name}, which changed as the record was made"] = d.UNSTABLE
         return record
 
@@ -362,14 +368,6 @@ class Selector:
             name: old.head.cases[rows[name]]._replace(position=groups[name][0].index)
             for name in skipped
         }
-
-    def _has_changed(self, path: str | None) -> bool:
-        if not (path and os.path.isfile(path)):
-            return False
-        if installed_package(Path(path)):
-            # uv links one file into every environment, and each new link changes its ctime.
-            return os.stat(path).st_mtime_ns > self._started
-        return max(os.stat(path).st_ctime_ns, os.lstat(path).st_ctime_ns) > self._started
 
 
 def _digest_of_the_rules() -> str:

@@ -9,8 +9,7 @@ from typing import Any
 
 from lowtide.core.engines.calculations import file_of_class, formulas_of, place_of_class
 from lowtide.core.engines.loaded import PROSE, SYSTEM_PROSE, LoadedCountry, TreePart
-from lowtide.core.plan.folders import files_under
-from lowtide.core.plan.planner import content_digest
+from lowtide.core.plan.files import content_digest, files_under
 from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
 from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles

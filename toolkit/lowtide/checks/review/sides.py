@@ -12,8 +12,9 @@ from lowtide.core.command.aside import journal_aside
 from lowtide.core.command.request import Request
 from lowtide.core.command.revision import Revision
 from lowtide.core.config.errors import Exit
+from lowtide.core.plan.files import written_at
 from lowtide.core.plan.planner import Plan, PlannedCase, make_plan
-from lowtide.core.results.folder import record_name, written_at
+from lowtide.core.results.folder import record_name
 from lowtide.core.results.model import UNFINISHED, Run
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
@@ -68,7 +69,7 @@ class Sides:
         self.new = Side(self._spec, read_run(journal), folder, exchange.read_values(journal))
         if self._command_runs.interrupts.received or not self.new.run.manifest:
             raise CannotCompareError
-        made = [name for name in names if written_at(out.place(name)) not in (None, before[name])]
+        made = [name for name in names if written_at(out.place(name)) not in (0, before[name])]
         if not made:
             raise CannotCompareError("today's run made no record to choose the old cases with")
         self.record = out.place(made[0])
@@ -170,7 +171,7 @@ class Sides:
     def _require_finished(self, run: Run, where: str) -> None:
         stopped = [case for case in run.cases.values() if case.outcome in UNFINISHED]
         reasons = [
-            *(x.text.partition(" (details: ")[0] for x in run.problems if x.status != Exit.FAILED),
+            *(x.reason or x.text for x in run.problems if x.status != Exit.FAILED),
             *(f"{case.label} ended as {case.outcome}" for case in stopped[:1]),
         ]
         if reasons:

@@ -13,8 +13,9 @@ from lowtide.core.command.execution import execute, publish_findings
 from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Request
 from lowtide.core.config.errors import Exit, InputError
+from lowtide.core.plan.files import written_at
 from lowtide.core.results import events
-from lowtide.core.results.folder import record_name, written_at
+from lowtide.core.results.folder import record_name
 from lowtide.core.results.known_findings import read_known
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns

@@ -10,7 +10,7 @@ from lowtide.core.command.aside import run_aside
 from lowtide.core.plan.batch import Layout
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.plan.casefile import UnreadableError
-from lowtide.core.plan.planner import content_digest
+from lowtide.core.plan.files import content_digest
 from lowtide.core.report.failures import headline
 from lowtide.core.results.model import Case, Run
 from lowtide.core.run.command_runs import CommandRuns

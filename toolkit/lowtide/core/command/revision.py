@@ -11,7 +11,8 @@ from pathlib import Path
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.git import GitError, ask_git, git
 from lowtide.core.config.scratch import scratch_folder
-from lowtide.core.plan.batch import Batch, installed_package
+from lowtide.core.plan.batch import Batch
+from lowtide.core.plan.files import installed_package
 from lowtide.core.plan.planner import Plan
 from lowtide.core.plan.sources import package_homes
 from lowtide.core.protocol.messages import Checkout

@@ -15,20 +15,26 @@ _PREFIX = "lowtide-scratch-"
 def scratch_folder() -> Iterator[Path]:
     """Make a temporary folder, and remove those that killed commands have left behind.
 
-    A folder is in use for as long as its owner holds a lock on it. The system releases that lock
-    however the owner ends.
+    A folder is in use for as long as a process holds a lock on it. The system releases that lock
+    however the process ends.
     """
     _remove_abandoned_folders()
     made = Path(tempfile.mkdtemp(prefix="lowtide-")).resolve()
-    lock = os.open(made, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    # It gets its real name only once it is locked, so that nobody takes it for abandoned.
-    folder = made.rename(made.with_name(made.name.replace("lowtide-", _PREFIX, 1)))
+    with holding(made):
+        # It gets its real name only once it is locked, so that nobody takes it for abandoned.
+        yield made.rename(made.with_name(made.name.replace("lowtide-", _PREFIX, 1)))
+
+
+@contextlib.contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep a scratch folder, which may be another process's. The last one to let go removes it."""
+    lock = os.open(folder, os.O_RDONLY)
     try:
-        yield folder
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
         os.close(lock)
+        _remove_abandoned_folders()
 
 
 def _remove_abandoned_folders() -> None:
@@ -38,6 +44,6 @@ def _remove_abandoned_folders() -> None:
             try:
                 if os.fstat(lock).st_uid == os.getuid():
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
+                    shutil.rmtree(folder, ignore_errors=True)
             finally:
                 os.close(lock)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lowtide.core.config.errors import InputError
+from lowtide.core.plan.files import installed_package
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
@@ -148,16 +149,6 @@ def _package_homes(package: str) -> list[Path]:
     # Looking up a top-level name imports nothing.
     spec = importlib.util.find_spec(package) if package.isidentifier() else None
     return [Path(place).parent for place in (spec and spec.submodule_search_locations) or ()]
-
-
-def installed_package(path: Path) -> Path | None:
-    """Return the top-level folder in site-packages that holds `path`, if one does."""
-    # This is asked of every loaded module, and `path.parents` is many times slower.
-    parts = path.parts
-    for end in range(len(parts), 1, -1):
-        if parts[end - 2] in ("site-packages", "dist-packages"):
-            return Path(*parts[:end])
-    return None
 
 
 def walk(path: Path, layout: Layout, above: tuple[str, ...] = ()) -> Iterator[Path]:

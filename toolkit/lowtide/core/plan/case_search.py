@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from lowtide.core.plan.batch import YAML_SUFFIXES
-from lowtide.core.plan.folders import files_under
+from lowtide.core.plan.files import files_under
 
 IGNORE_COMMENT = re.compile(r"#\s*lowtide:\s*ignore\b(?:\[([^\]]*)\])?")
 _HAS_CASES = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ -]{0,4}output *:")

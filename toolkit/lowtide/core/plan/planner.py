@@ -3,8 +3,6 @@
 import gc
 import hashlib
 import json
-import os
-import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +13,8 @@ from lowtide.core.config.quantities import CacheSize, counted
 from lowtide.core.plan import keys
 from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, Layout, Target, line_of, locate, walk
 from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.casefile import MAX_BYTES, UnreadableError, read_cases
+from lowtide.core.plan.casefile import UnreadableError, read_cases
+from lowtide.core.plan.files import content_of, digest_of_bytes
 from lowtide.core.plan.lru import Lru
 
 
@@ -73,8 +72,8 @@ def make_plan(batch: Batch) -> Plan:
     with collector_off():
         for path, selectors in files.items():
             # Read first, so that an edit at any later moment shows as a difference.
-            name, content = layout.name(path), _content(path)
-            contents[name] = _short_digest(content)
+            name, content = layout.name(path), content_of(path)
+            contents[name] = digest_of_bytes(content)
             found = list(entries_of(path, name, selectors, engine, batch))
             entries += found
             digest.update(json.dumps([entry.id for entry in found]).encode())
@@ -126,34 +125,6 @@ def _idle(targets: Sequence[Target], layout: Layout) -> list[str]:
 
 def _is_python_test(path: Path) -> bool:
     return path.suffix == ".py" and (path.stem.startswith("test_") or path.stem.endswith("_test"))
-
-
-def content_digest(path: Path | str) -> str:
-    """Digest a file. The digest is empty if the file is not there."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ""
-    if not stat.S_ISREG(status.st_mode):
-        return ""
-    if status.st_size <= MAX_BYTES:
-        return _short_digest(_content(path))
-    # A data set may not fit in the budget, and has no line ends to even out.
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-
-
-def _short_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _content(path: Path | str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall().replace(b"\r\n", b"\n")
-    except OSError:
-        # pytest reports an unreadable Python file when it collects it.
-        return b""
 
 
 def entries_of(

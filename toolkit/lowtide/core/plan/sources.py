@@ -1,19 +1,24 @@
 """The files that a run's verdict rests on, each with a digest that is the same on any machine."""
 
 import contextlib
-import hashlib
 import importlib.machinery
 import importlib.util
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.plan.batch import Layout, installed_package, walk
-from lowtide.core.plan.folders import files_under
+from lowtide.core.plan.batch import Layout, walk
+from lowtide.core.plan.files import (
+    FileIndex,
+    changed,
+    digest_of_bytes,
+    files_under,
+    installed_package,
+)
 from lowtide.core.plan.keys import ENGINES, names_in_key
-from lowtide.core.plan.planner import Plan, content_digest
+from lowtide.core.plan.planner import Plan
 from lowtide.core.plan.pytest_settings import PYTEST_SETTINGS, settings_in
 
 
@@ -22,20 +27,23 @@ class Sources:
     digests: dict[str, str] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
     """Where each file is on this machine."""
-    _stamps: dict[str, int] = field(default_factory=dict)
+    index: FileIndex = field(default_factory=FileIndex)
 
     def add(self, name: str, place: str) -> None:
         if name not in self.digests:
-            self.places[name], self._stamps[name] = place, _stamp(place)
-            self.digests[name] = _digest(place)
+            self.places[name], self.digests[name] = place, self.digest(place)
+
+    def digest(self, place: str) -> str:
+        """Digest a file, or only pytest's part of one that also holds the package's version."""
+        if place.endswith(("/pyproject.toml", "/setup.cfg")):
+            with contextlib.suppress(InputError):
+                table = settings_in(Path(place))
+                return digest_of_bytes(repr(table).encode()) if table else ""
+        return self.index.digest(place)
 
     def edited(self) -> list[str]:
         """Return the files that are no longer as they were when they were added."""
-        return [
-            name
-            for name, place in self.places.items()
-            if _stamp(place) != self._stamps[name] and _digest(place) != self.digests[name]
-        ]
+        return changed(self.digests, {name: self.digest(x) for name, x in self.places.items()})
 
 
 def find_sources(plan: Plan) -> Sources:
@@ -52,7 +60,7 @@ def find_sources(plan: Plan) -> Sources:
                 sources.add(name, place)
     taken = tests | set(sources.places.values())
     for path in _around_the_tests(plan):
-        if str(path) not in taken and _digest(str(path)):
+        if str(path) not in taken and sources.digest(str(path)):
             name = plan.layout.name(path)
             outside = os.path.isabs(name)
             sources.add(os.path.relpath(path, plan.batch.folder) if outside else name, str(path))
@@ -84,10 +92,6 @@ def package_homes(plan: Plan) -> list[Path]:
     return homes
 
 
-def changed(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
-
-
 def _around_the_tests(plan: Plan) -> Iterator[Path]:
     """Yield the code and settings near the tests. Any other file there may be a test's output."""
     above: dict[Path, None] = {}
@@ -107,19 +111,3 @@ def _around_the_tests(plan: Plan) -> Iterator[Path]:
         # A conftest puts its folder on the path, and so may import what lies beside it.
         if (folder / "conftest.py").exists():
             yield from sorted(folder.glob("*.py"))
-
-
-def _stamp(place: str) -> int:
-    try:
-        return os.stat(place).st_ctime_ns
-    except OSError:
-        return 0
-
-
-def _digest(place: str) -> str:
-    """Digest a file, or only pytest's part of one that also holds the package's version."""
-    if place.endswith(("/pyproject.toml", "/setup.cfg")):
-        with contextlib.suppress(InputError):
-            table = settings_in(Path(place))
-            return hashlib.sha256(repr(table).encode()).hexdigest()[:16] if table else ""
-    return content_digest(place)

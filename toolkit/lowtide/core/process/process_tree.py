@@ -78,6 +78,11 @@ class Tree:
                 self._end(reports[0] if reports else None)
         return self.ending
 
+    def spare(self, reaper: int) -> None:
+        """Let one of its processes, and all below that, outlive the tree."""
+        with contextlib.suppress(OSError):
+            self.to_reaper.socket.sendall(b"%d\n" % reaper)
+
     def has_gone(self) -> bool:
         """Check on a reaper whose socket was handed to another process, and wait for it if so."""
         return not isinstance(self._reaper, psutil.Popen) or self._reaper.poll() is not None

@@ -5,6 +5,7 @@
 The descriptor is a socket to the supervisor. When that closes, even because the supervisor was
 killed, the whole tree is killed. The reaper adopts orphans, so a process cannot leave the tree by
 changing its session, and every process's CPU time reaches the reaper's account.
+Each line on the socket names a process to spare, because another supervisor has taken it over.
 HANDED_ON is a descriptor for the command alone, or -1.
 """
 
@@ -59,9 +60,14 @@ def supervise(descriptor: int, child: int, woken: int) -> None:
     codes: dict[int, int] = {}
     # The child may have ended before anyone listened for that.
     _reap(codes)
+    spared = b""
     while child not in codes:
         ready, _, _ = select.select([descriptor, woken], [], [])
-        if descriptor in ready or set(os.read(woken, 4096)) != {signal.SIGCHLD}:
+        if descriptor in ready:
+            spared += (news := _read(descriptor))
+            if not news:
+                break
+        elif set(os.read(woken, 4096)) != {signal.SIGCHLD}:
             break
         _reap(codes)
     with contextlib.suppress(OSError):
@@ -70,13 +76,21 @@ def supervise(descriptor: int, child: int, woken: int) -> None:
         killed = 0
         for process in family:
             with contextlib.suppress(psutil.Error):
-                process.kill()
-                killed += 1
+                if not any(b"%d" % x.pid in spared.split() for x in (process, *process.parents())):
+                    process.kill()
+                    killed += 1
         if not killed:
             break
         time.sleep(0.005)
         _reap(codes)
     _report(descriptor, codes.get(child, -signal.SIGKILL))
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 4096)
+    except OSError:
+        return b""
 
 
 def _reap(codes: dict[int, int]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections import deque
 
 from lowtide.core.protocol.messages import Message, decode, encode
@@ -21,6 +22,11 @@ class Channel:
         self._owner = os.getpid()
         self._partial = bytearray()
         self._inbox: deque[Message] = deque()
+
+    @property
+    def is_ours(self) -> bool:
+        """Check whether this thread of this process is the one that may send."""
+        return os.getpid() == self._owner and threading.current_thread() is threading.main_thread()
 
     def send(self, message: Message, *descriptors: int) -> None:
         if os.getpid() != self._owner:

@@ -16,7 +16,7 @@ from lowtide.core.config.errors import InputError
 from lowtide.core.config.text import as_json, digest
 from lowtide.core.plan.batch import Batch, locate
 from lowtide.core.plan.casefile import UnreadableError, read_cases
-from lowtide.core.plan.planner import content_digest
+from lowtide.core.plan.files import content_digest
 from lowtide.core.results import events
 from lowtide.core.results.folder import EARLIER, OutFolder, latest_journals
 from lowtide.core.results.model import Case, Run

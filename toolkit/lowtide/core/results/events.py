@@ -303,6 +303,8 @@ class Problem(Event):
     detail: str = ""
     ends_run: bool = False
     """Such a problem only left cases unfinished, and is over once the run is resumed."""
+    reason: str = ""
+    """The text without its mention of a log, if it has one."""
 
 
 class Note(Event):

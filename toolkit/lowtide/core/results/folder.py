@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lowtide.core.config.errors import InputError, writing_to
-from lowtide.core.plan.folders import LEDGER
+from lowtide.core.plan.files import LEDGER
 
 DEFAULT = "lowtide-results"
 PART_SUFFIX = ".part.npz"
@@ -47,11 +47,6 @@ def record_name(batch: str, *, is_part: bool = False) -> str:
     mark = hashlib.sha256(batch.encode(errors="replace")).hexdigest()[:8]
     stem = OutFolder.stem(0, batch).partition("-")[2]
     return f"{_RECORDS}{stem}-{mark}{PART_SUFFIX if is_part else '.npz'}"
-
-
-def written_at(file: Path) -> int | None:
-    """Return when a file was last written, to tell whether a run has replaced it."""
-    return file.stat().st_mtime_ns if file.exists() else None
 
 
 def state_of(folder: Path) -> str | None:

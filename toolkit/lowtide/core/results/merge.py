@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.text import some_of
-from lowtide.core.plan.sources import changed
+from lowtide.core.plan.files import changed
 from lowtide.core.results import events
 from lowtide.core.results.events import Problem
 from lowtide.core.results.folder import state_of

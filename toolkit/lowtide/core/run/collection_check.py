@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 from lowtide.core.config.errors import Exit
 from lowtide.core.plan.batch import YAML_SUFFIXES, line_of
 from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.planner import PlannedCase, content_digest, entries_of
+from lowtide.core.plan.files import content_digest
+from lowtide.core.plan.planner import PlannedCase, entries_of
 from lowtide.core.plan.shards import split
 from lowtide.core.protocol.messages import (
     CollectionDigest,

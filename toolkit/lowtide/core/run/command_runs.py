@@ -101,7 +101,7 @@ class CommandRuns:
                 journal.write(events.Note(text, is_detail=True))
             elif loan.why_not:
                 text = f"did not use the country of `lowtide {registry.LENDER}`: {loan.why_not}."
-                journal.write(events.Note(text))
+                journal.write(events.Note(text, urgent=True))
             if refusal := self._refusals.get(spec.plan.batch.name):
                 journal.write(refusal)
             if reason := self._reason_to_halt():

@@ -1,17 +1,17 @@
-"""Borrow a loaded country, if a lender in this folder has the very one that a run would load."""
+"""Borrow a loaded country, if a lender here or above has the very one that a run would load."""
 
 import contextlib
-import os
 import select
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
 from lowtide.core import registry
+from lowtide.core.config.scratch import holding
 from lowtide.core.process.process_tree import Tree
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
@@ -38,9 +38,8 @@ class Loan:
         """Ask for the country as the files are now, and wait while the lender loads it."""
         if not _may_borrow(spec) or not (channel := _connect()):
             return
-        job, env = job_for(spec, ""), environment_for(spec)
         files = [] if spec.checkout else list(map(str, spec.plan.files.values()))
-        request = lending.Ask(job, lending.load_inputs(job, env), env.get("PYTHONPATH"), files)
+        request = lending.Ask.of(job_for(spec, ""), environment_for(spec), files)
         match _exchange(channel, request, is_interrupted=is_interrupted):
             case lending.Granted(hash_seed=seed):
                 self._channel, self.hash_seed = channel, seed
@@ -51,14 +50,14 @@ class Loan:
                 self.why_not = "it does not answer"
         channel.close()
 
-    def borrow(self, end: int, log: int) -> Tree | None:
+    def borrow(self, env: Mapping[str, str], end: int, log: int) -> Tree | None:
         """Return a worker that has this socket and log, or None if one must be started."""
         if self._channel is None:
             return None
-        terminal = {x: value for x, value in os.environ.items() if lending.is_of_the_terminal(x)}
-        answer = _exchange(self._channel, lending.Borrow(terminal), end, log)
+        answer = _exchange(self._channel, lending.Borrow(dict(env)), end, log)
         if isinstance(answer, lending.Lent):
             to_reaper = socket.socket(fileno=self._channel.descriptors.popleft())
+            self._channel.send(lending.Received())
             with contextlib.suppress(psutil.Error):
                 return Tree(to_reaper, psutil.Process(answer.reaper), answer.keeper)
             to_reaper.close()
@@ -77,7 +76,11 @@ def kept_folder(commit: str, resources: ExitStack) -> Path | None:
         return None
     resources.callback(channel.close)
     answer = _exchange(channel, lending.AskForFolder(commit))
-    return Path(answer.folder) if isinstance(answer, lending.Granted) else None
+    if not isinstance(answer, lending.Granted):
+        return None
+    # The lender may quit before this command has finished.
+    resources.enter_context(holding(Path(answer.folder).parent))
+    return Path(answer.folder)
 
 
 def _may_borrow(spec: RunSpec) -> bool:
@@ -94,18 +97,17 @@ def _may_borrow(spec: RunSpec) -> bool:
 
 
 def _connect() -> Channel | None:
-    path = lending.socket_path()
-    if path is None or not path.exists():
+    if (sockets := lending.socket_folder()) is None:
         return None
-    end = socket.socket(socket.AF_UNIX)
-    try:
+    for name in map(lending.socket_name, (Path.cwd(), *Path.cwd().parents)):
+        end = socket.socket(socket.AF_UNIX)
         end.settimeout(_PATIENCE_SECONDS)
-        end.connect(str(path))
-    except OSError:
         # A lender that was killed leaves its socket behind.
+        with contextlib.suppress(OSError), contextlib.chdir(sockets):
+            end.connect(name)
+            return Channel(end)
         end.close()
-        return None
-    return Channel(end)
+    return None
 
 
 def _exchange(

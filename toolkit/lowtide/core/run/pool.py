@@ -91,7 +91,7 @@ class Pool:
                 self.parent.channel.send(messages.Fork(number), theirs.fileno(), log)
                 return
             output = None if self.job.setup.pdb else log
-            borrowed = self._loan.borrow(theirs.fileno(), log) if self._loan else None
+            borrowed = self._loan.borrow(self._env, theirs.fileno(), log) if self._loan else None
             process.tree = borrowed or Tree.start_module(_WORKER, self._env, output, theirs)
         process.channel.send(self.job, log)
 

@@ -149,7 +149,15 @@ class Supervisor:
     def _problem(self, status: Exit, text: str, detail: str = "", *, fatal: bool = False) -> None:
         self._journal.write(events.Problem(status, text, detail[-_DETAIL:], ends_run=fatal))
         if fatal:
-            self._is_over, self.is_going_well, self._is_halted = True, False, False
+            self._give_up()
+
+    def _refuse(self, reason: str, process: Process) -> None:
+        text = f"{reason} (details: {process.log.path})"
+        self._journal.write(events.Problem(Exit.USAGE, text, ends_run=True, reason=reason))
+        self._give_up()
+
+    def _give_up(self) -> None:
+        self._is_over, self.is_going_well, self._is_halted = True, False, False
 
     # What the workers say.
 
@@ -187,9 +195,7 @@ class Supervisor:
                 self.watchdog.note_peak(message.peak_bytes)
                 self._tell(s.Heartbeat(worker))
             case m.Refused():
-                self._problem(
-                    Exit.USAGE, f"{message.text} (details: {process.log.path})", fatal=True
-                )
+                self._refuse(message.text, process)
             case m.Finished():
                 self._finished(process, message)
             case m.Ending():
@@ -284,7 +290,7 @@ class Supervisor:
         if worker not in self._ready_workers:
             log = process.log.since_the_mark()
             text = f"pytest could not start: {_last_error(log) or f'exit status {status}'}"
-            self._problem(Exit.USAGE, f"{text} (details: {process.log.path})", fatal=True)
+            self._refuse(text, process)
             return
         if worker in self._known:
             self._tell(s.SessionEnded(worker))

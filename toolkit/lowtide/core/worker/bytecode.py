@@ -4,11 +4,11 @@ Python takes a `.pyc` for current if the source has the same size and was saved 
 """
 
 import ast
-import os
 import warnings
 from pathlib import Path
 from types import FrameType
 
+from lowtide.core.plan.files import written_at
 from lowtide.core.worker import internals
 
 
@@ -16,11 +16,8 @@ def is_stale(frame: FrameType) -> bool:
     """Check the top level of a module that is about to run against its file."""
     code, cached = frame.f_code, frame.f_globals.get("__cached__")
     is_rewritten = "@pytest_ar" in code.co_names
-    try:
-        # Bytecode that was written after the source last changed is current.
-        is_suspect = cached and os.stat(cached).st_mtime_ns <= os.stat(code.co_filename).st_ctime_ns
-    except OSError:
-        is_suspect = False
+    # Bytecode that was written after the source last changed is current.
+    is_suspect = cached and 0 < written_at(cached) <= written_at(code.co_filename)
     if not (is_suspect or is_rewritten):
         return False
     source = Path(code.co_filename).read_bytes()

@@ -4,7 +4,6 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -12,9 +11,9 @@ from lowtide.core.engines.inputs import CaseInputs
 from lowtide.core.engines.observer import Subscriber
 from lowtide.core.engines.outputs import OutputCheck
 from lowtide.core.engines.showing import shown
+from lowtide.core.plan.files import is_the_projects
 from lowtide.core.results.calculations import Calculated, Output
 from lowtide.core.worker.calculation_builder import TreeBuilder
-from lowtide.core.worker.causes import is_the_projects
 from lowtide.core.worker.each_output import EachOutput
 from lowtide.core.worker.probe import ProbeContext
 from lowtide.core.worker.tracing import Tracer, start_tracing
@@ -31,7 +30,7 @@ class CalculationProbe(EachOutput, Subscriber):
     def look_at(self, case: str, item: Any, checks: Iterator[OutputCheck]) -> list[OutputCheck]:
         inputs = CaseInputs(self.context.engine, item)
         self._tree = tree = TreeBuilder(self.context.engine, item, inputs, self.job.layout)
-        self._is_ours = functools.cache(lambda file: is_the_projects(Path(file), self.job))
+        self._is_ours = functools.cache(lambda file: is_the_projects(file, self.job.packages))
         self._tracer = tracer = self._tracer or start_tracing(self._started)
         tracer.renew()
         made: list[OutputCheck] = []

@@ -8,15 +8,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lowtide.core.config.origin import PACKAGE
 from lowtide.core.config.secrets import scrub
 from lowtide.core.config.text import shortened
-from lowtide.core.plan.batch import Layout, installed_package
+from lowtide.core.plan.batch import Layout
+from lowtide.core.plan.files import is_the_projects
 from lowtide.core.protocol.messages import Job
 from lowtide.core.results.events import Cause
 
 _LIMIT = 2000
-_OURS = (os.path.dirname(os.__file__), str(PACKAGE))
 
 
 def unwrapped(error: BaseException) -> BaseException:
@@ -52,7 +51,7 @@ def cause_of(raised: BaseException, job: Job) -> Cause:
     # A conftest's hook wrapper is on the way out of every failure, and the cause of few.
     steps = [step for step in steps if not step[0].endswith("conftest.py") or step is steps[-1]]
     for file, line in reversed(steps):
-        if is_the_projects(Path(file), job):
+        if is_the_projects(file, job.packages):
             return _at(text, file, line, job)
     return Cause(text.removeprefix("AssertionError: "))
 
@@ -79,10 +78,3 @@ def _at(text: str, file: str, line: int, job: Job) -> Cause:
     return Cause(
         text, f"{job.layout.name(Path(file))}:{line}", linecache.getline(file, line).strip()
     )
-
-
-def is_the_projects(file: Path, job: Job) -> bool:
-    if package := installed_package(file):
-        loaded = (job.batch.country, *job.batch.options.extensions)
-        return any(file.is_relative_to(package.parent / name.replace(".", "/")) for name in loaded)
-    return file.is_absolute() and not any(map(file.is_relative_to, _OURS))

@@ -16,8 +16,8 @@ from lowtide.core.engines.adapter import ABSENT, System
 from lowtide.core.engines.cells import Cell, TableCell, is_a_table
 from lowtide.core.engines.edits import Edit, EditWatch
 from lowtide.core.engines.showing import shown
+from lowtide.core.plan.files import is_the_projects
 from lowtide.core.protocol.messages import ChangeTraced, Job
-from lowtide.core.worker.causes import is_the_projects
 from lowtide.core.worker.modules import CountryModules
 from lowtide.core.worker.private_state import PrivateState
 
@@ -37,7 +37,7 @@ class ChangeTracer:
     ) -> None:
         self._names, self._layout = set(names), job.layout
         self._values, self._watch, self._private = modules.values, watch, private
-        self._is_own = functools.cache(lambda file: is_the_projects(Path(file), job))
+        self._is_own = functools.cache(lambda file: is_the_projects(file, job.packages))
         self._line: tuple[str, int] | None = None
         """The project's line that is running."""
         self._tables: dict[Cell, Any] = {}

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from lowtide.core.config.origin import PACKAGE
-from lowtide.core.plan.batch import installed_package
+from lowtide.core.plan.files import installed_package
 from lowtide.core.protocol.messages import Checkout
 
 _STANDARD_LIBRARY = Path(os.__file__).resolve().parent

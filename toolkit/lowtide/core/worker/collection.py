@@ -14,7 +14,7 @@ from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.patching import Patches
 from lowtide.core.plan.batch import YAML_SUFFIXES
 from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.planner import content_digest
+from lowtide.core.plan.files import content_digest
 from lowtide.core.protocol.messages import (
     CollectionDigest,
     CollectionProblem,

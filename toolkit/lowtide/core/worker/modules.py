@@ -13,8 +13,8 @@ from lowtide.core.engines.adapter import VARIABLE_MODULE, Engine
 from lowtide.core.engines.cells import Change, Way
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shared_values import Scope, SharedValues
+from lowtide.core.plan.files import is_the_projects
 from lowtide.core.protocol.messages import Job
-from lowtide.core.worker.causes import is_the_projects
 
 
 class CountryModules:
@@ -23,9 +23,6 @@ class CountryModules:
     def __init__(self, engine: Engine, job: Job) -> None:
         self._job = job
         self._packages = tuple(f"{home}/" for home in job.packages)
-        self._engine_folder = f"{engine.folder}/"
-        # policyengine-core's own example country lies inside it.
-        self._country_folder = f"{engine.folder.parent}/{job.batch.country.replace('.', '/')}/"
         self._is_own_file = functools.cache(self._judge_file)
         self.values = SharedValues(engine, self._is_own_file, self._is_own_class)
         self.is_loading = self._is_importing_the_country = True
@@ -124,12 +121,10 @@ class CountryModules:
 
     def _judge_file(self, file: str) -> bool:
         """Leave out the tests' own helpers and the plugins, which may keep what they like."""
-        if file.startswith(self._engine_folder) and not file.startswith(self._country_folder):
-            return False
         home = next((home for home in self._packages if f"{file}/".startswith(home)), None)
         name = file.rpartition("/")[2]
         if name == "conftest.py" or name.startswith("test_") or name.endswith("_test.py"):
             return False
         if home:
             return "/tests/" not in file[len(home) - 1 :]
-        return self._is_importing_the_country and is_the_projects(Path(file), self._job)
+        return self._is_importing_the_country and is_the_projects(file, ())

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowtide.core.plan.batch import installed_package
+from lowtide.core.plan.files import installed_package
 from lowtide.core.plan.pytest_settings import first_settings_file
 
 

@@ -13,10 +13,11 @@ from lowtide.core.config.quantities import show_size
 from lowtide.core.config.secrets import without_secrets
 from lowtide.core.config.setup import COVERAGE_PROBE, RECORDING_PROBE
 from lowtide.core.config.text import some_of
-from lowtide.core.plan.batch import Batch, installed_package, locate
+from lowtide.core.plan.batch import Batch, locate
+from lowtide.core.plan.files import changed, installed_package
 from lowtide.core.plan.planner import make_plan
 from lowtide.core.plan.shards import Shard
-from lowtide.core.plan.sources import changed, find_sources
+from lowtide.core.plan.sources import find_sources
 from lowtide.core.results import events
 from lowtide.core.results.model import Run
 from lowtide.core.run import provenance

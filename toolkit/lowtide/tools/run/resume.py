@@ -10,9 +10,9 @@ from lowtide.core.command.request import Request
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.secrets import without_secrets
 from lowtide.core.config.text import some_of
+from lowtide.core.plan.files import changed
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.plan.shards import Shard
-from lowtide.core.plan.sources import changed
 from lowtide.core.results import events, merge
 from lowtide.core.results.carried_over import bring_back, journals_to_go_on_with
 from lowtide.core.results.earlier_results import first_header

@@ -1,72 +1,64 @@
-"""Hear that some file may have been saved. What has changed is then found by comparing."""
+"""Hear that some file may have been saved, which is a reason to compare the files sooner."""
 
 import contextlib
 import os
 import time
-from collections.abc import Sequence
+from pathlib import Path
 
 from watchdog import events
 from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
 
-from lowtide.core.config.errors import InputError
-from lowtide.core.plan.folders import is_the_projects_own
+from lowtide.tools.watch.watched_files import WatchedFiles
 
 # Switching branches writes files for a while, and should count as one change.
 _QUIET_SECONDS = 0.15
 _LONGEST_WAIT_SECONDS = 5.0
-_KINDS: list[type[events.FileSystemEvent]] = [
-    *(events.FileCreatedEvent, events.FileDeletedEvent, events.FileModifiedEvent),
-    *(events.FileMovedEvent, events.DirCreatedEvent, events.DirDeletedEvent, events.DirMovedEvent),
+_LIMIT_ON_WATCHES = Path("/proc/sys/fs/inotify/max_user_watches")
+# A load opens and closes thousands of files. Any other event may tell of a save.
+_KINDS = [
+    kind
+    for name, kind in vars(events).items()
+    if name.endswith(("CreatedEvent", "DeletedEvent", "ModifiedEvent", "MovedEvent", "AttribEvent"))
 ]
 
 
 class FileEvents(events.FileSystemEventHandler):
-    def __init__(self, folder: str, packages: Sequence[str]) -> None:
-        self._folder = folder
-        self._outside = [home for home in packages if not home.startswith(f"{folder}/")]
+    def __init__(self) -> None:
         self._first = self._last = 0.0
         self._observer = Observer()
         self._observer.start()
-        self._watched: dict[str, tuple[int, ObservedWatch]] = {}
-        self._watch(folder, recursive=False)
-        self.follow_new_folders()
+        self.why_none = ""
+        """Why no events can be had, if that is so."""
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
         if "__pycache__" not in os.fsdecode(event.src_path):
             self._last = time.monotonic()
             self._first = self._first or self._last
 
-    def take(self, *, at_once: bool = False) -> bool:
+    def take(self) -> bool:
         """Check whether files were touched, and have now been left alone for a moment."""
         now = time.monotonic()
         is_over = now - self._last > _QUIET_SECONDS or now - self._first > _LONGEST_WAIT_SECONDS
-        if not (self._first and (is_over or at_once)):
-            return False
-        self._first = 0.0
-        return True
+        if is_due := bool(self._first and is_over):
+            self._first = 0.0
+        return is_due
 
-    def follow_new_folders(self) -> None:
+    def follow(self, files: WatchedFiles) -> None:
         """Watch each of the project's folders by itself, to leave out environments and results."""
-        with os.scandir(self._folder) as entries:
-            folders = [x.path for x in entries if x.is_dir() and is_the_projects_own(x.path)]
-        for folder in (*folders, *self._outside):
-            with contextlib.suppress(FileNotFoundError):
-                self._watch(os.path.realpath(folder), recursive=True)
+        # A failed attempt would keep every watch that the user may have, and so starve the editor.
+        if _LIMIT_ON_WATCHES.exists() and files.index.folders > int(_LIMIT_ON_WATCHES.read_text()):
+            self.why_none = f"there are more folders than {_LIMIT_ON_WATCHES} allows"
+        for emitter in [each for each in self._observer.emitters if not each.is_alive()]:
+            # Its folder was deleted, and may be back.
+            self._observer.unschedule(emitter.watch)
+        for folder in () if self.why_none else (files.folder, *files.tops()):
+            try:
+                with contextlib.suppress(FileNotFoundError):
+                    is_deep, real = folder != files.folder, os.path.realpath(folder)
+                    self._observer.schedule(self, real, recursive=is_deep, event_filter=_KINDS)
+            except OSError as error:
+                self.why_none = str(error.strerror)
+                return
 
     def close(self) -> None:
         self._observer.stop()
-
-    def _watch(self, folder: str, *, recursive: bool) -> None:
-        # A folder that a branch removed and brought back is another one.
-        identity = os.stat(folder).st_ino
-        known, watch = self._watched.get(folder, (None, None))
-        if known == identity:
-            return
-        if watch:
-            self._observer.unschedule(watch)
-        try:
-            watch = self._observer.schedule(self, folder, recursive=recursive, event_filter=_KINDS)
-        except OSError as error:
-            raise InputError(f"cannot watch {folder}: {error.strerror}") from None
-        self._watched[folder] = (identity, watch)

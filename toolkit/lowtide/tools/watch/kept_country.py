@@ -1,20 +1,30 @@
 """The lender's handle on one keeper: start it, keep it true to the files, and lend it."""
 
+import datetime
+import os
 import socket
 import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from lowtide.core.config.quantities import show_size
+from lowtide.core.plan.files import Use, changed, content_of, is_the_projects
 from lowtide.core.process.meters import system_meter
 from lowtide.core.process.process_tree import Tree, describe_death
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
-from lowtide.core.protocol.messages import Job, Refused
-from lowtide.tools.watch.files import Versions, WatchedFiles
-from lowtide.tools.watch.staleness import LoadedFiles
+from lowtide.core.protocol.messages import Refused
+from lowtide.tools.watch.live_code import edited_functions
+from lowtide.tools.watch.messages import CodeReplaced, Input, Kept, ReplaceCode, Used
+from lowtide.tools.watch.watched_files import CODE_AND_YAML, WatchedFiles
 
 _METER = system_meter()
+# The interpreter and libraries in C read these, where lowtide cannot see it.
+_READ_UNSEEN = (
+    *("PYTHON", "LC_", "LANG", "TZ", "LD_", "DYLD_", "GLIBC_", "MALLOC_", "NPY_", "NUMPY_"),
+    *("OMP_", "OPENBLAS_", "MKL_", "VECLIB_", "NUMEXPR_", "HDF5_", "ARROW_", "SQLITE_"),
+)
 
 
 class KeptCountry:
@@ -22,48 +32,68 @@ class KeptCountry:
 
     def __init__(
         self,
-        job: Job,
-        env: Mapping[str, str],
+        asked: lending.Ask,
         files: WatchedFiles,
         log: Path,
-        say: Callable[[str], None],
+        say: Callable[[str], None] = lambda text: None,
+        on_changes: Callable[[list[Input]], None] = lambda changes: None,
     ) -> None:
-        self.job, self.files = job, files
-        self.inputs = lending.load_inputs(job, env)
-        self.env, self._log, self._say = env, log, say
+        self._asked, self.job, self.files = asked, asked.job, files
+        self._log, self._say, self._on_changes = log, say, on_changes
         self._tree: Tree | None = None
         self._given_away: list[Tree] = []
         self.channel: Channel | None = None
-        self._loaded: LoadedFiles | None = None
-        self._versions: Versions = {}
-        """The files as they were when the latest load began."""
-        self.can_fork = False
+        self._has_loaded = False
+        self._kept = Kept(0, False, [], False)
+        """What the latest load that ended has said of itself."""
+        self._inputs: set[Input] = set()
+        self._sources: dict[str, bytes] = {}
+        """The project's Python files, as the keeper has them."""
+        self._changes: set[Input] = set()
+        """What has changed, and has yet to be acted on."""
+        self._started = 0
+        self.running_since: int | None = None
+        """When the watch's own run began, if there is one."""
         self.error = ""
         self.size = 0
 
     @property
     def is_ready(self) -> bool:
-        return self._loaded is not None
+        return self._has_loaded and not self.error
 
     @property
     def is_loading(self) -> bool:
-        return self._tree is not None and self._loaded is None
+        return self._tree is not None and not self._has_loaded
 
-    def update(self, *, may_load: bool) -> bool:
-        """Make the country equal to the files, or start to. Return False if that must wait.
+    @property
+    def can_fork(self) -> bool:
+        return self._kept.can_fork
 
-        It waits while a command has a fork, which would die with the keeper.
-        """
-        now = self.files.scan()
-        if self._loaded:
-            reason = self._patch(self._loaded, now, may_load=may_load)
-        else:
+    def differences(self, other: lending.Ask) -> list[str]:
+        """Name all that could make a command's own load differ from this one, apart from files."""
+        return changed(*(dict(self._conditions(each)) for each in (self._asked, other)))
+
+    def look(self) -> None:
+        """Compare the files, and note what has changed for `update`."""
+        changes = self.files.look(self._started if self.is_loading else self.running_since)
+        self._changes.update(x for x in changes if not self.files.holds_only_cases(*x))
+        if changes:
+            self._on_changes(changes)
+
+    def edited_functions(self, path: str) -> set[str] | None:
+        """Return the functions of a file whose bodies have changed, or None if more may have."""
+        if path not in self._sources:
+            return None
+        return set() if self._syntax_error(path) else edited_functions(*self._versions(path))
+
+    def update(self) -> None:
+        """Make the country equal to the files as they were last seen, or start to."""
+        if self._has_loaded:
+            if why := self._why_load_again():
+                self._load(f"Loading the country again: {why}.")
+        elif self._changes or not (self._tree or self.error):
             # A failed load is tried again only after an edit.
-            is_current = now is self._versions and (self._tree or self.error)
-            reason = None if is_current else ""
-        if reason is not None and may_load:
-            self._load(reason)
-        return reason is None or may_load
+            self._load("Loading the country.")
 
     def poll(self, memory: int) -> None:
         """Take the keeper's news, and stop it if it needs more than `memory` to load."""
@@ -71,72 +101,134 @@ class KeptCountry:
         if not (self._tree and self.channel):
             return
         for message in self.channel.drain():
-            if isinstance(message, lending.Kept):
-                self._loaded = LoadedFiles(self._versions, self._started, message)
-                self.can_fork, self.size = message.can_fork, _size_of([message.pid])
-                self._say(f"Loaded the country in {(time.time_ns() - self._started) / 1e9:.1f} s.")
-            elif isinstance(message, Refused):
-                self._fail(message.text)
-                return
+            match message:
+                case Used():
+                    self.files.follow(message)
+                    self._inputs.update(message.inputs)
+                case Kept():
+                    self._finish_loading(message)
+                    return
+                case Refused():
+                    self._fail(message.text)
+                    return
         if ending := self._tree.poll():
-            self._fail(f"the process that keeps the country {describe_death(ending.code)}")
+            how, log = describe_death(ending.code), self._log.read_text("utf-8", "replace")
+            self._fail(f"the process that keeps the country {how}: {log[-1000:]}")
         elif self.is_loading and (size := _size_of(self._tree.members())) > memory:
             self._fail(f"loading the country reached {show_size(size)}, which is over the budget")
 
-    def lend(self, request: lending.Borrow, end: int, log: int) -> tuple[lending.Lent, int] | None:
+    def lend(
+        self, request: lending.Borrow, folder: str, end: int, log: int
+    ) -> tuple[lending.Lent, int] | None:
         """Start a worker, and return it with a descriptor of its reaper's socket."""
-        if not (self._loaded and self._tree and self.channel):
+        if not (self.is_ready and (tree := self._tree) and self.channel):
             return None
+        request.folder = None if folder == self._asked.folder else folder
         self.channel.send(request, end, log)
+        if not isinstance(answer := self.channel.receive(), lending.Lent):
+            return None
         if self.can_fork:
-            answer = self.channel.receive()
-            if not isinstance(answer, lending.Lent):
-                return None
+            # The borrower must be able to finish, whatever becomes of the keeper.
+            tree.spare(answer.reaper)
             return answer, self.channel.descriptors.popleft()
-        tree, self._tree = self._tree, None
+        self._tree = None
         self._given_away.append(tree)
         self.stop()
-        return lending.Lent(tree.reaper_pid), tree.to_reaper.socket.detach()
+        return answer, tree.to_reaper.socket.detach()
 
     def stop(self) -> None:
         if self._tree:
             self._tree.kill()
         if self.channel:
             self.channel.close()
-        self._tree = self.channel = self._loaded = None
+        self._tree, self.channel, self._has_loaded = None, None, False
 
-    def _patch(self, loaded: LoadedFiles, now: Versions, *, may_load: bool) -> str | None:
-        """Give the keeper any new code. Return why it must load again, or None if it need not."""
-        assert self.channel
-        needs = loaded.needs(now)
-        if needs.load_again:
-            return f"{self.job.layout.name(Path(needs.load_again))} changed"
-        if needs.sources:
-            if not may_load:
-                return ""  # Replacing code may fail half-way, and then only a load can mend it.
-            self.channel.send(lending.ReplaceCode(needs.sources))
-            answer = self.channel.receive()
-            if not isinstance(answer, lending.CodeReplaced):
-                return "its process died"
-            if answer.why_not:
-                return answer.why_not
-        loaded.versions = now
+    def _conditions(self, asked: lending.Ask) -> Iterator[tuple[str, str]]:
+        job, read = asked.job, self._kept.variables
+        yield from (("Python", asked.python), ("the copy of lowtide", asked.lowtide))
+        yield "the country", job.batch.country
+        yield "--extensions", repr([*job.batch.options.extensions])
+        yield "--reforms", repr([*job.batch.options.reforms])
+        yield "the packages that the cases name", repr([*job.packages])
+        search = asked.env.get("PYTHONPATH")
+        is_relative = search and not all(map(os.path.isabs, search.split(os.pathsep)))
+        if self._kept.used_the_working_folder or is_relative or job.checkout:
+            yield "the working folder", asked.folder
+        for name, value in asked.env.items():
+            if name in read or name.startswith(_READ_UNSEEN):
+                yield f"the variable {name}", value
+            elif "*" in read:
+                yield f"the variable {name}", "is set"
+
+    def _finish_loading(self, kept: Kept) -> None:
+        seconds = (time.time_ns() - self._started) / 1e9
+        code = (x for use, x in self._inputs if use is Use.READ and x.endswith(".py"))
+        self._sources = {x: content_of(x) for x in code if is_the_projects(x, self.job.packages)}
+        self._kept, self.size = kept, _size_of([kept.pid])
+        # There is no telling which version it has read of a file that changed meanwhile.
+        self.look()
+        if touched := self._changes & self._inputs:
+            self._load(f"Loading the country again: {self._name(min(touched))} changed.")
+        else:
+            self._has_loaded = True
+            self._say(f"Loaded the country in {seconds:.1f} s.")
+            self.update()
+
+    def _why_load_again(self) -> str | None:
+        """Give the keeper any new code, or else return why it must load again."""
+        if datetime.date.today() != datetime.date.fromtimestamp(self._started / 1e9):
+            return "the date changed"
+        edited = []
+        for use, path in sorted(self._changes):
+            is_code = use is Use.READ and path in self._sources and os.path.isfile(path)
+            # Code in C can open a file unseen, but it is not known to read Python or YAML.
+            may_be_read = use is Use.READ and not path.endswith(CODE_AND_YAML)
+            if not is_code and (may_be_read or (use, path) in self._inputs):
+                return f"{self._name((use, path))} changed"
+            edited += [path] if is_code else []
+        self.error = next(filter(None, map(self._syntax_error, edited)), "")
+        if self.error:
+            return None
+        self._changes.clear()
+        if not (edited and self.channel):
+            return None
+        versions = {path: self._versions(path) for path in edited}
+        self._sources |= {path: new for path, (_, new) in versions.items()}
+        self.channel.send(ReplaceCode(versions))
+        answer = self.channel.receive()
+        return answer.why_not if isinstance(answer, CodeReplaced) else "its process died"
+
+    def _versions(self, path: str) -> tuple[bytes, bytes]:
+        return self._sources[path], content_of(path)
+
+    def _syntax_error(self, path: str) -> str | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(content_of(path), path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            place = f"{self._name((Use.READ, path))}:{error.lineno}"
+            return f"{type(error).__name__} at {place}: {error.msg}"
         return None
 
-    def _load(self, reason: str) -> None:
+    def _name(self, changed: Input) -> str:
+        return self.job.layout.name(Path(changed[1]))
+
+    def _load(self, news: str) -> None:
         # The old process goes first, so that two never share the budget.
         self.stop()
-        self._say(f"Loading the country again: {reason}." if reason else "Loading the country.")
-        self.files.ask_git_again()
-        self.error, self._started, self._versions = "", time.time_ns(), self.files.scan()
+        self._say(news)
+        self.error, self._started = "", time.time_ns()
+        self._changes, self._inputs = set(), set()
+        env: Mapping[str, str] = self._asked.env | {"PYTHONHASHSEED": str(self.job.setup.hash_seed)}
         ours, theirs = socket.socketpair()
         with self._log.open("wb") as log:
-            keeper = "lowtide.tools.watch.keeper"
-            self._tree = Tree.start_module(keeper, self.env, log.fileno(), theirs)
+            self._tree = Tree.start_module("lowtide.tools.watch.keeper", env, log.fileno(), theirs)
         self.channel = Channel(ours)
         self.channel.send(self.job)
 
     def _fail(self, text: str) -> None:
+        # The cause may have been mended already.
+        self.look()
         self.stop()
         self.error = text
 

@@ -1,25 +1,25 @@
 """Answer the commands that ask for a loaded country."""
 
+import contextlib
 import fcntl
 import os
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.text import some_of
-from lowtide.core.plan.sources import changed
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Message
-from lowtide.tools.watch.files import WatchedFiles
 from lowtide.tools.watch.kept_country import KeptCountry
+from lowtide.tools.watch.watched_files import WatchedFiles
 
 _HEARTBEAT_SECONDS = 0.5
 # Room for today's country, for another revision's, and for a command's own workers.
@@ -29,20 +29,23 @@ _COUNTRIES_IN_THE_BUDGET = 3
 @dataclass(eq=False)
 class _Command:
     channel: Channel
+    asked: lending.Ask | None = None
     country: KeptCountry | None = None
     is_waiting: bool = False
     loads: int = 0
     """How many times it has found the country out of date."""
     has_the_folder: bool = False
+    on_their_way: ExitStack = field(default_factory=ExitStack)
+    """Closes the sockets that were sent to it."""
 
 
 class Lender:
     """Lends today's country to commands and, while there is room, that of one other revision."""
 
     def __init__(
-        self, scratch: Path, resources: ExitStack, on_request: Callable[[Iterable[str]], None]
+        self, scratch: Path, resources: ExitStack, on_request: Callable[[lending.Ask], None]
     ) -> None:
-        """Start to listen. `on_request` is told of the test files of each command that asks."""
+        """Start to listen. `on_request` is told of each command that asks for a country."""
         self._scratch, self._on_request = scratch, on_request
         self._listener = _listen(resources)
         self._commands: list[_Command] = []
@@ -63,9 +66,10 @@ class Lender:
     def memory_of_the_old_side(self) -> int:
         return self.country.size if self._old else 0
 
-    def is_lent(self, country: KeptCountry) -> bool:
-        borrowers = (x for x in self._commands if x.country is country and not x.is_waiting)
-        return not all(each.channel.has_hung_up() for each in borrowers)
+    @property
+    def is_in_use(self) -> bool:
+        """Check whether some command has a country, or waits for one."""
+        return not all(each.channel.has_hung_up() for each in self._commands if each.country)
 
     def serve(self) -> None:
         """Do what can be done at once, and never wait for a command or for a load."""
@@ -82,6 +86,7 @@ class Lender:
         for command in [each for each in self._commands if each.channel.closed]:
             self._commands.remove(command)
             command.channel.close()
+            command.on_their_way.close()
         self.country.poll(self.memory - self.memory_of_the_old_side)
         if self._old:
             self._old.poll(self.memory - self.country.size)
@@ -99,43 +104,49 @@ class Lender:
     def _answer(self, command: _Command, message: Message) -> None:
         match message:
             case lending.Ask():
-                self._on_request(message.case_files)
+                self._on_request(message)
                 self._ask(command, message)
             case lending.AskForFolder():
                 self._offer_a_folder(command, message.commit)
             case lending.Borrow():
-                ends = command.channel.descriptors.popleft(), command.channel.descriptors.popleft()
-                lent = command.country.lend(message, *ends) if command.country else None
-                if lent:
-                    command.channel.send(*lent)
-                else:
-                    command.channel.send(lending.Declined())
-                for descriptor in (*ends, *(lent or ())[1:]):
-                    os.close(descriptor)
+                self._lend(command, message)
+            case lending.Received():
+                command.on_their_way.close()
+
+    def _lend(self, command: _Command, request: lending.Borrow) -> None:
+        ends = command.channel.descriptors.popleft(), command.channel.descriptors.popleft()
+        country, asked = command.country, command.asked
+        if country and asked and (lent := country.lend(request, asked.folder, *ends)):
+            command.channel.send(*lent)
+            command.on_their_way.callback(os.close, lent[1])
+        else:
+            command.channel.send(lending.Declined())
+        for descriptor in ends:
+            os.close(descriptor)
 
     def _ask(self, command: _Command, request: lending.Ask) -> None:
         country = self._old_side_for(request) if request.job.checkout else self.country
         if country is None:
             command.channel.send(lending.Declined())
-        elif differences := changed(country.inputs, request.inputs):
-            command.channel.send(lending.Declined(f"they differ in {some_of(differences)}"))
         elif country.job.setup.fork and not request.job.setup.fork:
             command.channel.send(lending.Declined("it forks, and this command has --no-fork"))
         else:
-            command.country, command.is_waiting = country, True
+            command.asked, command.country, command.is_waiting = request, country, True
             command.channel.send(lending.StillLoading())
             self._grant(command, country)
 
     def _grant(self, command: _Command, country: KeptCountry) -> None:
         """Compare the files with the country for this command, and answer if it is ready."""
+        assert command.asked
         answer: Message
-        if not country.update(may_load=not self.is_lent(country)):
-            answer = lending.Declined("another command is using it, and files have changed since")
+        country.look()
+        country.update()
+        if differences := country.differences(command.asked):
+            answer = lending.Declined(f"they differ in {some_of(differences)}")
         elif country.is_ready:
             answer = lending.Granted(country.job.setup.hash_seed)
         elif country.error:
-            # The command's own load will give the error in the usual way.
-            answer = lending.Declined()
+            answer = lending.Declined(country.error)
         elif command.loads < 2:
             command.loads += 1
             return
@@ -167,9 +178,8 @@ class Lender:
         if self._old is None:
             seed = today.job.setup.hash_seed
             job = replace(job, setup=job.setup.changed(hash_seed=seed))
-            env = {**today.env, "PYTHONPATH": request.search_path or ""}
-            files = WatchedFiles(job.batch.folder, job.packages, today.files.ignore)
-            self._old = KeptCountry(job, env, files, self._scratch / "old.log", lambda text: None)
+            files = WatchedFiles(job.batch.folder, job.packages, (), today.files.ignore)
+            self._old = KeptCountry(replace(request, job=job), files, self._scratch / "old.log")
         return self._old
 
     def _drop_the_old_side(self) -> None:
@@ -188,8 +198,9 @@ def _messages_of(channel: Channel) -> list[Message]:
 
 
 def _listen(resources: ExitStack) -> socket.socket:
-    if (path := lending.socket_path()) is None:
+    if (folder := lending.socket_folder()) is None:
         raise InputError("the temporary folder has no private place for a socket: check TMPDIR")
+    path = folder / lending.socket_name(Path.cwd())
     # The system releases the lock however its owner ends, so a socket without one is dead.
     lock = resources.enter_context(path.with_suffix(".lock").open("w"))
     try:
@@ -198,7 +209,8 @@ def _listen(resources: ExitStack) -> socket.socket:
         raise InputError("another `lowtide watch` is running in this folder") from None
     path.unlink(missing_ok=True)
     listener = resources.enter_context(socket.socket(socket.AF_UNIX))
-    listener.bind(str(path))
+    with contextlib.chdir(folder):
+        listener.bind(path.name)
     resources.callback(path.unlink, missing_ok=True)
     listener.listen()
     listener.setblocking(False)

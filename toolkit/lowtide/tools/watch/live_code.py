@@ -1,14 +1,16 @@
 """Give the functions of a loaded country their new code, where that equals loading it again."""
 
+import ast
 import gc
 import linecache
 import sys
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from types import CodeType, FunctionType
+from typing import Any
 
 from lowtide.core.engines.adapter import Engine
-from lowtide.tools.watch.bodies import edited_functions
+from lowtide.core.plan.files import normal
 
 
 class MustLoadAgainError(Exception):
@@ -18,14 +20,11 @@ class MustLoadAgainError(Exception):
 class LiveCode:
     """Gives the loaded country's functions the bodies that they have on disk now.
 
-    `ran` has the file and the qualified name of each function that ran while loading.
+    `ran` has the functions that ran while loading, as FILE:NAME.
     """
 
-    def __init__(self, engine: Engine, ran: Collection[tuple[str, str]]) -> None:
-        self._engine = engine
-        self._ran: dict[str, set[str]] = {}
-        for file, name in ran:
-            self._ran.setdefault(file, set()).add(name.partition(".<locals>")[0])
+    def __init__(self, engine: Engine, ran: Collection[str]) -> None:
+        self._engine, self._ran = engine, ran
         self._functions: dict[str, list[FunctionType]] = {}
         self._classes: dict[str, list[type]] = {}
         # The collector lists nothing that is frozen.
@@ -42,14 +41,18 @@ class LiveCode:
     def replace(self, sources: Mapping[str, tuple[bytes, bytes]]) -> None:
         """Replace the code of each file. After an error, this process must not be used again."""
         for file, (old, new) in sources.items():
-            self._replace_in(file, old, new)
+            if (edited := edited_functions(old, new)) is None:
+                raise MustLoadAgainError("more than the bodies of functions changed")
+            if ran := [name for name in edited if f"{file}:{name}" in self._ran]:
+                raise MustLoadAgainError(f"{min(ran)} runs while the country loads")
+            # A country may spell the folder of its variables with `..`.
+            for spelling in {x for x in self._functions if ".." in x and normal(x) == file} | {
+                file
+            }:
+                self._replace_in(spelling, old, new, edited)
         linecache.clearcache()
 
-    def _replace_in(self, file: str, old: bytes, new: bytes) -> None:
-        if (edited := edited_functions(old, new)) is None:
-            raise MustLoadAgainError("more than the bodies of functions changed")
-        if ran := edited & self._ran.get(file, set()):
-            raise MustLoadAgainError(f"{min(ran)} runs while the country loads")
+    def _replace_in(self, file: str, old: bytes, new: bytes, edited: set[str]) -> None:
         # Every function gets new code, even an unedited one, because its lines may have moved.
         pairs = dict(_pairs(_compiled(old, file), _compiled(new, file), edited))
         for function in self._functions.get(file, ()):
@@ -65,6 +68,35 @@ class LiveCode:
         for kind in self._classes.get(file, ()):
             line = vars(kind)["__firstlineno__"]
             type.__setattr__(kind, "__firstlineno__", lines.get((kind.__qualname__, line), line))
+
+
+def edited_functions(old: bytes, new: bytes) -> set[str] | None:
+    """Return the outermost functions whose bodies differ, or None if anything else does."""
+    (old_rest, old_bodies), (new_rest, new_bodies) = _split(old), _split(new)
+    if old_rest != new_rest:
+        return None
+    return {name for name, bodies in new_bodies.items() if bodies != old_bodies[name]}
+
+
+def _split(source: bytes) -> tuple[str, dict[str, list[str]]]:
+    """Return a dump of the file without its functions' bodies, and a dump of each body."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(source)
+    bodies: dict[str, list[str]] = {}
+
+    def take_bodies(node: Any, prefix: str) -> None:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+                body = repr([*map(ast.dump, child.body)])
+                bodies.setdefault(prefix + child.name, []).append(body)
+                # A docstring is an attribute of the function, and no part of its code.
+                child.body = child.body[:1] if ast.get_docstring(child) is not None else []
+            else:
+                inner = f"{child.name}." if isinstance(child, ast.ClassDef) else ""
+                take_bodies(child, prefix + inner)
+
+    take_bodies(tree, "")
+    return ast.dump(tree), bodies
 
 
 def _compiled(source: bytes, file: str) -> CodeType:

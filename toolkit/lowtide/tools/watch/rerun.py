@@ -19,10 +19,9 @@ from lowtide.core.results import events
 from lowtide.core.results.folder import OutFolder
 from lowtide.core.results.model import FINE
 from lowtide.core.results.reader import read_run
-from lowtide.core.results.spool import read_spool
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.spec import RunSpec
-from lowtide.tools.watch.messages import TOPIC, Outcome, Planned, Rerun, RerunEnded
+from lowtide.tools.watch.messages import Outcome, Planned, Rerun, RerunEnded, Seen, Used
 
 
 class _Outcomes:
@@ -31,6 +30,7 @@ class _Outcomes:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._cases: dict[str, events.CollectedCase] = {}
+        self._functions: dict[str, list[str]] = {}
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -39,6 +39,10 @@ class _Outcomes:
                 self._cases |= {each.id: each for each in found}
             case events.Manifest() | events.Collected():
                 self._cases |= {each.id: each for each in event.added}
+            case Seen():
+                self._functions[event.case] = event.functions
+                if event.inputs or event.written:
+                    self._channel.send(Used(event.inputs, event.written))
             case events.End():
                 self.send(event)
 
@@ -51,8 +55,8 @@ class _Outcomes:
             failure = (
                 cause_lines(end.cause) if end.cause else [one_line(end.message or end.outcome)]
             )
-        outcome = Outcome(end.case, path, f"{path}:{line}", name, index is not None, failure)
-        self._channel.send(outcome)
+        entry, ran = path if index is None else end.case, self._functions.pop(end.case, [])
+        self._channel.send(Outcome(end.case, entry, path, f"{path}:{line}", name, failure, ran))
 
 
 def _rerun(request: Rerun, channel: Channel) -> RerunEnded:
@@ -60,7 +64,7 @@ def _rerun(request: Rerun, channel: Channel) -> RerunEnded:
     if skipped := set(request.skipped):
         spec = spec.only([entry for entry in spec.plan.entries if entry.id not in skipped])
     files = {name: str(path) for name, path in spec.plan.files.items()}
-    channel.send(Planned(files, len(spec.plan.entries)))
+    channel.send(Planned(files, [entry.id for entry in spec.plan.entries]))
     if not spec.plan.entries:
         return RerunEnded([])
     outcomes = _Outcomes(channel)
@@ -68,12 +72,14 @@ def _rerun(request: Rerun, channel: Channel) -> RerunEnded:
         runs = CommandRuns(out, 1, Interrupts(), outcomes)
         runs.run(replace(spec, first=request.first))
         run = read_run(runs.journals[0])
-        formulas = dict(each for _, each in read_spool(runs.journals[0], TOPIC))
     # A failed teardown, or a run that was cut short, changes outcomes after they were sent.
     for case in (case for case in run.cases.values() if case.is_bad):
         outcomes.send(case)
-    problems = [problem.text.partition(" (details: ")[0] for problem in run.all_problems()]
-    return RerunEnded(problems, formulas)
+    return RerunEnded(
+        [problem.reason or problem.text for problem in run.all_problems()],
+        [case.id for case in run.cases.values() if case.changed_shared],
+        bool(run.session_wide or (run.manifest and run.manifest.max_warnings is not None)),
+    )
 
 
 def main(descriptor: str) -> None:

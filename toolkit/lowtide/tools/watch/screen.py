@@ -6,7 +6,7 @@ import sys
 import termios
 import tty
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 
 from lowtide.core.config.text import one_line, printable
@@ -27,17 +27,24 @@ def failure_lines(failure: Outcome) -> list[str]:
 class Screen:
     def __init__(self, resources: ExitStack) -> None:
         self.is_a_terminal = sys.stdout.isatty()
-        self.has_keys = self.is_a_terminal and _is_in_the_foreground()
+        self.has_keys = False
+        self._resources = resources
         self._news: deque[str] = deque(maxlen=_MOST_NEWS)
         self._passage = self._drawn = ""
-        if self.has_keys:
-            resources.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+        self._noted: set[str] = set()
+
+    def take_the_keys(self) -> None:
+        """Get each key as it is pressed. After Ctrl-Z and `fg`, the shell has undone that."""
+        self.has_keys = self.is_a_terminal and _is_in_the_foreground()
+        if self.has_keys and (mode := termios.tcgetattr(0))[tty.LFLAG] & termios.ICANON:
+            self._resources.callback(termios.tcsetattr, 0, termios.TCSANOW, mode)
             tty.setcbreak(0)
+            self._drawn = ""
 
     def begin(self, text: str) -> None:
         """Start on the next change, or on the next thing that the user has asked for."""
         self._news.clear()
-        self._passage = ""
+        self._passage, self._noted = "", set()
         self.tell(text)
 
     def tell(self, text: str) -> None:
@@ -49,11 +56,18 @@ class Screen:
     def show_in_place_of_failures(self, text: str) -> None:
         self._passage = printable(text).rstrip()
 
-    def note_failure(self, failure: Outcome) -> None:
-        if not self.is_a_terminal:
-            say("\n".join(failure_lines(failure)))
+    def note_failures(self, failures: Iterable[Outcome]) -> None:
+        """Print those that have not been printed since the last change."""
+        for text in () if self.is_a_terminal else map("\n".join, map(failure_lines, failures)):
+            if text not in self._noted:
+                self._noted.add(text)
+                say(text)
 
-    def draw(self, status: str, failures: Sequence[Outcome]) -> None:
+    def note_status(self, status: str) -> None:
+        if not self.is_a_terminal:
+            say(status)
+
+    def draw(self, status: str, failures: Collection[Outcome]) -> None:
         if not self.is_a_terminal:
             return
         width, height = shutil.get_terminal_size()

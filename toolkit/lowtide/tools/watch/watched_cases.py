@@ -1,50 +1,77 @@
-"""The cases that are watched, their latest outcomes, and which of them an edit has made due."""
+"""The cases that are watched, their latest outcomes, and which of them must run next."""
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
 
 from lowtide.core.plan.batch import YAML_SUFFIXES
-from lowtide.core.plan.case_search import holds_cases
-from lowtide.tools.watch.bodies import edited_functions
-from lowtide.tools.watch.files import Versions
+from lowtide.core.plan.files import lies_in
 from lowtide.tools.watch.messages import Outcome, Planned, RerunEnded
 
 
 class WatchedCases:
-    """A case stays due until it has a new outcome, so a cancelled run loses nothing."""
+    """Knows whether every watched case has run on the files as they are.
+
+    What a change seems to affect decides only which cases run first. An outcome holds only once its
+    run has ended, because a worker's last checks come after its last case.
+    """
 
     def __init__(self, targets: dict[str, str]) -> None:
         """Watch the paths, each given with its selector. With none, case files are taken up."""
         self._targets, self._takes_up = targets, not targets
-        self._files: dict[str, str] = {}
+        self.files: dict[str, str] = {}
         """The path of each known test file, by its name."""
         self.outcomes: dict[str, Outcome] = {}
-        self._formulas: dict[str, frozenset[str]] = {}
+        self.failures: dict[str, Outcome] = {}
+        self.problems: list[str] = []
+        self._culprits: list[str] = []
+        self._functions: dict[str, frozenset[str]] = {}
         self._current: set[str] = set()
-        """The cases whose outcomes still hold."""
-        self._due_files: set[str] = set()
+        """The cases and Python files whose outcomes hold."""
+        self._first: set[str] = set()
+        self._edited_files: set[str] = set()
         self._is_all_due = bool(targets)
-
-    @property
-    def failures(self) -> list[Outcome]:
-        return [each for each in self.outcomes.values() if each.failure]
+        self._must_run_whole = self._is_a_part = False
+        self._planned: set[str] = set()
+        """What the current run holds."""
 
     @property
     def is_due(self) -> bool:
-        return bool(self.due_paths())
+        return bool(self._is_all_due or self._first or self._edited_files)
 
-    def due_paths(self) -> list[str]:
-        """Return the paths to plan the next run from."""
-        if self._is_all_due:
-            return [given for given, path in self._targets.items() if os.path.exists(path)]
-        paths = []
-        for file in sorted(filter(os.path.exists, self._due_files)):
-            paths += [given for given, path in self._targets.items() if path == file] or [file]
-        return paths
+    def next_run(self, *, may_split: bool) -> tuple[list[str], list[str], list[str]]:
+        """Return the paths to plan the next run from, what it skips, and what it runs first."""
+        self._first &= {each.entry for each in self.outcomes.values()}
+        others = {each.entry for each in self.outcomes.values()} - self._first
+        files = {
+            self.files.get(x.path, "") for x in self.outcomes.values() if x.entry in self._first
+        }
+        files |= self._edited_files
+        # A run of its own gives the first cases every worker, and spares them the planning.
+        is_worth_splitting = may_split and files and others - self._current
+        self._is_a_part = not (
+            self._must_run_whole or (self._is_all_due and not is_worth_splitting)
+        )
+        paths = [given for given, path in self._targets.items() if os.path.exists(path)]
+        if self._is_a_part:
+            paths = [
+                given
+                for file in sorted(filter(os.path.exists, files))
+                for given in [x for x, path in self._targets.items() if path == file] or [file]
+            ]
+        first = sorted(self._first, key=lambda entry: entry not in self.failures)
+        return paths, sorted(others if self._is_a_part else self._current), first
 
-    def skipped(self) -> list[str]:
-        return sorted(self._current)
+    def count_others(self, entries: Collection[str]) -> int:
+        """Count the tests that have yet to run again, apart from these."""
+        due = (x for x in self.outcomes.values() if x.entry not in self._current)
+        return sum(each.entry not in entries for each in due)
+
+    def affected_among(self, planned: Planned) -> set[str]:
+        edited = {name for name, path in planned.files.items() if path in self._edited_files}
+        return {x for x in planned.entries if x in self._first or x.partition("::")[0] in edited}
 
     def take_up(self, files: Iterable[str]) -> None:
         if self._takes_up:
@@ -52,76 +79,67 @@ class WatchedCases:
 
     def make_all_due(self) -> None:
         self._current.clear()
-        self._is_all_due = True
+        self._is_all_due = bool(self._targets)
+        self._first.update([*self._culprits, *(each.entry for each in self.failures.values())])
+        self.problems, self._culprits = [], []
 
-    def make_due(self, cases: Iterable[Outcome]) -> None:
-        for each in cases:
-            self._current.discard(each.case)
-            self._due_files.add(self._files.get(each.path, each.path))
+    def make_failures_due(self) -> None:
+        self._begin_again({each.entry for each in self.failures.values()})
 
-    def note_changes(self, paths: Sequence[str], old: Versions, new: Versions) -> None:
-        known = set(self._files.values())
-        for path in paths:
-            if path.endswith(YAML_SUFFIXES) and (path in known or holds_cases(path)):
-                self._case_file_changed(path)
-            elif (formulas := _edited_formulas(path, old, new)) is None:
-                self.make_all_due()
-            else:
-                self._formulas_changed(path, formulas)
+    def case_file_changed(self, path: str) -> None:
+        self.take_up([path])
+        if lies_in(path, self._targets.values()):
+            self._forget(x for x in self.outcomes.values() if self.files.get(x.path) == path)
+            self._edited_files.add(path)
+            self._begin_again(set())
+
+    def file_changed(self, path: str, functions: Collection[str] | None) -> None:
+        """Make every case due. `functions` are those that were edited, if nothing else was."""
+        self.make_all_due()
+        edited, start = {f"{path}:{name}" for name in functions or ()}, f"{path}:"
+        for case, ran in self._functions.items() if path.endswith(".py") else ():
+            if any(x.startswith(start) for x in ran) if functions is None else ran & edited:
+                self._first.add(self.outcomes[case].entry)
 
     def planned(self, message: Planned) -> None:
-        self._files |= message.files
-        # A Python test may have been renamed or deleted, and its file is about to run whole.
-        self._forget(x for x in self.outcomes.values() if x.path in message.files and not x.is_case)
+        self.files |= message.files
+        self._planned = set(message.entries)
+        kept = self._planned | self._current
         self._forget(
-            x for x in self.outcomes.values() if not os.path.exists(self._files.get(x.path, ""))
+            each
+            for each in self.outcomes.values()
+            # A Python test may have been renamed or deleted, and its file is about to run whole.
+            if (each.path in self._planned or not (self._is_a_part or each.entry in kept))
         )
 
     def note_outcome(self, outcome: Outcome) -> None:
-        self.outcomes[outcome.case] = outcome
-        self._formulas.pop(outcome.case, None)
-        if outcome.is_case:
-            self._current.add(outcome.case)
+        if outcome.functions:
+            self._functions[outcome.case] = frozenset(map(sys.intern, outcome.functions))
+        self.outcomes[outcome.case] = outcome = replace(outcome, functions=[])
+        self.failures.pop(outcome.case, None)
+        if outcome.failure:
+            self.failures[outcome.case] = outcome
 
     def ended(self, message: RerunEnded) -> None:
-        self._due_files, self._is_all_due = set(), False
+        self._current |= self._planned
+        self._planned, self._first, self._edited_files = set(), set(), set()
+        self._is_all_due &= self._is_a_part
+        self.problems = list(dict.fromkeys([*self.problems, *message.problems]))
+        self._culprits += message.culprits
+        if message.judges_all_together and not self._must_run_whole:
+            self._must_run_whole = True
+            if self._is_a_part:
+                self.make_all_due()
+
+    def _begin_again(self, entries: set[str]) -> None:
         # A case that changed a shared value may have decided the outcome of any other.
-        if not message.problems:
-            for case, formulas in message.formulas.items():
-                self._formulas[case] = frozenset(map(sys.intern, formulas))
-
-    def _case_file_changed(self, path: str) -> None:
-        self.take_up([path])
-        if any(f"{path}/".startswith(f"{target}/") for target in self._targets.values()):
-            self._forget(x for x in self.outcomes.values() if self._files.get(x.path) == path)
-            self._due_files.add(path)
-
-    def _formulas_changed(self, path: str, formulas: set[str]) -> None:
-        def is_affected(outcome: Outcome) -> bool:
-            ran = self._formulas.get(outcome.case) if outcome.is_case else None
-            # The line in a failure's text may have moved, too.
-            if ran is None or (outcome.failure and any(x.startswith(f"{path}:") for x in ran)):
-                return True
-            return not ran.isdisjoint(formulas)
-
-        self.make_due(list(filter(is_affected, self.outcomes.values())))
-        if self._takes_up:
-            self._due_files |= self._targets.keys() - self._files.values()
+        if self.problems or self._must_run_whole:
+            self.make_all_due()
+        self._first |= entries
+        self._current -= entries
 
     def _forget(self, outcomes: Iterable[Outcome]) -> None:
         for each in list(outcomes):
-            del self.outcomes[each.case]
-            self._current.discard(each.case)
-            self._formulas.pop(each.case, None)
-
-
-def _edited_formulas(path: str, old: Versions, new: Versions) -> set[str] | None:
-    """Return the formulas whose bodies differ, or None if anything else in the file does.
-
-    Any other function may be cached, so that only the first case that uses it is seen to run it.
-    """
-    before, now = (each[path].source if path in each else None for each in (old, new))
-    edited = None if before is None or now is None else edited_functions(before, now)
-    if edited is None or not all(".formula" in name for name in edited):
-        return None
-    return {f"{path}:{name}" for name in edited}
+            self._current.discard(each.entry)
+            for known in (self.outcomes, self.failures, self._functions):
+                known.pop(each.case, None)
