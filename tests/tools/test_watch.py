@@ -164,7 +164,10 @@ def test_a_command_borrows_unless_it_differs_in_something_that_loading_read(proj
     seen = (
         "int(os.getenv('LATE', 0)) + os.getcwd().endswith('/t') + LOADED + int(os.environ['SET'])"
     )
-    heading = "import os\nLOADED = int(os.getenv('EARLY', 0))\nos.environ['SET'] = '10'\n"
+    # tqdm and networkx go through every variable as they are imported.
+    project.write("site-packages/scans.py", "import os\nOWN = list(os.environ.items())\n")
+    project.env["PYTHONPATH"] += f":{project.root}/site-packages"
+    heading = "import os, scans\nLOADED = int(os.getenv('EARLY', 0))\nos.environ['SET'] = '10'\n"
     project.write("marsh/variables/seen.py", watch_trial.formula("seen", seen, heading))
     project.write("t/seen.yaml", watch_trial.cases("seen", expected=13))
     below = copy.copy(project)
@@ -172,7 +175,7 @@ def test_a_command_borrows_unless_it_differs_in_something_that_loading_read(proj
     with Watching(project) as watch:
         watch.until("Loaded the country")
         assert was_warm(below.call("run seen.yaml", LATE="2").exited(0))
-        for name in ("EARLY", "LC_PAPER"):
+        for name in ("EARLY", "LC_PAPER", "SCANS_DEEP"):
             text = project.call("run t/a.yaml", **{name: "1"}).exited(0).text
             assert "warning: did not use the country" in text
             assert f"they differ in the variable {name}" in text

@@ -40,7 +40,7 @@ class InputListener:
     def opened(self, path: str, use: Use, *, by_the_loader: bool = False) -> None: ...
 
     def read_variable(self, name: str) -> None:
-        """Hear of an environment variable. The name `*` stands for the list of their names."""
+        """Hear of an environment variable. A name that ends with `*` is a pattern."""
 
     def used_the_working_folder(self) -> None: ...
 
@@ -160,17 +160,24 @@ class Inputs:
 
         def noting(method: Any) -> Any:
             def noted(environment: Any, *name: Any) -> Any:
-                if self.listener and (
-                    self.listener.hears_libraries
-                    or self._is_for_the_project(sys._getframe(1), own_words=("environ", "getenv"))
-                ):
-                    self.listener.read_variable(os.fsdecode(name[0]) if name else "*")
+                if self.listener:
+                    self._note_variable(self.listener, name, sys._getframe(1))
                 return method(environment, *name)
 
             return noted
 
         for method in ("__getitem__", "__iter__"):
             Patches().set(kind, method, noting(getattr(kind, method)))
+
+    def _note_variable(self, listener: InputListener, name: Any, frame: FrameType) -> None:
+        if self._is_for_the_project(frame, own_words=("environ", "getenv")):
+            listener.read_variable(os.fsdecode(name[0]) if name else "*")
+        elif listener.hears_libraries and not name:
+            # A library that goes through them all is looking for those that start with its name.
+            for module in _callers(frame)[:1]:
+                listener.read_variable(f"{module.partition('.')[0].upper()}*")
+        elif listener.hears_libraries and frame.f_code.co_name not in ("__iter__", "copy"):
+            listener.read_variable(os.fsdecode(name[0]))
 
     def _is_for_the_project(self, frame: FrameType | None, own_words: Sequence[str] = ()) -> bool:
         """Check whether the project's code is asking, directly or through a library.

@@ -154,11 +154,10 @@ class KeptCountry:
         is_relative = search and not all(map(os.path.isabs, search.split(os.pathsep)))
         if self._kept.used_the_working_folder or is_relative or job.checkout:
             yield "the working folder", asked.folder
+        starts = (*_READ_UNSEEN, *(name[:-1] for name in read if name.endswith("*")))
         for name, value in asked.env.items():
-            if name in read or name.startswith(_READ_UNSEEN):
+            if name in read or name.startswith(starts):
                 yield f"the variable {name}", value
-            elif "*" in read:
-                yield f"the variable {name}", "is set"
 
     def _finish_loading(self, kept: Kept) -> None:
         seconds = (time.time_ns() - self._started) / 1e9

@@ -27,7 +27,7 @@ class Kept(Message):
     pid: int
     can_fork: bool
     variables: list[str]
-    """The environment variables that loading read. `*` stands for the list of their names."""
+    """The environment variables that loading read, some of them as patterns."""
     used_the_working_folder: bool
 
 
