@@ -8,8 +8,8 @@ import pytest
 
 from lowtide import __version__
 from lowtide.cli import parse
+from lowtide.cli.commands import COMMANDS
 from lowtide.core.config.errors import InputError
-from lowtide.core.registry import COMMANDS
 from support import COUNTRIES, REPOSITORY, case
 
 PAGES = [*sorted(REPOSITORY.glob("*.md")), *sorted(REPOSITORY.glob("docs/*.md"))]

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from lowtide.cli import main
+from lowtide.cli.commands import Commands
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.settings import load_settings
 from support import REPOSITORY
@@ -35,7 +36,7 @@ def test_every_setting_is_still_known(release, tmp_path):
     def is_known(table, name):
         (file := tmp_path / "a.toml").write_text(f"[{table}]\n{name} = 1979-05-27\n")
         with pytest.raises(InputError) as refusal:
-            load_settings(file)
+            load_settings(file, Commands().settings)
         return "unknown key" not in str(refusal.value)
 
     for table, names in (("", "settings"), (".batches.a", "batch settings")):

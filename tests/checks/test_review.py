@@ -5,12 +5,12 @@ import json
 import pytest
 
 from lowtide.checks.review.events import ModelChanges, ParameterFile, Reviewed, ValueChange
-from lowtide.checks.review.pairing import Pairing
 from lowtide.checks.review.report import parameter_table, screen
 from lowtide.checks.review.weakened import weakened_in
 from lowtide.checks.review.whole import join
 from lowtide.core.engines.loaded import TreePart
 from lowtide.core.plan.batch import Batch
+from lowtide.core.plan.pairing import Pairing
 from lowtide.core.plan.parameter_files import dated_values
 from lowtide.core.plan.planner import make_plan
 from lowtide.core.report.markdown import to_markdown

@@ -1,4 +1,4 @@
-"""A check is one folder and one line in the registry, and nothing else names it."""
+"""A check is one folder and one line in the table of commands, and nothing else names it."""
 
 import re
 import shutil
@@ -21,7 +21,7 @@ def test_a_new_checks_findings_reach_every_report_and_a_merge_of_shards(project)
     shutil.copytree(PACKAGE, project.root / "copy/lowtide")
     for name, text in (example_from_the_guide() | {"checks/names/__init__.py": ""}).items():
         project.write(f"copy/lowtide/{name}", text)
-    registry = project.root / "copy/lowtide/core/registry.py"
+    registry = project.root / "copy/lowtide/cli/commands.py"
     registry.write_text(registry.read_text().replace("COMMANDS = {\n", "COMMANDS = {\n" + ENTRY))
     project.env["PYTHONPATH"] += f":{project.root}/copy"
     project.settings("shortest-name = 4")
@@ -47,7 +47,9 @@ def test_a_check_is_named_only_in_its_folder_and_the_few_places_that_list_them()
         for file in PACKAGE.rglob("*.py")
         if "checks" not in file.relative_to(PACKAGE).parts and naming.search(file.read_text())
     }
-    listing = {"core/registry.py", "cli/nox_sessions.py", "core/results/older_formats.py"}
+    listing = {"cli/commands.py", "cli/nox_sessions.py", "core/results/older_formats.py"}
     has_a_method_named_update = {"core/worker/hook_source.py", "core/engines/reuse.py"}
     has_a_method_named_update.add("core/worker/private_state.py")
-    assert files - {"tools/init/command.py", *has_a_method_named_update} == listing
+    recommends_one = {"core/report/data.py", "core/report/rerun.py", "core/results/reader.py"}
+    recommends_one |= {"selection/specs.py", "tools/watch/loop.py", "tools/init/command.py"}
+    assert files - recommends_one - has_a_method_named_update == listing

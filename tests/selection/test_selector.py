@@ -27,7 +27,7 @@ from support import (
 class QuickProject(Project):
     def lowtide(self, arguments, **env):
         # Most runs here are meant to fail, and rerunning each failure would take most of the time.
-        with mock.patch("lowtide.core.run.command_runs.recheck_failures"):
+        with mock.patch("lowtide.core.run.rechecks._recheck"):
             return self.call(arguments, **env)
 
 

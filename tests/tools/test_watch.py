@@ -74,12 +74,20 @@ def test_they_agree_without_fork(tmp_path):
 
 
 RULES = {
-    "a function that loading runs": ("live_code", 'f"{file}:{name}" in self._ran', "False"),
-    "an attribute": ("live_code", "old_rest != new_rest", "False"),
-    "a parameter": ("kept_country", "(use, path) in self._inputs", "False"),
-    "data that is read unseen": ("kept_country", "may_be_read or ", ""),
-    "data outside the project": ("loop", "self._lender.country.files.follow(message)", "pass"),
-    "lines that move": ("live_code", "function.__code__ = now", "pass"),
+    "a function that loading runs": (
+        "core/worker/live_code",
+        'f"{file}:{name}" in self._ran',
+        "False",
+    ),
+    "an attribute": ("core/worker/live_code", "old_rest != new_rest", "False"),
+    "a parameter": ("tools/watch/kept_country", "(use, path) in self._inputs", "False"),
+    "data that is read unseen": ("tools/watch/kept_country", "may_be_read or ", ""),
+    "data outside the project": (
+        "tools/watch/loop",
+        "self._lender.country.files.follow(message)",
+        "pass",
+    ),
+    "lines that move": ("core/worker/live_code", "function.__code__ = now", "pass"),
 }
 
 
@@ -90,7 +98,7 @@ RULES = {
 def test_the_comparison_fails_when_a_rule_of_the_watch_is_removed(tmp_path, kind):
     country, (module, old, new) = Country(tmp_path), RULES[kind]
     shutil.copytree(REPOSITORY / "toolkit/lowtide", tmp_path / "packages/lowtide")
-    replace_in(country.project, f"../packages/lowtide/tools/watch/{module}.py", old, new)
+    replace_in(country.project, f"../packages/lowtide/{module}.py", old, new)
     assert first_difference(country, [saving(kind)], patience=3) == f"save: {kind}"
 
 

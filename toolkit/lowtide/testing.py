@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
+from lowtide.cli.commands import Commands
 from lowtide.core.config.settings import load_settings
 from lowtide.core.run.nested import NestedResult, NestedSessionError, run_nested
 
@@ -26,7 +27,7 @@ def nested_session() -> Callable[..., NestedResult]:
         timeout: float = 1800.0,
     ) -> NestedResult:
         if allow is None:
-            allow = load_settings().values.get("allow-plugins", ())
+            allow = load_settings(None, Commands().settings).values.get("allow-plugins", ())
         return run_nested(*arguments, allow=allow, country=country, timeout=timeout)
 
     return run

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from lowtide.cli import main
-from lowtide.core.registry import COMMANDS
+from lowtide.cli.commands import COMMANDS
 from marsh_files import marsh, marsh_case, replace_in
 from support import COUNTRIES, case, openfisca_only
 

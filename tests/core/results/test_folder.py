@@ -100,7 +100,7 @@ def test_a_killed_run_keeps_the_old_record_and_its_limits(project):
 
 def test_a_full_disk_is_named_and_blocks_no_later_run(project):
     result = project.shell(["bash", "-c", "ulimit -f 0; exec lowtide run t --out o"])
-    assert (result.code, f"{project.root}/o/" in result.text) == (3, True), result.text
+    assert (result.code, "No usable temporary directory" in result.text) == (3, True), result.text
     assert "Errno" not in result.text
     project.call("report o").exited(3)
     project.call("run t --out o").exited(1)

@@ -32,7 +32,11 @@ class World:
         **more,
     ):
         self.setup = Setup("run", memory=memory, **more).changed(
-            coverage=coverage, elastic=True, fork=forks, order=order
+            coverage=coverage,
+            restarts_workers=True,
+            is_a_measurement=False,
+            fork=forks,
+            order=order,
         )
         self.budget = Budget(memory, workers)
         self.scheduler = Scheduler(self.setup, self.budget, itertools.count(), 0.0, warm=False)

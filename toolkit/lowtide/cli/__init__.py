@@ -7,10 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lowtide.core import registry
+from lowtide.cli.commands import COMMANDS, Commands
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.origin import VERSION
-from lowtide.core.registry import COMMANDS
 
 if TYPE_CHECKING:
     from lowtide.core.command.request import Request
@@ -23,12 +22,14 @@ def parse(name: str, words: Sequence[str]) -> "Request":
     from lowtide.core.config.settings import load_settings
     from lowtide.core.report.output import Output
 
-    command = registry.load(name)
+    commands = Commands()
+    command = commands.load(name)
     parser = Parser(name, COMMANDS[name].summary, command.example)
     command.add_arguments(parser)
     given = parser.complete(parser.read(words))
     output = Output(details="details" in given, quiet="quiet" in given, json="json" in given)
-    request = Request(name, load_settings(given.get("config")), given, output=output)
+    settings = load_settings(given.get("config"), commands.settings)
+    request = Request(name, settings, given, commands, output=output)
     if output.quiet:
         request.refuse("with --quiet", "details", "verbose", "pdb")
     return request
@@ -49,13 +50,13 @@ def main(arguments: Sequence[str]) -> int:
     try:
         request = parse(name, rest)
         with request.resources, request.output.while_working():
-            return int(registry.load(name).main(request))
+            return int(request.definition.main(request))
     except InputError as error:
         say(f"lowtide: error: {error}", sys.stderr)
         return Exit.USAGE
     except OSError as error:
         # A full disk, say. Status 1 would pass for an ordinary failed case.
-        text = f"{error.filename}: {error.strerror}" if error.filename else error
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
         say(f"lowtide: error: {text}", sys.stderr)
         return Exit.INCOMPLETE
     except KeyboardInterrupt:

@@ -24,6 +24,7 @@ from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker.bytecode import is_stale
 from lowtide.core.worker.probe import Probe, ProbeContext
+from lowtide.core.worker.release import Release
 from lowtide.selection import dependencies
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
@@ -55,6 +56,7 @@ class Recording(Probe):
         self._sender = self._module_count = 0
         self._module_files: set[str] = set()
         self._has_run_python = False
+        self._release: Release | None = None
         self._numbers: dict[str, int] = {}
         self._found: list[tuple[str, list[str], set[str]]] = []
 
@@ -81,6 +83,7 @@ class Recording(Probe):
         context.country.use_shortcuts(on=True)
         self._observer.start(is_case=True)
         if context.release:
+            self._release = context.release
             context.release.listeners.append(self)
 
     def take_snapshot(self, context: ProbeContext) -> None:
@@ -90,8 +93,10 @@ class Recording(Probe):
             self._write_snapshot(context)
         self._recorder.finish_loading()
 
-    def stop(self) -> None:
+    def stand_down(self) -> None:
         self._recorder.stop()
+        if self._release:
+            self._release.listeners.remove(self)
 
     def prepared(self) -> None:
         self._observer.stop()
@@ -203,7 +208,7 @@ class SnapshotOnly(Probe):
 
     def loaded(self, context: ProbeContext) -> None:
         self._recording.take_snapshot(context)
-        self._recording.stop()
+        self._recording.stand_down()
 
 
 def create(job: Job) -> Probe:

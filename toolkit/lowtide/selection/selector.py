@@ -34,21 +34,19 @@ from lowtide.core.results.reader import read_run
 from lowtide.core.results.spool import read_spool
 from lowtide.core.results.verdict_inputs import for_selection
 from lowtide.core.run.job import environment_for
-from lowtide.core.run.spec import RunSpec
+from lowtide.core.run.spec import PreviousRecord, RunSpec
 from lowtide.selection import dependencies as d
 from lowtide.selection.changes import Changes, among
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
     DEPENDENCIES,
     INVENTORY,
-    ONLY_THE_SNAPSHOT,
     SNAPSHOT,
     Definitions,
     Inventory,
     Snapshot,
 )
 from lowtide.selection.parameters import ChangedParameters
-from lowtide.selection.previous import PreviousRecord
 from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
 from lowtide.selection.storage import store
 
@@ -74,7 +72,6 @@ class Selector:
         self._plan = plan = spec.plan
         self._previous, self._ignore = previous, ignore
         self._is_of_a_checkout = spec.checkout is not None
-        self._makes_a_record = ONLY_THE_SNAPSHOT not in spec.setup.probe_options
         settings, environment = for_selection(plan, spec.setup, machine), environment_for(spec)
         self._started = time.time_ns()
         packages = list(map(str, package_homes(plan)))
@@ -130,8 +127,10 @@ class Selector:
 
         Return None if there is no earlier record.
         """
-        if (previous := self._previous) is None:
-            return None
+        return self.select_with(ready, self._previous) if self._previous else None
+
+    def select_with(self, ready: Ready, previous: PreviousRecord) -> events.Selection:
+        self._previous = previous
         if previous.why_everything:
             return self._everything(previous.why_everything)
         with collector_off():
@@ -155,8 +154,6 @@ class Selector:
 
     def finish(self, out: OutFolder, journal: Path, *, is_part: bool) -> list[events.Event]:
         """Store the record of this run's cases, including those that were unaffected."""
-        if not self._makes_a_record:
-            return []
         with collector_off():
             if (snapshot := self._snapshot()) is None:
                 return [events.Note(f"no record was made: {self._trouble}.", urgent=True)]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lowtide.core import registry
 from lowtide.core.command.limits import limits_growth
 from lowtide.core.command.request import Request
 from lowtide.core.config.errors import InputError
@@ -12,10 +11,10 @@ from lowtide.core.config.git import ask_git
 from lowtide.core.config.settings import DEFAULT_AFFECTED_IGNORE
 from lowtide.core.config.setup import RECORDING_PROBE
 from lowtide.core.results.events import Machine
+from lowtide.core.results.folder import record_name
 from lowtide.core.run import provenance
-from lowtide.core.run.spec import RunSelector, RunSpec
+from lowtide.core.run.spec import PreviousRecord, RunSelector, RunSpec
 from lowtide.selection.messages import ONLY_THE_SNAPSHOT
-from lowtide.selection.previous import PreviousRecord, find_record
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class RecordingRequest:
 
 
 def recording(spec: RunSpec, request: Request, previous: PreviousRecord | None = None) -> RunSpec:
-    if previous and not previous.is_audit and limits_growth(request) and not spec.checkout:
+    if previous and not previous.is_audit and limits_growth(request):
         previous = replace(previous, why_everything="a limit on growth needs a whole run")
     # The engine fills in a breakdown from a set, so another seed would look like a change.
     seed = provenance.choose_hash_seed(default=1)
@@ -50,13 +49,20 @@ def selecting(spec: RunSpec, request: Request, folder: Path) -> RunSpec:
     if not folder.is_dir() and ask_git(spec.plan.batch.folder, *commit):
         raise InputError(
             f"--affected-since takes a folder of results, and {folder} is a git revision: "
-            f"use `lowtide {registry.FOR_A_REVISION} --against {folder}`"
+            f"use `lowtide review --against {folder}`"
         )
     return recording(spec, request, find_record(folder, spec.plan.batch.name, is_audit=False))
 
 
-def selecting_without_recording(spec: RunSpec, request: Request, record: Path) -> RunSpec:
-    """Make the run select with this record, and watch none of the cases that it then runs."""
-    spec = recording(spec, request, PreviousRecord(str(record.parent), record.read_bytes(), False))
-    options = {**spec.setup.probe_options, ONLY_THE_SNAPSHOT: True}
-    return replace(spec, setup=spec.setup.changed(probe_options=options))
+def taking_a_snapshot(spec: RunSpec, request: Request) -> RunSpec:
+    """Make a side that can select with another's record, and that watches none of its own cases."""
+    spec = recording(spec, request)
+    return replace(spec, setup=spec.setup.with_probe(RECORDING_PROBE, **{ONLY_THE_SNAPSHOT: True}))
+
+
+def find_record(folder: Path, batch: str, *, is_audit: bool) -> PreviousRecord:
+    whole, part = (folder / record_name(batch, is_part=each) for each in (False, True))
+    # Paths name a batch, and the record of other paths may well hold some of the same cases.
+    others = sorted(folder.glob("records/*.npz"), key=lambda file: -file.stat().st_size)
+    file = next((each for each in (whole, part, *others) if each.exists()), whole)
+    return PreviousRecord(str(folder), file.read_bytes() if file.is_file() else None, is_audit)

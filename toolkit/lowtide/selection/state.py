@@ -15,14 +15,14 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import PurePath
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from lowtide.core.engines.adapter import Engine, System
-from lowtide.core.engines.cells import checksum, is_a_table
+from lowtide.core.engines.cells import checksum, is_a_table, wrapped_by
 from lowtide.core.engines.loaded import SYSTEM_PROSE, WATCHED_ELSEWHERE
 from lowtide.core.worker.outline import Piece
 from lowtide.selection.value_digests import (
@@ -35,12 +35,6 @@ from lowtide.selection.value_digests import (
 
 _PLAIN = ATOMS | {str, bytes}
 _NEVER_A_CACHE = (enum.Enum, enum.EnumType, PurePath, logging.Logger, np.generic, np.ufunc)
-_HELD_IN_C: dict[type, tuple[str, ...]] = {
-    MethodType: ("__self__", "__func__"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    functools.partial: ("func", "args", "keywords"),
-}
 _MANY = 32
 _Signatures = dict[str, int]
 
@@ -243,7 +237,7 @@ class State:
         elif issubclass(kind, list | tuple | set | frozenset | deque):
             held = [] if self._is_immutable(value) else self._items(value, marks)
         else:
-            held = [getattr(value, name) for name in _HELD_IN_C.get(kind, ())]
+            held = wrapped_by(value)
         return held if kind.__module__ == "builtins" else [*held, *self._of_an_instance(value)]
 
     def _inside_code(self, value: Any) -> Iterable[Any]:

@@ -4,7 +4,6 @@ A function counts by its name and what it closes over, because running its body 
 Another package's code counts by its name, because its version covers it.
 """
 
-import contextlib
 import copyreg
 import enum
 import functools
@@ -14,14 +13,17 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from lowtide.core.config.text import digest
+from lowtide.core.engines.cells import kept_by, wrapped_by
 from lowtide.core.engines.loaded import PROSE, LoadedCountry
 from lowtide.core.worker.outline import Piece
 from lowtide.selection.files import ProjectFiles
 
+# CPython calls this flag Py_TPFLAGS_HEAPTYPE.
+_MADE_BY_A_CLASS_STATEMENT = 1 << 9
 ATOMS = frozenset({int, float, complex, bool, type(None), type(...), range})
 _FLAT = ATOMS | {str}
 _BOOKKEEPING = {
@@ -230,9 +232,9 @@ def is_project_module(value: Any, name_of: Callable[[str], str | None]) -> bool:
 def is_project_class(kind: type, name_of: Callable[[str], str | None]) -> bool:
     module = sys.modules.get(kind.__module__)
     # A class that `type(name, bases, members)` made can name the module of its metaclass.
-    is_where_it_says = getattr(module, "__dict__", {}).get(kind.__qualname__.partition(".")[0])
-    is_built_in = not kind.__flags__ & (1 << 9)
-    return is_project_module(module, name_of) or not (is_built_in or is_where_it_says)
+    is_defined_there = getattr(module, "__dict__", {}).get(kind.__qualname__.partition(".")[0])
+    is_built_in = not kind.__flags__ & _MADE_BY_A_CLASS_STATEMENT
+    return is_project_module(module, name_of) or not (is_built_in or is_defined_there)
 
 
 def held_by(function: FunctionType, file: str | None) -> dict[str, Any]:
@@ -242,13 +244,8 @@ def held_by(function: FunctionType, file: str | None) -> dict[str, Any]:
         return {name: held.get(name) for name in ("__wrapped__", "registry")}
     if function.__globals__.get("__name__", "").startswith("lowtide."):
         return {name: held.get(name) for name in ("__wrapped__", "filled_while_loading")}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):
-            held[name] = cell.cell_contents
-    if file:
-        held |= function.__kwdefaults__ or {}
-        held |= {f"default {n}": value for n, value in enumerate(function.__defaults__ or ())}
-    return held
+    own = (*function.__code__.co_freevars, *held)
+    return {name: value for name, value in kept_by(function).items() if file or name in own}
 
 
 def constants_in(namespace: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -268,12 +265,8 @@ def _parts_of_an_instance(value: Any) -> Iterable[Any]:
         return sorted(value, key=lambda each: getattr(each, "__qualname__", None) or repr(each))
     if isinstance(value, enum.Enum):
         return value.name, value.value
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, property):
-        return value.fget, value.fset, value.fdel
+    if type(value) is not functools.partial and (wrapped := wrapped_by(value)):
+        return wrapped
     try:
         reduced = copyreg.dispatch_table.get(type(value), lambda x: x.__reduce_ex__(4))(value)
     except Exception:

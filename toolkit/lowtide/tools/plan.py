@@ -6,9 +6,8 @@ from typing import Any
 
 from lowtide.core.command import options
 from lowtide.core.command.batches import given_costs, make_plans
-from lowtide.core.command.definition import Command
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.quantities import CacheSize, cache_label

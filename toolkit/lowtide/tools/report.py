@@ -5,10 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from lowtide.core.command import coverage, options
-from lowtide.core.command.definition import Command
 from lowtide.core.command.limits import gate_of_options, gate_of_settings, with_baseline
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.runners import parse_runner
 from lowtide.core.report.publish import publish
@@ -32,6 +31,7 @@ def _add_arguments(parser: Parser) -> None:
 
 def _main(request: Request) -> Exit:
     folders = request.given["folders"] or [Path(folder.DEFAULT)]
+    request.commands.load_all()
     loaded = merge.load(folders)
     homes = list(dict.fromkeys(journal.resolve().parents[1] for journal in loaded.journals))
     target = _target(request, folders, homes)
@@ -104,11 +104,8 @@ def _summarise(request: Request, loaded: merge.ReadFolders, *, is_one_folder: bo
         ],
     )
     total = loaded.runs[-1].last(events.CoverageTotal) if len(commands) == 1 else None
-    if gathered:
-        return Summary(
-            runs, loaded.standalone, limits, problems, gathered.coverage, gathered.warnings
-        )
-    return Summary(runs, loaded.standalone, limits, problems, total)
+    more = (gathered.coverage, gathered.warnings) if gathered else (total, ())
+    return Summary(runs, loaded.standalone, limits, problems, *more, answer_for=request.answer_for)
 
 
 def _own_gate(made: Sequence[Run]) -> events.Gate:

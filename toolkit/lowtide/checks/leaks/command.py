@@ -5,10 +5,9 @@ from lowtide.checks.leaks.events import Audit
 from lowtide.checks.leaks.plugin_audit import audit_plugins
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.setup import Setup

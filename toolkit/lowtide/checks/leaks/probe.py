@@ -12,8 +12,9 @@ import pytest
 from lowtide.checks.leaks.events import Check, Leak, Leaks
 from lowtide.checks.leaks.holders import find_chains
 from lowtide.core.config.quantities import MIB, counted, show_size
-from lowtide.core.engines.adapter import ABSENT, Engine, System
+from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.observer import Subscriber
+from lowtide.core.engines.patching import ABSENT
 from lowtide.core.protocol.messages import Job, StillWorking
 from lowtide.core.worker.heap import Allocations, own_usage
 from lowtide.core.worker.probe import Probe, ProbeContext

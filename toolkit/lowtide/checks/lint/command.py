@@ -8,10 +8,9 @@ from lowtide.checks.lint.events import Lint
 from lowtide.checks.lint.rules import Linter
 from lowtide.core.command import options
 from lowtide.core.command.batches import choose_batches
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import publish_findings
 from lowtide.core.command.parser import Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.settings import parse_texts
 from lowtide.core.engines.case_keys import case_keys

@@ -3,11 +3,10 @@
 from lowtide.checks.profile import report
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute_specs
 from lowtide.core.command.limits import read_gate
 from lowtide.core.command.parser import Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit
 
 

@@ -1,35 +1,33 @@
 """The options of `lowtide review`, and its steps."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from lowtide.checks.review import report
 from lowtide.checks.review.comparison import compare_cases
-from lowtide.checks.review.events import Reviewed
-from lowtide.checks.review.exchange import PROBE
+from lowtide.checks.review.events import PROBE, Reviewed
 from lowtide.checks.review.loaded_side import LoadedSide
 from lowtide.checks.review.model import ModelComparison
 from lowtide.checks.review.requirements import note_on_requirements
-from lowtide.checks.review.sides import CannotCompareError, Sides
+from lowtide.checks.review.sides import Sides
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.limits import read_gate
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.command.revision import Revision
 from lowtide.core.config.errors import Exit
-from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.planner import collector_off
 from lowtide.core.results import events, folder
 from lowtide.core.run.command_runs import CommandRuns
+from lowtide.core.run.side import CannotRunError
 from lowtide.core.run.spec import RunSpec
 from lowtide.selection.exercised import Exercised
-from lowtide.selection.previous import find_record
 from lowtide.selection.record import Record
-from lowtide.selection.specs import recording, selecting
+from lowtide.selection.specs import find_record, recording, selecting
 
 
 @dataclass(frozen=True)
@@ -55,18 +53,17 @@ def _main(request: Request) -> Exit:
     specs = make_specs(request, request.budgeted().with_probe(PROBE))
     specs = [_with_a_record(spec, request, asked) for spec in specs]
     revision = Revision(asked.against, [spec.plan for spec in specs], request.resources)
-    revision.check_out()
 
     def work(command_runs: CommandRuns) -> None:
         for spec in specs:
             if command_runs.interrupts.received:
                 return
-            with scratch_folder() as folder_of_runs:
-                sides = Sides(request, command_runs, spec, revision, folder_of_runs)
+            with ExitStack() as resources:
+                sides = Sides(request, command_runs, spec, revision, resources)
                 try:
                     command_runs.append(_review(sides, revision, asked))
-                except CannotCompareError as error:
-                    if error.args:
+                except CannotRunError as error:
+                    if error.args and not command_runs.interrupts.received:
                         text = f"nothing was compared, because {error}"
                         command_runs.append(events.Problem(Exit.INCOMPLETE, text))
 
@@ -88,14 +85,13 @@ def _review(sides: Sides, revision: Revision, asked: _Options) -> Reviewed:
     review, groups = _compare_models(sides, revision)
     sides.run_what_is_missing()
     compare_cases(sides, groups, review)
-    selection = sides.old.run.last(events.Selection)
-    review.why_every_case = selection.everything if selection else None
+    review.why_every_case = sides.selection.everything
     review.all_must_pass = asked.all_must_pass
     if note := note_on_requirements(revision, Path(sides.new.spec.plan.batch.folder)):
         review.notes.append(note)
-    if sides.borrowed:
+    if ignored := revision.ignored_files:
         review.notes.append(
-            f"Both sides ran with today's {some_of(sides.borrowed)}, which git ignores. "
+            f"Both sides ran with today's {some_of(ignored)}, which git ignores. "
             "This review does not show what a change to such a file does."
         )
     return review
@@ -105,15 +101,13 @@ def _compare_models(sides: Sides, revision: Revision) -> tuple[Reviewed, dict[st
     with collector_off():
         old, new = (LoadedSide(x.scratch, x.spec.plan.layout) for x in (sides.old, sides.new))
         if error := old.snapshot.error:
-            raise CannotCompareError(f"{revision.name} could not be fingerprinted: {error}")
+            raise CannotRunError(f"{revision.name} could not be fingerprinted: {error}")
         ignored = {str(revision.top / name) for name in revision.ignored_files}
         model = ModelComparison(old, new, ignored)
-        exercised = Exercised(Record.from_bytes(sides.record.read_bytes()), lambda path: True)
+        exercised = Exercised(Record.from_bytes(sides.record), lambda path: True)
         unchecked = list(model.unchecked(exercised))
     review = Reviewed(revision.name, revision.commit, model.changes, unchecked=unchecked)
     return review, model.groups
 
 
-COMMAND = Command(
-    "tests --against origin/main", _add_arguments, _main, report.answer, may_borrow=True
-)
+COMMAND = Command("tests --against origin/main", _add_arguments, _main, report.answer)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from lowtide.checks.review import exchange, weakened
+from lowtide.checks.review import weakened
 from lowtide.checks.review.events import Breakage, Movement, Reviewed
 from lowtide.checks.review.sides import Sides
 from lowtide.core.config.text import one_line
 from lowtide.core.report.changed_calculations import Changes
 from lowtide.core.report.failures import cause_lines
+from lowtide.core.results.calculations import AN_ERROR, Calculated
+from lowtide.core.results.events import End
 from lowtide.core.results.model import RED, Case
 
 _PARAMETER = "parameter "
@@ -19,11 +21,9 @@ def compare_cases(sides: Sides, groups: Mapping[str, str], review: Reviewed) -> 
     `groups` gives the edited file behind each parameter, so that siblings make one cause.
     """
     spec = sides.new.spec
-    for case in sides.new.run.cases.values():
+    for case in sides.run.cases.values():
         pair = sides.pairing.pairs.get(case.id)
-        twin = sides.old.run.cases.get(
-            sides.twins.get(case.id, "") if case.index is not None else case.id
-        )
+        twin = sides.before.ends.get(case.id)
         is_comparable = bool(pair and pair.is_comparable)
         changes = _changes(sides, case.id) if is_comparable else None
         causes = {
@@ -38,14 +38,11 @@ def compare_cases(sides: Sides, groups: Mapping[str, str], review: Reviewed) -> 
             review.newly_passing.append(case.where)
         if case.index is None:
             continue
-        old, new = (
-            sides.old.values.get(twin.id if twin else "", {}),
-            sides.new.values.get(case.id, {}),
-        )
+        old, new = (found.values.get(case.id, {}) for found in (sides.before, sides.now))
         if is_comparable and old.keys() & new.keys():
             review.compared += 1
             review.movements += _movements(sides, case, causes)
-        elif twin and twin.outcome == "unaffected":
+        elif case.id in sides.unaffected:
             review.unaffected += 1
         else:
             review.uncompared += 1
@@ -57,10 +54,9 @@ def compare_cases(sides: Sides, groups: Mapping[str, str], review: Reviewed) -> 
 
 
 def _changes(sides: Sides, case: str) -> Changes | None:
-    if not sides.has_moved(case):
-        return None
-    old, new = sides.old.trace_of(sides.twins[case]), sides.new.trace_of(case)
-    return Changes(exchange.read_trace(old), exchange.read_trace(new)) if old and new else None
+    tried = (found.traces.get(case) for found in (sides.before, sides.now))
+    old, new = (each.last(Calculated) if each else None for each in tried)
+    return Changes(old, new) if old and new else None
 
 
 def _grouped(causes: list[str], groups: Mapping[str, str]) -> list[str]:
@@ -73,12 +69,12 @@ def _grouped(causes: list[str], groups: Mapping[str, str]) -> list[str]:
 
 
 def _movements(sides: Sides, case: Case, causes: Mapping[str, list[str]]) -> Iterator[Movement]:
-    twin, pair = sides.old.run.cases[sides.twins[case.id]], sides.pairing.pairs[case.id]
-    before = sides.old.values[twin.id]
-    for key, now in sides.new.values[case.id].items():
+    twin, pair = sides.before.ends[case.id], sides.pairing.pairs[case.id]
+    before = sides.before.values[case.id]
+    for key, now in sides.now.values[case.id].items():
         if key in before and before[key].text != now.text:
             # An output that raised has only its keys for a name.
-            named = before[key] if now.text == exchange.AN_ERROR else now
+            named = before[key] if now.text == AN_ERROR else now
             is_rewritten = pair.old.expected.get(key) != pair.new.expected.get(key)
             yield Movement(
                 case.where,
@@ -87,12 +83,12 @@ def _movements(sides: Sides, case: Case, causes: Mapping[str, list[str]]) -> Ite
                 before[key].text,
                 now.text,
                 causes.get(named.title, []),
-                not (case.is_bad or twin.is_bad or is_rewritten),
+                not (case.is_bad or twin.outcome in RED or is_rewritten),
             )
 
 
 def _breakage(
-    case: Case, twin: Case | None, changes: Changes | None, causes: Mapping[str, list[str]]
+    case: Case, twin: End | None, changes: Changes | None, causes: Mapping[str, list[str]]
 ) -> Breakage:
     failure = list(cause_lines(case.cause)) if case.cause else [one_line(case.message, 400)]
     outputs = case.cause.outputs if case.cause else ()

@@ -1,11 +1,23 @@
-"""What `review` writes to the journal. Of the values that cases gave, only those that moved."""
+"""What `review` hears from its probe, and what it writes to the journal."""
 
 from msgspec import Struct
 
 from lowtide.core.plan.findings import Finding
+from lowtide.core.protocol.messages import Message
 from lowtide.core.report.document import Row
+from lowtide.core.results.calculations import OutputValues
 from lowtide.core.results.events import Event
 from lowtide.core.results.model import CasePlace
+
+PROBE = "lowtide.checks.review.probe"
+TOPIC = "values"
+
+
+class Gave(Message):
+    """The values of one case. Only those that moved reach the journal."""
+
+    case: str
+    values: OutputValues
 
 
 class ValueChange(Struct, frozen=True):

@@ -1,49 +1,55 @@
-"""Run one batch on both sides, each time only the cases that are still needed."""
+"""Run one batch on both sides: today's for its verdict, and then each for what is still needed."""
 
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
-from lowtide.checks.review import exchange
-from lowtide.checks.review.exchange import AN_ERROR, PROBE, Values, Wanted
-from lowtide.checks.review.pairing import Pairing
-from lowtide.core.command.aside import journal_aside
+import msgspec
+
+from lowtide.checks.review.events import PROBE, TOPIC, Gave
 from lowtide.core.command.request import Request
 from lowtide.core.command.revision import Revision
-from lowtide.core.config.errors import Exit
+from lowtide.core.config.setup import CALCULATION_PROBE
 from lowtide.core.plan.files import written_at
-from lowtide.core.plan.planner import Plan, PlannedCase, make_plan
+from lowtide.core.plan.pairing import Pairing
+from lowtide.core.results.calculations import OutputValues
+from lowtide.core.results.events import End, Selection
 from lowtide.core.results.folder import record_name
-from lowtide.core.results.model import UNFINISHED, Run
+from lowtide.core.results.model import RED, UNFINISHED, Case
 from lowtide.core.results.reader import read_run
+from lowtide.core.results.spool import read_spool
 from lowtide.core.run.command_runs import CommandRuns
-from lowtide.core.run.spec import RunSpec
-from lowtide.selection.specs import selecting_without_recording
+from lowtide.core.run.queues import QueuedCase
+from lowtide.core.run.side import CannotRunError, Side
+from lowtide.core.run.spec import PreviousRecord, RunSpec
+from lowtide.core.run.trials import Trial, Tried, own_case
+from lowtide.selection.specs import taking_a_snapshot
 
-
-class CannotCompareError(Exception):
-    """The message says why. It is empty if the results say so already."""
+# A trace takes several times as long as its case, and a change to an index can move every case.
+_MOST_TRACED = 1000
 
 
 @dataclass
-class Side:
-    """All that the runs of one side have found, by that side's own ids."""
+class Found:
+    """What one side gave, by the id of today's case."""
 
-    spec: RunSpec
-    run: Run
-    scratch: Path
-    """The folder of the first run, which has the snapshot."""
-    values: dict[str, Values]
-    folders: list[Path] = field(default_factory=list)
+    ends: dict[str, End] = field(default_factory=dict)
+    values: dict[str, OutputValues] = field(default_factory=dict)
+    traces: dict[str, Tried] = field(default_factory=dict)
 
-    def trace_of(self, case: str) -> Path | None:
-        files = (exchange.trace_file(folder, case) for folder in (self.scratch, *self.folders))
-        return next((file for file in files if file.exists()), None)
+    def take(self, tried: Mapping[str, Tried]) -> None:
+        for case, each in tried.items():
+            self.ends[case] = each.end
+            if gave := each.last(Gave):
+                self.values[case] = gave.values
 
 
 class Sides:
-    """Runs both sides. Today's run is the command's own, and the others are made in `scratch`."""
+    """Today's run is the command's own, and all else is a trial.
+
+    An error with no message means that the results say already what went wrong.
+    """
 
     def __init__(
         self,
@@ -51,137 +57,96 @@ class Sides:
         command_runs: CommandRuns,
         spec: RunSpec,
         revision: Revision,
-        scratch: Path,
+        resources: ExitStack,
     ) -> None:
-        self._request, self._command_runs = request, command_runs
-        self._revision, self._scratch = revision, scratch
-        self._spec = spec
-        self.borrowed: list[str] = []
-        """The files that git ignores and that the old side needed."""
+        self._command_runs, self.revision = command_runs, revision
+        self.new = resources.enter_context(command_runs.side(spec))
+        self.new.start_loading()
+        revision.check_out()
+        revision.copy_ignored_files()
+        earlier = taking_a_snapshot(revision.spec_there(spec), request)
+        self.old = resources.enter_context(command_runs.side(earlier))
+        self.new.share_the_budget_with(self.old)
+        if not command_runs.has_limits:
+            self.old.start_loading()
+        self.pairing = Pairing(earlier.plan, spec.plan)
+        self.before, self.now = Found(), Found()
 
     def run_today(self) -> None:
-        out, batch = self._command_runs.out, self._spec.plan.batch.name
-        names = [record_name(batch, is_part=each) for each in (False, True)]
-        before = {name: written_at(out.path / name) for name in names}
-        folder = self._new_folder()
-        self._command_runs.run(self._spec, str(folder))
-        journal = self._command_runs.journals[-1]
-        self.new = Side(self._spec, read_run(journal), folder, exchange.read_values(journal))
-        if self._command_runs.interrupts.received or not self.new.run.manifest:
-            raise CannotCompareError
-        made = [name for name in names if written_at(out.place(name)) not in (0, before[name])]
-        if not made:
-            raise CannotCompareError("today's run made no record to choose the old cases with")
-        self.record = out.place(made[0])
+        out, started = self._command_runs.out, time.time_ns()
+        journal = self._command_runs.run(self.new, keeps_country=True)
+        self.run = read_run(journal)
+        for _, each in read_spool(journal, TOPIC):
+            gave = msgspec.convert(each, Gave)
+            self.now.values[gave.case] = gave.values
+        if self._command_runs.interrupts.received or not self.run.manifest:
+            raise CannotRunError
+        places = (out.place(record_name(self.run.batch, is_part=x)) for x in (False, True))
+        if not (made := [each for each in places if written_at(each) > started]):
+            raise CannotRunError("today's run made no record to choose the old cases with")
+        self.record = made[0].read_bytes()
 
     def run_the_old_side(self) -> None:
         """Run the old twins of the cases that today's record shows the change can affect."""
-        plan = self._old_plan()
-        self.pairing = Pairing(plan, self._spec.plan)
-        cases = self.new.run.cases
-        self.twins = {
-            case: pair.old.entry.id for case, pair in self.pairing.pairs.items() if case in cases
+        self.selection = self._select()
+        reasons = self.selection.reasons()
+        twins = {x: pair.old.entry for x, pair in self.pairing.pairs.items() if x in self.run.cases}
+        self._twins = {
+            case: own_case(twin)
+            for case, twin in twins.items()
+            if not twin.error and (self.selection.everything or twin.id in reasons)
         }
-        # A Python test gives no values, so its old outcome matters only if it fails today.
-        python = {case.path for case in cases.values() if case.index is None and case.is_failure}
-        ids = {*self.twins.values(), *python}
-        whole = replace(RunSpec.of_whole(plan, self._spec.setup), checkout=self._revision.checkout)
-        spec = self._aside(whole, [entry for entry in plan.entries if entry.id in ids])
-        wanted = {
-            self.twins[case]: self._wanted(case, self.new.values.get(case))
-            for case in self._comparable()
+        self.unaffected = {x for x in twins.keys() - self._twins.keys() if not twins[x].error}
+        self.before.ends = {
+            x: End(x, "error", message=twins[x].error) for x in twins if twins[x].error
         }
-        selecting = selecting_without_recording(spec, self._request, self.record)
-        self.old = self._run(selecting, wanted)
-        # A file that git ignores may have been generated from today's code, and would then hide the
-        # change. So the old side gets such files only if it cannot do without them.
-        if self._may_lack_a_file() and (borrowed := self._revision.copy_ignored_files()):
-            self.borrowed, self.old = borrowed, self._run(selecting, wanted)
-        self.old.spec = spec
-        self._require_finished(self.old.run, self._revision.name)
+        self.before.take(self._try(self.old, self._twins, PROBE))
+        self._run_old_python_tests()
 
     def run_what_is_missing(self) -> None:
         """Get today's values where the record skipped a case, and both traces of any that moved."""
-        old, new = self.old, self.new
-        ran = [case for case in self._comparable() if self.twins[case] in old.values]
-        skipped = {case for case in ran if new.run.cases[case].outcome == "unaffected"}
-        wanted = {
-            case: self._wanted(case, old.values[self.twins[case]])
-            for case in ran
-            if case in skipped or (self.has_moved(case) and old.trace_of(self.twins[case]))
-        }
-        self._run_more(new, wanted, "the working tree")
-        untraced = {
-            self.twins[case]: self._wanted(case, new.values[case])
-            for case in skipped
-            if new.trace_of(case) and not old.trace_of(self.twins[case])
-        }
-        self._run_more(old, untraced, self._revision.name)
+        ran = {x: own_case(self.pairing.pairs[x].new.entry) for x in self.before.values}
+        ran = {x: case for x, case in ran.items() if self.pairing.pairs[x].is_comparable}
+        skipped = {x: ran[x] for x in ran if self.run.cases[x].outcome == "unaffected"}
+        self.now.take(self._try(self.new, skipped, PROBE))
+        moved = sorted(filter(self.has_moved, ran), key=lambda x: not self.run.cases[x].is_failure)
+        for side, cases, found in ((self.new, ran, self.now), (self.old, self._twins, self.before)):
+            chosen = {case: cases[case] for case in moved[:_MOST_TRACED]}
+            found.traces = self._try(side, chosen, CALCULATION_PROBE)
 
     def has_moved(self, case: str) -> bool:
-        old, new = self.old.values.get(self.twins[case]), self.new.values.get(case)
-        return bool(old and new and exchange.differs(new, exchange.digests_of(old)))
+        old, new = self.before.values.get(case, {}), self.now.values.get(case, {})
+        return any(old[key].text != new[key].text for key in old.keys() & new.keys())
 
-    def _comparable(self) -> list[str]:
-        return [case for case in self.twins if self.pairing.pairs[case].is_comparable]
+    def _select(self) -> Selection:
+        try:
+            ready = self.old.load()
+        except CannotRunError as error:
+            raise CannotRunError(f"{self.revision.name} cannot be run: {error}") from None
+        assert self.old.selector
+        return self.old.selector.select_with(ready, PreviousRecord("this run", self.record, False))
 
-    def _wanted(self, case: str, others: Values | None) -> Wanted:
-        digests = None if others is None else exchange.digests_of(others)
-        return Wanted(digests, self.new.run.cases[case].is_failure)
-
-    def _old_plan(self) -> Plan:
-        plan, revision = self._spec.plan, self._revision
-        places = dict.fromkeys(revision.there(target.path) for target in plan.targets)
-        if not (paths := [path for path in places if path.exists()]):
-            # The country must still be loaded, to compare the two models.
-            paths = [Path(tempfile.mkdtemp(dir=revision.folder))]
-        batch = revision.batch_there(plan.batch, list(map(str, paths)))
-        return make_plan(replace(batch, name=f"{batch.name} on {revision.name}", narrowed=True))
-
-    def _aside(self, spec: RunSpec, entries: Sequence[PlannedCase]) -> RunSpec:
-        setup = spec.setup.changed(probes=[PROBE], keyword=None)
-        return replace(spec, setup=setup, recording=None).only(entries)
-
-    def _run(self, spec: RunSpec, wanted: Mapping[str, Wanted]) -> Side:
-        folder = self._new_folder()
-        exchange.write_wanted(folder, wanted)
-        journal = journal_aside(self._command_runs, spec, folder)
-        if self._command_runs.interrupts.received:
-            raise CannotCompareError
-        return Side(spec, read_run(journal), folder, exchange.read_values(journal))
-
-    def _run_more(self, side: Side, wanted: Mapping[str, Wanted], where: str) -> None:
-        if entries := [entry for entry in side.spec.plan.entries if entry.id in wanted]:
-            plan = side.spec.plan
-            again = replace(plan, batch=replace(plan.batch, name=f"{plan.batch.name} again"))
-            more = self._run(self._aside(replace(side.spec, plan=again), entries), wanted)
-            self._require_finished(more.run, where)
-            side.values = more.values | side.values
-            side.folders.append(more.scratch)
-
-    def _may_lack_a_file(self) -> bool:
-        """Check whether the old side did not load, or raised an error that today's does not."""
-        if not self.old.run.manifest:
-            return True
-        return any(
-            _has_raised(self.old, twin) and not _has_raised(self.new, case)
-            for case, twin in self.twins.items()
-        )
-
-    def _require_finished(self, run: Run, where: str) -> None:
-        stopped = [case for case in run.cases.values() if case.outcome in UNFINISHED]
-        reasons = [
-            *(x.reason or x.text for x in run.problems if x.status != Exit.FAILED),
-            *(f"{case.label} ended as {case.outcome}" for case in stopped[:1]),
+    def _run_old_python_tests(self) -> None:
+        """Run the files that have a failure today. A Python test gives no values to compare."""
+        files: dict[str, list[Case]] = {}
+        for case in self.run.cases.values():
+            if case.index is None and case.path in self.old.spec.plan.files:
+                files.setdefault(case.path, []).append(case)
+        trials = [
+            Trial([QueuedCase(x.id, x.path, is_python=True) for x in tests], PROBE, in_order=True)
+            for tests in files.values()
+            if any(test.outcome in RED for test in tests)
         ]
-        if reasons:
-            raise CannotCompareError(f"{where} cannot be run: {reasons[0]}")
+        self.before.take({x.case.id: x for each in self.old.run(trials) for x in each})
 
-    def _new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._scratch))
-
-
-def _has_raised(side: Side, case: str) -> bool:
-    if case not in side.values:
-        return case in side.run.cases and side.run.cases[case].is_failure
-    return any(value.text == AN_ERROR for value in side.values[case].values())
+    def _try(self, side: Side, cases: Mapping[str, QueuedCase], probe: str) -> dict[str, Tried]:
+        """Run cases on one side, and return what each gave by the key that it was given under."""
+        if not cases:
+            return {}
+        where = self.revision.name if side is self.old else "the working tree"
+        (ended,) = side.run([Trial([*cases.values()], probe)], f"comparing on {where}")
+        for each in (x for x in ended if x.end.outcome in UNFINISHED and probe == PROBE):
+            why = f"{each.case.id} ended as {each.end.outcome}"
+            raise CannotRunError(f"{where} cannot be run: {why}")
+        by_id = {each.case.id: each for each in ended}
+        return {key: by_id[case.id] for key, case in cases.items()}

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from lowtide.checks.review.exchange import AN_ERROR, Values
-from lowtide.checks.review.pairing import MARGINS, Pair, WrittenCase
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.expressions import evaluate
 from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.keys import DEFAULT_MARGINS
+from lowtide.core.plan.pairing import MARGINS, Pair, WrittenCase
+from lowtide.core.results.calculations import AN_ERROR, OutputValues
 
 
 def deleted(case: WrittenCase) -> Finding:
@@ -17,7 +17,7 @@ def deleted(case: WrittenCase) -> Finding:
     return _finding("case-deleted", case, f"the case {case.entry.name!r}{checked} was deleted")
 
 
-def weakened_in(pair: Pair, engine: str, old: Values, new: Values) -> Iterator[Finding]:
+def weakened_in(pair: Pair, engine: str, old: OutputValues, new: OutputValues) -> Iterator[Finding]:
     """Yield what is weaker in one case. `old` and `new` are the values that the model gave."""
     before, now = pair.old.expected, pair.new.expected
     # An output that is only written in another form, as under its entity, has a new key.

@@ -8,10 +8,9 @@ from lowtide.checks.untested import report
 from lowtide.checks.untested.gaps import find_untested
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute, publish_findings
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.plan.files import written_at
 from lowtide.core.results import events

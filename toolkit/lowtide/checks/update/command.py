@@ -1,19 +1,19 @@
 """The options of `lowtide update`, and its steps."""
 
 from lowtide.checks.update import report
-from lowtide.checks.update.proposal import Proposal
+from lowtide.checks.update.proposal import PROBE, Proposal
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.settings import parse_texts
 from lowtide.core.plan.batch import Layout
 from lowtide.core.results import events
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
+from lowtide.core.run.side import CannotRunError
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -24,18 +24,29 @@ def _add_arguments(parser: Parser) -> None:
 
 def _main(request: Request) -> Exit:
     out = request.open_out_folder()
-    setup = request.budgeted().with_probe("lowtide.checks.update.probe")
+    setup = request.budgeted().with_probe(PROBE)
     specs = make_specs(request, setup, only_yaml=True)
     protected = Layout([str(request.settings.folder)], request.chosen("update-protect", ()))
 
     def work(command_runs: CommandRuns) -> None:
-        command_runs.run_all(specs)
-        if command_runs.interrupts.received:
-            return
-        runs = list(zip(specs, map(read_run, command_runs.journals), strict=True))
-        proposal = Proposal(runs, protected)
-        proposal.confirm(command_runs)
-        if command_runs.interrupts.received:
+        command_runs.run_all(specs[:-1])
+        try:
+            # Only the last batch's country is still loaded when the new values are known.
+            with command_runs.side(specs[-1]) as last:
+                if not command_runs.interrupts.received:
+                    command_runs.run(last, keeps_country=True)
+                if command_runs.interrupts.received:
+                    return
+                runs = list(zip(specs, map(read_run, command_runs.journals), strict=True))
+                proposal = Proposal(runs, protected)
+                proposal.confirm(last)
+            for spec in specs[:-1]:
+                with command_runs.side(spec) as side:
+                    proposal.confirm(side)
+        except CannotRunError as error:
+            if not command_runs.interrupts.received:
+                text = f"no file was changed, because the new values could not be tried: {error}"
+                command_runs.append(events.Problem(Exit.INCOMPLETE, text))
             return
         if "write" in request.given:
             proposal.write()

@@ -1,21 +1,22 @@
 """From the failures of a command's runs to edits that a rerun has confirmed."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from lowtide.checks.update.case_file import CaseFile, EditedError
 from lowtide.checks.update.events import Remark, Updated, WrongValue, WrongValues
-from lowtide.core.command.aside import run_aside
 from lowtide.core.plan.batch import Layout
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.plan.casefile import UnreadableError
 from lowtide.core.plan.files import content_digest
 from lowtide.core.report.failures import headline
 from lowtide.core.results.model import Case, Run
-from lowtide.core.run.command_runs import CommandRuns
+from lowtide.core.run.side import Side
 from lowtide.core.run.spec import RunSpec
+from lowtide.core.run.trials import Trial, case_from
 
+PROBE = "lowtide.checks.update.probe"
 _PROTECTED = "its file matches the setting update-protect"
 _EDITED = "the file was edited while its cases ran. Run the command again"
 
@@ -57,32 +58,29 @@ class Proposal:
         for path, cases in wrong.items():
             self._read(path, *planned[path], cases)
 
-    def confirm(self, command_runs: CommandRuns) -> None:
+    def confirm(self, side: Side) -> None:
         """Rerun each edited case with its new values, and drop the edits that do not hold."""
-        for spec, _ in self._runs:
-            files = {name: self._files[path] for name, path in self._files_of(spec)}
-            outputs = {
-                str(CaseId(name, index)): (text, index)
-                for name, file in files.items()
-                for text in [file.new_text()]
-                for index in file.edits
-            }
-            if not (entries := [entry for entry in spec.shard.entries if entry.id in outputs]):
-                continue
-            narrowed = replace(
-                spec, shard=replace(spec.shard, entries=entries), only_python_tests={}
-            )
-            rerun = run_aside(command_runs, narrowed, outputs)
-            still_wrong = _wrong_values(rerun)
-            for case in (rerun.cases[entry.id] for entry in entries):
-                assert case.index is not None
-                file = files[case.path]
-                left = [value.keys for value, _ in file.left.get(case.index, ())]
-                is_confirmed = case.outcome == ("failed" if left else "passed")
-                if not is_confirmed or left != [x.keys for x in still_wrong.get(case.id, ())]:
-                    file.edits.pop(case.index, None)
-                    why = "it did not pass when it was rerun with the new values"
-                    self._left.append(Remark(case.path, case.line, why))
+        files = {name: self._files[path] for name, path in self._files_of(side.spec)}
+        copies = {name: Path(tempfile.mkdtemp(dir=side.scratch), Path(name).name) for name in files}
+        for name, file in files.items():
+            copies[name].write_text(file.new_text(), "utf-8", newline="")
+        edited = {
+            case_from(copies[entry.path], entry.index, entry): entry
+            for entry in side.spec.shard.entries
+            if entry.path in files and entry.index in files[entry.path].edits
+        }
+        (rerun,) = (
+            side.run([Trial([*edited], PROBE)], "confirming the new values") if edited else [[]]
+        )
+        by_id = {each.case.id: each for each in rerun}
+        for case, entry in edited.items():
+            file, index, tried = files[entry.path], entry.index or 0, by_id[case.id]
+            left = [value.keys for value, _ in file.left.get(index, ())]
+            still_wrong = [x.keys for each in tried.all(WrongValues) for x in each.values]
+            if (tried.end.outcome, still_wrong) != ("failed" if left else "passed", left):
+                file.edits.pop(index, None)
+                why = "it did not pass when it was rerun with the new values"
+                self._left.append(Remark(entry.path, entry.line, why))
 
     def write(self) -> None:
         self._is_written = True

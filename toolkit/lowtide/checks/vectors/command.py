@@ -3,10 +3,9 @@
 from lowtide.checks.vectors import report
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.settings import parse_texts
@@ -43,5 +42,4 @@ COMMAND = Command(
     _main,
     report.answer,
     {"vectors-ignore": parse_texts},
-    suggests_next_step=False,
 )

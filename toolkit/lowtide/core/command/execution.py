@@ -41,14 +41,14 @@ def execute(
                 out, planned_runs, interrupts, shown, request.given.get("maxfail"), limits
             )
             work(command_runs)
-        summary = _conclude(command_runs, limits or events.Gate())
+        summary = _conclude(request, command_runs, limits or events.Gate())
         if summary.has_substance:
             out.commit()
             finished = zip(command_runs.journals, summary.runs, strict=True)
             out.remove(name_of_spool(journal) for journal, run in finished if run.is_complete)
         elif not summary.interrupted:
             out.withdraw()
-        if request.gives_a_verdict:
+        if request.definition.gives_a_verdict:
             _write_junit_for_pytest(summary)
         publish(
             summary,
@@ -76,12 +76,12 @@ def publish_findings(request: Request, out: OutFolder, *found: Event | None) -> 
     out.commit()
     journal = read_journal(out.place(name))
     assert isinstance(journal, StandaloneJournal)
-    summary = Summary([], [journal])
+    summary = Summary([], [journal], answer_for=request.answer_for)
     publish(summary, out, request.output)
     return summary.status
 
 
-def _conclude(command_runs: CommandRuns, limits: events.Gate) -> Summary:
+def _conclude(request: Request, command_runs: CommandRuns, limits: events.Gate) -> Summary:
     if not command_runs.journals:
         raise KeyboardInterrupt
     if command_runs.interrupts.received:
@@ -93,7 +93,7 @@ def _conclude(command_runs: CommandRuns, limits: events.Gate) -> Summary:
     command_runs.append(concluded := events.Concluded())
     runs[-1].others[events.Concluded] = [concluded]
     coverage = runs[-1].last(events.CoverageTotal)
-    return Summary(runs, (), limits, missing_runs(runs), coverage)
+    return Summary(runs, (), limits, missing_runs(runs), coverage, answer_for=request.answer_for)
 
 
 def _write_junit_for_pytest(summary: Summary) -> None:

@@ -2,24 +2,27 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from lowtide.core import registry
-from lowtide.core.config.errors import InputError
+from lowtide.core.command.parser import Parser
+from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
 from lowtide.core.config.runners import DEFAULT_RUNNER, HOST
 from lowtide.core.config.settings import Settings
 from lowtide.core.config.setup import DEFAULT_CASE_TIMEOUT, SHARED_PROBE, Setup
 from lowtide.core.process.machine import available_memory, default_reserve
+from lowtide.core.report.answer import Answer
 from lowtide.core.report.output import Output
 from lowtide.core.results import folder
 from lowtide.core.results.carried_over import carry_over
-from lowtide.core.results.earlier_results import holds_a_run
+from lowtide.core.results.earlier_results import first_header
+from lowtide.core.results.events import Header, Standalone
 from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.model import Results
 from lowtide.core.run.provenance import choose_hash_seed
 
 _DEFAULT_BUDGET_PART = 0.9
@@ -54,6 +57,7 @@ class Request:
     settings: Settings
     given: dict[str, Any]
     """The options on the command line, by their names with underscores."""
+    commands: "CommandTable"
     resources: ExitStack = field(default_factory=ExitStack)
     """What must be closed when the command ends."""
     output: Output = field(default_factory=Output)
@@ -71,15 +75,21 @@ class Request:
         return Path(self.given.get("out", folder.DEFAULT))
 
     @property
-    def gives_a_verdict(self) -> bool:
-        return registry.load(self.command).gives_a_verdict
+    def definition(self) -> "Command":
+        return self.commands.load(self.command)
+
+    def answer_for(self, header: Header | Standalone) -> Callable[[Results], Answer] | None:
+        command = self.commands.behind(header)
+        return command.answer if command else None
 
     def open_out_folder(self) -> OutFolder:
         """Open the results folder. Do this before any slow step, so a kill leaves it marked."""
         # People expect the last run's results there, so other commands go beside them.
-        is_an_aside = "out" not in self.given and not self.gives_a_verdict
-        if is_an_aside and holds_a_run(self.out_folder):
-            self.given["out"] = self.out_folder / self.command
+        is_an_aside = "out" not in self.given and not self.definition.gives_a_verdict
+        if is_an_aside and (header := first_header(folder.latest_journals(self.out_folder))):
+            earlier = self.commands.behind(header)
+            if earlier and earlier.gives_a_verdict:
+                self.given["out"] = self.out_folder / self.command
         out = self.resources.enter_context(OutFolder(self.out_folder))
         if "resume" not in self.given:
             carry_over(out)
@@ -138,7 +148,9 @@ class Request:
             reform_cache_size=self.cache_size(),
             exact="exact" in self.given,
             probes=[SHARED_PROBE],
-            elastic=True,
+            is_a_measurement=False,
+            restarts_workers=True,
+            may_borrow=self.definition.may_borrow,
             order=self.chosen("order", "reform"),
             workers=self.given.get("workers")
             or self.chosen("num-workers")
@@ -147,3 +159,32 @@ class Request:
             fork=sys.platform == "linux" and "no_fork" not in self.given,
             fail_on_changed_shared=self.chosen("fail-on-changed-shared"),
         )
+
+
+@dataclass(frozen=True)
+class Command:
+    example: str
+    """The arguments of the example in `--help`."""
+    add_arguments: Callable[[Parser], None]
+    main: Callable[[Request], Exit]
+    answer: Callable[[Results], Answer] = lambda results: Answer()
+    """Says what the command found. It reads only journals, so `lowtide report` can ask again."""
+    settings: Mapping[str, Callable[[object], Any]] = field(default_factory=dict)
+    """Its keys in [tool.lowtide], each with the function that checks the value."""
+    gives_a_verdict: bool = False
+    """Whether its results are the suite's own, which other commands then leave in place."""
+    may_borrow: bool = False
+    """Whether it may use a country that another process keeps loaded. One that measures may not."""
+
+
+class CommandTable(Protocol):
+    """The package `cli` provides this, so that the core need know no command."""
+
+    def load(self, name: str) -> Command: ...
+
+    def load_all(self) -> list[Command]:
+        """Import every command, and so the events that each defines for its journals."""
+
+    def settings(self) -> Mapping[str, Callable[[object], Any]]: ...
+
+    def behind(self, header: Header | Standalone) -> Command | None: ...

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,12 +12,12 @@ from pathlib import Path
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.git import GitError, ask_git, git
 from lowtide.core.config.scratch import scratch_folder
-from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.files import installed_package
-from lowtide.core.plan.planner import Plan
+from lowtide.core.plan.planner import Plan, make_plan
 from lowtide.core.plan.sources import package_homes
 from lowtide.core.protocol.messages import Checkout
 from lowtide.core.run.loan import kept_folder
+from lowtide.core.run.spec import RunSpec
 
 _DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _IS_SHALLOW = ". This is a shallow clone: run `git fetch --unshallow`, or set fetch-depth: 0"
@@ -43,10 +44,6 @@ class Revision:
         home = kept_folder(self.commit, resources) or resources.enter_context(scratch_folder())
         self.folder = home.resolve() / "checkout"
 
-    @property
-    def checkout(self) -> Checkout:
-        return Checkout(str(self.top), str(self.folder))
-
     def check_out(self) -> None:
         """Check the revision out, or put a kept checkout back as it was."""
         self.folder.mkdir(exist_ok=True)
@@ -71,22 +68,24 @@ class Revision:
             if not self.there(home).exists():
                 raise InputError(f"{self.name} has no {home.relative_to(self.top)}")
 
-    def batch_there(self, batch: Batch, paths: Sequence[str]) -> Batch:
-        """Return a batch that runs these paths on the revision's code."""
+    def spec_there(self, spec: RunSpec) -> RunSpec:
+        """Plan the same paths on the revision, as far as it has them, and each file whole."""
+        batch, places = spec.plan.batch, (self.there(target.path) for target in spec.plan.targets)
+        # With none of them, the country must still be loaded.
+        paths = [str(x) for x in places if x.exists()] or [tempfile.mkdtemp(dir=self.folder)]
         search = batch.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep)
         folders = [*(home.parent for home in self._homes), *map(Path, filter(None, search))]
         path = os.pathsep.join(str(self._there_or_here(folder)) for folder in folders)
-        return replace(
+        batch = replace(
             batch,
             paths=paths,
+            narrowed=True,
             folder=str(self._there_or_here(Path(batch.folder))),
             rootdir=batch.rootdir and str(self._there_or_here(Path(batch.rootdir))),
             env={**batch.env, "PYTHONPATH": path},
         )
-
-    def is_todays(self, file: str) -> bool:
-        """Check whether a file belongs to the country in the working tree."""
-        return any(Path(file).resolve().is_relative_to(home) for home in self._homes)
+        there = RunSpec.of_whole(make_plan(batch), spec.setup.changed(keyword=None))
+        return replace(there, checkout=Checkout(str(self.top), str(self.folder)))
 
     def there(self, path: Path) -> Path:
         """Return a path's place in the checkout. One outside the repository stays where it is."""

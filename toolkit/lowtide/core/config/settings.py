@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lowtide.core import registry
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.runners import parse_runner
@@ -94,8 +93,11 @@ _KEYS: _Parsers = {
 }
 
 
-def load_settings(file: Path | None = None) -> Settings:
-    """Read `file`, or else the nearest pyproject.toml at or above the working folder."""
+def load_settings(file: Path | None, own_keys: Callable[[], Mapping[str, Any]]) -> Settings:
+    """Read `file`, or else the nearest pyproject.toml at or above the working folder.
+
+    `own_keys` gives the commands' own keys, each with the function that checks its value.
+    """
     here = Path.cwd()
     if file is None:
         candidates = (folder / "pyproject.toml" for folder in (here, *here.parents))
@@ -106,8 +108,7 @@ def load_settings(file: Path | None = None) -> Settings:
     keys = dict(_KEYS)
     # Importing every command takes time, so it is done only for a key that the core lacks.
     if isinstance(tools["lowtide"], dict) and tools["lowtide"].keys() - keys.keys():
-        for command in registry.load_all():
-            keys |= command.settings
+        keys |= own_keys()
     values = _check(tools["lowtide"], dict(sorted(keys.items())), f"{file}: [tool.lowtide]")
     batches = {}
     for name, table in values.pop("batches", {}).items():

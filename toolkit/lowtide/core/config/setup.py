@@ -34,8 +34,12 @@ class Setup:
     """The dotted names of the modules that watch the cases from inside each worker."""
     probe_options: Mapping[str, Any] = field(default_factory=dict)
     independent_plugins: Sequence[str] = ()
-    elastic: bool = False
+    is_a_measurement: bool = True
+    """Whether the run is made for its costs, which must then be those of the engine's own way."""
+    restarts_workers: bool = False
     """Whether the run restarts workers to stay under its memory limit, instead of stopping."""
+    may_borrow: bool = False
+    """Whether it may use a country that another process keeps loaded."""
     order: str = "file"
     workers: int | None = 1
     """The most that may run at once. None leaves it to the cores and the budget."""
@@ -54,12 +58,16 @@ class Setup:
         return replace(self, **changes)
 
     def with_probe(self, module: str, **options: Any) -> "Setup":
-        probes, options = [*self.probes, module], {**self.probe_options, **options}
-        return replace(self, probes=probes, probe_options=options)
+        probes = list(dict.fromkeys([*self.probes, module]))
+        return replace(self, probes=probes, probe_options={**self.probe_options, **options})
 
     def keeps_python_apart(self, *, is_one_session: bool) -> bool:
         """Check whether a process that has run a Python test gets no more YAML cases."""
         return self.order == "reform" and not is_one_session
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        return not (self.exact or self.is_a_measurement)
 
     @property
     def records(self) -> bool:

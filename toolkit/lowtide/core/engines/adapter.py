@@ -15,15 +15,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.patching import ABSENT, Patches
 from lowtide.core.plan.keys import reform_key
 
 System = Any
 Item = Any
 Watcher = Callable[[str], AbstractContextManager[None]]
 """Wraps a costly step so that it can be measured. Its argument says what kind of step."""
-
-ABSENT = object()
 
 _RELIED_ON = {
     "tools.test_runner": (

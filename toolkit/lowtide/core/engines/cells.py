@@ -2,20 +2,20 @@
 
 import contextlib
 import enum
+import functools
 import gc
 import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from lowtide.core.config.quantities import MIB
-from lowtide.core.engines.adapter import ABSENT
 from lowtide.core.engines.lazy.real_types import stand_in_for_type
-from lowtide.core.engines.patching import unpatched_attributes
+from lowtide.core.engines.patching import ABSENT, unpatched_attributes
 
 Members = tuple[str, Iterable[tuple[Any, Any]]]
 """What an object holds, by key, and a pattern that turns a key into the rest of an expression."""
@@ -26,6 +26,13 @@ NOT_KEPT = object()
 """Stands for what a table held before a change."""
 
 _MOST_ITEMS_TO_COMPARE_OFTEN = 1000
+_HELD_IN_C: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.partial: ("func", "args", "keywords"),
+}
 _NOTHING_GAINED = frozenset[int]()
 
 
@@ -340,3 +347,8 @@ def _are_equal(old: Any, new: Any) -> bool:
         return old is new or (type(old) is type(new) and bool(np.all(old == new)))
     except Exception:
         return False
+
+
+def wrapped_by(value: Any) -> list[Any]:
+    """Return what a method, a property or a partial holds, since it shows that in no `vars`."""
+    return [getattr(value, name) for name in _HELD_IN_C.get(type(value), ())]

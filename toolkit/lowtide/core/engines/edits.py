@@ -11,8 +11,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lowtide.core.engines.adapter import ABSENT, Engine, System
+from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.observer import SCALE_LISTS, Subscriber
+from lowtide.core.engines.patching import ABSENT
 from lowtide.core.engines.trees import find, joined, leaves_of
 
 _DATE_AT_THE_END = re.compile(r"\[[^\[\]]*-[^\[\]]*\]$")

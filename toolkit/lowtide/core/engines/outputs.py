@@ -7,7 +7,7 @@ import itertools
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from lowtide.core.engines.adapter import Engine, Item
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.showing import shown
 from lowtide.core.engines.situations import fields_of
+from lowtide.core.plan.casefile import key_of
 from lowtide.core.plan.expressions import evaluate
 from lowtide.core.plan.keys import DEFAULT_MARGINS
+from lowtide.core.results.calculations import AN_ERROR, OutputValue, OutputValues
 from lowtide.core.results.events import WrongOutput
 
 
@@ -62,10 +64,9 @@ def check_each_output(
     engine: Engine,
     item: Item,
     own_check: Callable[[], None],
-    output: Any = None,
     on_error: Callable[[tuple[object, ...]], None] | None = None,
 ) -> Iterator[OutputCheck]:
-    """Check each value of `output`, or else of the case's own.
+    """Check each of a case's expected values.
 
     An error from anything but a comparison is raised, unless `on_error` is there to be given the
     keys of that value.
@@ -77,7 +78,7 @@ def check_each_output(
         given = inspect.signature(engine.assert_near).bind(*arguments, **named).arguments
         compared.append((given.pop("value"), given.pop("target_value"), given))
 
-    for keys, part in _parts(output or fields_of(item)["output"]):
+    for keys, part in _parts(fields_of(item)["output"]):
         try:
             with Patches() as patches:
                 patches.set(engine.runner, "assert_near", compare)
@@ -89,24 +90,6 @@ def check_each_output(
             on_error(keys)
         yield from (OutputCheck(keys, *each, assert_near) for each in compared)
         compared.clear()
-
-
-class OutputValue(NamedTuple):
-    variable: str
-    title: str
-    """The variable and the period, such as `tax@2024`."""
-    member: str
-    text: str
-
-
-AN_ERROR = "an error"
-
-OutputValues = dict[str, OutputValue]
-"""What a case gave, by the keys that lead to each of its expected values."""
-
-
-def key_of(keys: tuple[object, ...]) -> str:
-    return ": ".join(map(str, keys))
 
 
 def output_values(engine: Engine, item: Item, simulation: Any) -> OutputValues:
@@ -166,17 +149,6 @@ def _described(engine: Engine, check: OutputCheck) -> WrongOutput:
         margins.append(f"{shown(relative)} relative")
     margin = " and ".join(margins) if is_a_number else ""
     return WrongOutput(check.variable, check.period, check.member, expected, shown(actual), margin)
-
-
-def output_in(engine: Engine, text: str, index: int) -> Any:
-    """Return the `output` of one case in the text of a test file, as the engine would read it."""
-    return _cases_in(engine, text)[index].get("output")
-
-
-@functools.lru_cache(maxsize=1)
-def _cases_in(engine: Engine, text: str) -> list[Any]:
-    cases = engine.runner.yaml.load(text, Loader=engine.runner.Loader)
-    return cases if isinstance(cases, list) else [cases]
 
 
 def _parts(output: Any) -> Iterator[tuple[tuple[object, ...], Any]]:

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import pytest
 
-_NOT_THERE = object()
+ABSENT = object()
+"""Stands for an attribute that is not there."""
 # The patches that are on a module or a class, oldest first, by the id of that owner. Each has the
 # attribute's name, the value that was put there, and the value that it replaced.
 _ACTIVE: dict[int, dict[object, tuple[str, object, object]]] = {}
@@ -22,7 +23,7 @@ class Patches:
     def set(self, owner: object, name: str, value: object) -> Self:
         if isinstance(owner, type | ModuleType):
             active, key = _ACTIVE.setdefault(id(owner), {}), object()
-            active[key] = name, value, vars(owner).get(name, _NOT_THERE)
+            active[key] = name, value, vars(owner).get(name, ABSENT)
             self.on_undo(lambda: active.pop(key))
         self._made.setattr(owner, name, value, raising=False)
         return self
@@ -52,4 +53,4 @@ def unpatched_attributes(owner: Any) -> Mapping[str, Any]:
     for name, value, original in reversed(active.values()):
         if restored.get(name) is value:
             restored[name] = original
-    return {name: value for name, value in restored.items() if value is not _NOT_THERE}
+    return {name: value for name, value in restored.items() if value is not ABSENT}

@@ -11,7 +11,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from lowtide.core.engines.cells import (
     is_a_table,
     is_pythons_own,
     kept_by,
+    wrapped_by,
 )
 
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None), range, ModuleType})
@@ -271,14 +272,8 @@ def _fixed_parts(value: Any) -> Members | None:
     kind = type(value)
     if issubclass(kind, tuple | frozenset):
         return _tuple_items(value)
-    if kind is MethodType:
-        return "", enumerate([value.__self__])
-    if kind is functools.partial:
-        return "", enumerate([value.func, value.args, value.keywords])
-    if kind in (staticmethod, classmethod):
-        return "", enumerate([value.__func__])
-    if kind is property:
-        return "", enumerate([value.fget])
+    if wrapped := wrapped_by(value):
+        return "", enumerate(wrapped)
     if kind is FunctionType and "__wrapped__" in vars(value):
         # Another package's decorator, which may keep a cache of the country's results.
         return "", enumerate(kept_by(value).values())

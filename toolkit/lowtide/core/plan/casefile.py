@@ -243,3 +243,16 @@ def _construct(loader: Any, node: Node) -> Any:
     except (ValueError, KeyError, AttributeError) as error:
         shown = repr(node.value) if isinstance(node, ScalarNode) else "this value"
         raise _BadNodeError(node, f"cannot read {shown}: {error}") from None
+
+
+def key_of(keys: tuple[object, ...]) -> str:
+    """Name an expected value by the keys that lead to it from the case's `output`."""
+    return ": ".join(map(str, keys))
+
+
+def case_with_other_outputs(path: Path, index: int, other: Path, other_index: int) -> str:
+    """Return the text of a file with one case, whose expected values come from another case."""
+    with composed(path) as (_, loader, nodes), composed(other) as (_, other_loader, other_nodes):
+        outputs = fields_of(other_loader, other_nodes[other_index]).get("output")
+        fields = fields_of(loader, nodes[index]) | ({"output": outputs} if outputs else {})
+    return str(yaml.serialize(MappingNode(nodes[index].tag, [*fields.values()])))

@@ -71,6 +71,15 @@ class Tree:
             self._known = self._reaper.children(recursive=True) or self._known
         return [process.pid for process in self._known]
 
+    def cpu_seconds_so_far(self) -> float:
+        """Add up the time of the living members, and of the children that they have waited for."""
+        self.members()
+        seconds = 0.0
+        for process in self._known:
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
+
     def poll(self) -> Ending | None:
         if self.ending is None:
             reports = self.to_reaper.drain()

@@ -10,7 +10,7 @@ from lowtide.core.process.meters import system_meter
 from lowtide.core.process.meters.tree_meter import TreeMeter
 from lowtide.core.process.process_tree import Tree
 from lowtide.core.results.events import Breach, Sample
-from lowtide.core.results.journal import Journal
+from lowtide.core.results.journal import Listener
 
 POLL_INTERVAL = 0.02
 _SAMPLE_INTERVAL = 0.25
@@ -25,8 +25,8 @@ class Watchdog:
     `total` is the last reading, and `peak` is never below any reading or record it has seen.
     """
 
-    def __init__(self, journal: Journal, reserve: int | None, *, count_self: bool) -> None:
-        self._journal = journal
+    def __init__(self, write: Listener, reserve: int | None, *, count_self: bool) -> None:
+        self._write = write
         self._reserve = default_reserve() if reserve is None else reserve
         self._count_self = count_self
         self._meter = TreeMeter(system_meter())
@@ -86,7 +86,7 @@ class Watchdog:
 
     def sample(self) -> None:
         if self._window:
-            self._journal.write(Sample(self._window))
+            self._write(Sample(self._window))
         self._window, self._sample_due = 0, time.monotonic() + _SAMPLE_INTERVAL
 
     def _scan(self, trees: Sequence[Tree]) -> None:

@@ -19,8 +19,8 @@ from lowtide.core.results.events import Cause, CollectedCase
 STACK_SIGNAL = getattr(signal, "SIGUSR2", 0)
 """Makes a worker write its stack to its log. Windows has none, and gets only the plugin."""
 
-# The names of files in a job's scratch folder.
-COVERAGE_PIECE, OTHER_OUTPUTS = "coverage-piece", "other-outputs"
+# The start of the names of some files in a job's scratch folder.
+COVERAGE_PIECE = "coverage-piece"
 
 MOST_CHANGED_SHARED = 20
 """How many names one `ChangedShared` holds."""
@@ -37,8 +37,9 @@ class CollectionDigest(NamedTuple):
     """What a file held when it was first collected. A later collection must find the same."""
 
     content: str
-    ids: str
-    stems: str
+    ids: str = ""
+    """This is empty for a trial's file, of which only the content is known."""
+    stems: str = ""
     """The ids in order and without their parameters, which some modules draw at random."""
 
     @classmethod
@@ -102,11 +103,13 @@ class RunCase(Message):
     digest: CollectionDigest
     following: tuple[str, str] | None
     """The id and path of the next case. pytest needs it now, to decide which fixtures to keep."""
-    compares_shared: bool = False
-    """Whether all the country's shared values must be compared straight after this case."""
     key: str = ""
-    traces: Sequence[str] = ()
-    """The shared values for which to find the line that changes them."""
+    in_place_of: str = ""
+    """For a trial's case from a file outside the suite: the file whose conftests apply to it."""
+    probe: str | None = None
+    """A trial's own probe, which takes the place of the run's."""
+    options: dict[str, Any] = {}
+    """What a trial tells the probes."""
 
 
 class Stop(Message):

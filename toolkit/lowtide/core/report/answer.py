@@ -2,7 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any, Literal
 
 from lowtide.core.config.errors import Exit, gravest
@@ -53,25 +54,22 @@ def combine(answers: Sequence[Answer]) -> Answer:
     """Make one answer for a report that covers several commands."""
     if len(answers) < 2:
         return answers[0] if answers else Answer()
-    found = [each.findings for each in answers if each.findings is not None]
-    return Answer(
-        [block for each in answers for block in each.blocks],
-        [block for each in answers for block in each.page or each.blocks],
-        [block for each in answers for block in each.measurements],
-        [finding for findings in found for finding in findings] if found else None,
-        [finding for each in answers for finding in each.failing],
-        [problem for each in answers for problem in each.problems],
-        {name: text for each in answers for name, text in each.files.items()},
-        {name: value for each in answers for name, value in each.data.items()},
-        lambda run: dict(ChainMap(*(dict(each.data_of_run(run)) for each in answers))),
-        [script for each in answers for script in each.scripts],
-        all(each.forgives_failures for each in answers),
-        frozenset.intersection(*(each.omits for each in answers)),
-        [block for each in answers for block in each.screen or each.blocks],
-        [finding for each in answers for finding in each.warned],
-        excused=[run for each in answers for run in each.excused],
-        status=gravest(each.status for each in answers),
-    )
+    whole = [replace(x, page=x.page or x.blocks, screen=x.screen or x.blocks) for x in answers]
+    if not all(each.table for each in whole):
+        # The other commands' runs still need the table of peaks.
+        whole = [replace(x, table=(), measurements=[*x.table, *x.measurements]) for x in whole]
+    joined: dict[str, Any] = {
+        "data_of_run": lambda run: {k: v for x in whole for k, v in x.data_of_run(run).items()},
+        "forgives_failures": all(each.forgives_failures for each in whole),
+        "omits": frozenset.intersection(*(each.omits for each in whole)),
+        "status": gravest(each.status for each in whole),
+    }
+    # Every other field is a list or a mapping, so a new one cannot be forgotten here.
+    for name in {each.name for each in fields(Answer)} - joined.keys():
+        if parts := [x for each in whole if (x := getattr(each, name)) is not None]:
+            is_a_mapping = isinstance(parts[0], Mapping)
+            joined[name] = dict(ChainMap(*parts[::-1])) if is_a_mapping else [*chain(*parts)]
+    return Answer(**joined)
 
 
 def finding_line(finding: Finding) -> Text:

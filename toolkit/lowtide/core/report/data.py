@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from lowtide.core import registry
 from lowtide.core.config.quantities import MIB
 from lowtide.core.report.answer import Answer
 from lowtide.core.report.failures import warning_groups
@@ -121,7 +120,7 @@ def _case(run: Run, case: Case) -> dict[str, Any]:
     if case.is_bad and case.outcome != "not_run":
         data["rerun"] = rerun_command(run, case)
     if command := next_step(run, case):
-        data[registry.AFTER_A_FAILURE] = command
+        data["explain"] = command
     if case.ran_after:
         data |= {"order_dependent": True, "ran_after": case.ran_after}
     if blame := case.blame:

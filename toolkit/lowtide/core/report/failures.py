@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from lowtide.core import registry
 from lowtide.core.config.quantities import counted
 from lowtide.core.config.text import one_line, shortened, some_of
 from lowtide.core.report.document import Block, Heading, Text, Verbatim
@@ -94,7 +93,7 @@ def cause_blocks(summary: Summary, *, with_yaml: bool = False) -> Iterator[Block
 def next_step_line(run: Run, case: Case) -> str:
     """Return the last line of a failure's message, with the line end before it."""
     command = next_step(run, case)
-    return f"\n{registry.AFTER_A_FAILURE.capitalize()}: {command}" if command else ""
+    return f"\nExplain: {command}" if command else ""
 
 
 def _label(case: Case) -> str:

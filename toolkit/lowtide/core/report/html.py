@@ -57,7 +57,7 @@ def _curve(run: Run, paths: dict[str, int]) -> dict[str, Any]:
     marks = [[build.at, "build"] for build in run.all(events.Build) if build.what == "reform"]
     kinds = {"retired": "restart", "killed": "kill"}
     marks += [[c.at, kinds[c.change]] for c in run.all(events.WorkerChange) if c.change in kinds]
-    if not run.setup.elastic:
+    if run.setup.is_a_measurement:
         marks += [[breach.at, "kill"] for breach in run.all(events.Breach)]
     return {
         "batch": one_line(run.batch),

@@ -174,7 +174,7 @@ def notes_to_act_on(run: Run) -> Iterator[str]:
     if manifest and manifest.why_built_twice:
         yield f"built the country's system twice, as the engine does: {manifest.why_built_twice}."
     advice = "A plugin that treats each test alone can be listed in independent-plugins."
-    if manifest and manifest.judged and run.setup.elastic:
+    if manifest and manifest.judged and not run.setup.is_a_measurement:
         shards = ", the first shard's" if run.header.shard.count > 1 else ""
         yield f"ran every case in one process{shards}: {manifest.why_whole}. {advice}"
     elif manifest and manifest.why_fresh:
@@ -193,7 +193,7 @@ def _all_notes(run: Run) -> Iterator[str]:
     yield from run.details
     if run.header.compared:
         return
-    if run.setup.elastic and run.manifest and run.setup.memory:
+    if run.setup.restarts_workers and run.manifest and run.setup.memory:
         changes = Counter(change.change for change in run.all(events.WorkerChange))
         workers = counted(run.manifest.workers, "worker")
         yield (

@@ -119,7 +119,7 @@ class Display:
     ) -> None:
         self.close()
         setting = f"cache {cache_label(setup.reform_cache_size)}" if setup.release else "unaided"
-        self._is_measuring = not setup.elastic
+        self._is_measuring = setup.is_a_measurement
         self._title = one_line(f"{batch} ({setting})" if self._is_measuring else batch)
         self._total, self._weight_left, self._weight_done = total, total * self._typical, 0.0
         self._phase, self._case, self._verbose = "loading the country", "", False

@@ -4,8 +4,8 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from lowtide.core import registry
 from lowtide.core.config.quantities import MIB
+from lowtide.core.config.setup import CALCULATION_PROBE
 from lowtide.core.plan.case_id import CaseId
 from lowtide.core.results.model import Case, Run
 
@@ -22,11 +22,9 @@ def rerun_command(run: Run, case: Case) -> str:
 def next_step(run: Run, case: Case) -> str | None:
     """Return the command that looks into a YAML case which failed, and would fail alone too."""
     is_useful = case.outcome == "failed" and case.index is not None and not case.ran_after
-    if not (is_useful and run.has_sources):
+    if not (is_useful and run.has_sources) or CALCULATION_PROBE in run.setup.probes:
         return None
-    if (command := registry.find(run.setup.mode)) and not command.suggests_next_step:
-        return None
-    return run_command(run, [_argument(run, case)], _exact(run), registry.AFTER_A_FAILURE)
+    return run_command(run, [_argument(run, case)], _exact(run), "explain")
 
 
 def pollution_command(run: Run, victim: Case, culprits: Sequence[str]) -> str:

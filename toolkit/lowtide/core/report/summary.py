@@ -1,10 +1,10 @@
 """Everything that the reports say, and the one verdict that they all share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
-from lowtide.core import registry
 from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.report.answer import Answer, combine
 from lowtide.core.results import events, gate
@@ -19,6 +19,8 @@ class Summary(Results):
     outside_problems: Sequence[Problem] = ()
     coverage: events.CoverageTotal | None = None
     outside_warnings: Sequence[str] = ()
+    answer_for: Callable[[Any], Callable[[Results], Answer] | None] = field(kw_only=True)
+    """Takes a journal's header, and gives the `answer` of the command that wrote it."""
 
     @property
     def warnings(self) -> list[str]:
@@ -29,14 +31,13 @@ class Summary(Results):
     @cached_property
     def answer(self) -> Answer:
         """Ask each command that made these journals for its answer about its own."""
-        names = [*map(_reporter_of, self.runs), *(x.header.command for x in self.standalone)]
+        journals: list[Any] = [*self.runs, *self.standalone]
+        askers = {id(each): self.answer_for(each.header) for each in journals}
         answers = []
-        for name in dict.fromkeys(names):
-            runs = [run for run in self.runs if _reporter_of(run) == name]
-            standalone = [each for each in self.standalone if each.header.command == name]
-            command = registry.find(name)
-            own = Results(runs, standalone, self.gate)
-            answers.append(command.answer(own) if command else Answer())
+        for ask in dict.fromkeys(askers.values()):
+            runs = [run for run in self.runs if askers[id(run)] is ask]
+            standalone = [each for each in self.standalone if askers[id(each)] is ask]
+            answers.append(ask(Results(runs, standalone, self.gate)) if ask else Answer())
         return combine(answers)
 
     @property
@@ -78,7 +79,7 @@ class Summary(Results):
     @property
     def compares_costs(self) -> bool:
         """Check whether its runs were made to be measured, as in a sweep, and so get a table."""
-        return bool(self.answer.table) or not all(run.setup.elastic for run in self.runs)
+        return bool(self.answer.table) or any(run.setup.is_a_measurement for run in self.runs)
 
     @cached_property
     def problems(self) -> list[Problem]:
@@ -139,10 +140,3 @@ def _status_of(run: Run) -> Exit:
     if run.setup.is_unaided and run.setup.memory and run.peak_bytes > run.setup.memory:
         return gravest([run.status, Exit.INCOMPLETE])
     return run.status
-
-
-def _reporter_of(run: Run) -> str:
-    """Return the name of the command whose answer reports on this run."""
-    if run.header.compared:
-        return registry.FOR_CHOSEN_ENGINES
-    return registry.FOR_UNAIDED_RUNS if run.setup.is_unaided else run.setup.mode

@@ -54,8 +54,21 @@ class Calculated(Event):
     calculations: list[Calculation]
     outputs: list[Output]
     raised: bool
-    country_file: str
     remarks: list[str] = []
     """What is odd about the case's inputs, or about the date of a parameter."""
     unknown: list[str] = []
     """The keys of the outputs that have no variable, when the case ran on another revision."""
+
+
+class OutputValue(NamedTuple):
+    variable: str
+    title: str
+    """The variable and the period, such as `tax@2024`."""
+    member: str
+    text: str
+
+
+AN_ERROR = "an error"
+
+OutputValues = dict[str, OutputValue]
+"""What a case gave, by the keys that lead to each of its expected values."""

@@ -17,6 +17,8 @@ from lowtide.core.config.text import as_json, digest
 from lowtide.core.plan.batch import Batch, locate
 from lowtide.core.plan.casefile import UnreadableError, read_cases
 from lowtide.core.plan.files import content_digest
+from lowtide.core.plan.pairing import WrittenCase, lookalikes
+from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.results import events
 from lowtide.core.results.folder import EARLIER, OutFolder, latest_journals
 from lowtide.core.results.model import Case, Run
@@ -40,8 +42,9 @@ class Failure(msgspec.Struct):
         if content == self.content and self.case.position is not None:
             return [self.case.position]
         # An edit may have moved the case, or renamed it. If in doubt, more are run.
-        namesakes = [index for index, name in enumerate(names) if name == self.case.name]
-        return namesakes or list(range(len(names)))
+        own = WrittenCase(PlannedCase("", self.case.position, name=self.case.name))
+        now = [WrittenCase(PlannedCase("", at, name=name)) for at, name in enumerate(names)]
+        return [each.entry.index or 0 for each in lookalikes(own, now) or now]
 
 
 def carry_over(out: OutFolder) -> None:

@@ -7,11 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from lowtide.core import registry
 from lowtide.core.config.errors import InputError
 from lowtide.core.plan.findings import Finding
 from lowtide.core.results.events import FORMAT, Header, PreviousRun
-from lowtide.core.results.folder import latest_journals
 from lowtide.core.results.journal import read_events
 
 T = TypeVar("T")
@@ -42,13 +40,6 @@ def _read(folder: Path, field: str, kind: type[T]) -> T:
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"cannot use {file} as earlier results: {reason}") from None
-
-
-def holds_a_run(folder: Path) -> bool:
-    """Check whether the latest command there ran the suite for a verdict."""
-    header = first_header(latest_journals(folder))
-    command = header and registry.find(header.setup.mode)
-    return bool(command and command.gives_a_verdict)
 
 
 def first_header(journals: Sequence[Path]) -> Header | None:

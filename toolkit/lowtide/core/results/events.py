@@ -1,6 +1,5 @@
 """Every event of a journal, and their one encoding. Released formats must stay readable."""
 
-import functools
 import hashlib
 import json
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from lowtide.core import registry
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import as_json
@@ -468,6 +466,9 @@ def encode(event: Event) -> str:
     return as_json(event) + "\n"
 
 
+_KINDS: dict[str, type[Event]] = {}
+
+
 def decode(line: bytes, upgrade: Callable[[Any], Any] = lambda values: values) -> Event | None:
     """Return a line's event, or None if it is of no known kind. Damage raises `ValueError`."""
     values = json.loads(line)
@@ -482,11 +483,8 @@ def decode(line: bytes, upgrade: Callable[[Any], Any] = lambda values: values) -
         raise ValueError(str(error)) from None
 
 
-@functools.cache
 def _kind_named(tag: str) -> type[Event] | None:
-    def search() -> type[Event] | None:
-        return next((x for x in Event.__subclasses__() if x.__struct_config__.tag == tag), None)
-
-    if search() is None:
-        registry.load_all()  # A check defines its own events.
-    return search()
+    """Look among the events of the core, and of the commands that have been imported."""
+    if tag not in _KINDS:
+        _KINDS.update((str(x.__struct_config__.tag), x) for x in Event.__subclasses__())
+    return _KINDS.get(tag)

@@ -222,7 +222,7 @@ class Run(EventsByKind):
     @property
     def label(self) -> str:
         """Name the run for people. The cache size matters only to commands that try several."""
-        if self.setup.elastic and not self.header.compared:
+        if not (self.setup.is_a_measurement or self.header.compared):
             return self.batch + (
                 f" (shard {self.shard_label})" if self.is_one_of_several_shards else ""
             )

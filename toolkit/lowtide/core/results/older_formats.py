@@ -29,7 +29,9 @@ class JournalUpgrade:
     def __call__(self, event: Values) -> Values:
         if "setup" in event and "probe_options" not in event["setup"]:
             event["setup"] = _setup(event["setup"])
-            return _header(event) if event["event"] == "run" else event
+            event = _header(event) if event["event"] == "run" else event
+        if (elastic := event.get("setup", {}).pop("elastic", None)) is not None:
+            event["setup"] |= {"restarts_workers": elastic, "is_a_measurement": not elastic}
         match event:
             case {"event": "selection"}:
                 self._selection = event

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from lowtide.core import registry
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted
 from lowtide.core.results import events
@@ -222,7 +221,7 @@ class _Reader:
         if survivors := run.counters["survivors"]:
             run.notes.append(
                 f"{counted(survivors, 'evicted system')} stayed alive after eviction. "
-                f"`lowtide {registry.AFTER_RETENTION}` names the holder."
+                "`lowtide leaks` names the holder."
             )
 
     def _give_reasons(self) -> None:

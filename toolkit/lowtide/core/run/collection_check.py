@@ -20,7 +20,7 @@ from lowtide.core.protocol.messages import (
 from lowtide.core.results import events
 from lowtide.core.results.earlier_results import Cost
 from lowtide.core.results.events import CollectedCase
-from lowtide.core.results.journal import Journal
+from lowtide.core.results.journal import Listener
 from lowtide.core.run.queues import CaseQueue, QueuedCase, queues_in_order
 from lowtide.core.run.scheduler_messages import Work
 from lowtide.core.run.spec import RunSpec
@@ -41,18 +41,18 @@ class CollectionCheck:
     purpose is skipped, and a case that is merely absent has not run.
     """
 
-    def __init__(self, spec: RunSpec, journal: Journal, select: Select | None = None) -> None:
+    def __init__(self, spec: RunSpec, write: Listener, select: Select | None = None) -> None:
         self._spec = spec
         self._select = select
         self._plan = spec.plan
-        self._journal = journal
+        self._write = write
         self._past = spec.resumed.cases if spec.resumed else {}
         self._done = {case.id for case in self._past.values() if case.ended}
         self._past_files: dict[str, list[str]] = {}
         for case in self._past.values():
             self._past_files.setdefault(case.path, []).append(case.id)
         self._mine: dict[str, list[PlannedCase]] = {}
-        self._takes_the_unplanned = spec.shard.number == 1 and spec.only_python_tests is None
+        self._takes_the_unplanned = spec.shard.number == 1 and not spec.is_narrowed
         self._digests: dict[str, CollectionDigest] = {}
         self._python_tests: dict[str, tuple[str, int]] = {}
         """Each Python test's id in the workers and its position in its file, by its id here."""
@@ -88,7 +88,7 @@ class CollectionCheck:
         ]
         rows += [each for each in unaffected if each.position is None]
         ends, deselected = self._explain(absent, ready, rows)
-        self._journal.write(
+        self._write(
             events.Manifest(
                 added=rows,
                 deselected=deselected,
@@ -111,7 +111,7 @@ class CollectionCheck:
             )
         )
         for path, cases in given_away.items():
-            self._journal.write(events.Collected(path, unmatched=cases))
+            self._write(events.Collected(path, unmatched=cases))
         self._write_ends([*ends, *(events.End(case.id, "unaffected") for case in unaffected)])
         if spec.setup.only_selects:
             return Work([])
@@ -127,14 +127,16 @@ class CollectionCheck:
             return [], []
         self._digests[report.path] = CollectionDigest.of(report.content, report.tests)
         if report.warnings:
-            self._journal.write(events.Warned(report.path, report.warnings))
+            self._write(events.Warned(report.path, report.warnings))
         is_yaml = report.path.endswith(YAML_SUFFIXES)
         return self._open_cases(report) if is_yaml else self._open_module(report)
 
     def message_for(self, task: QueuedCase, following: QueuedCase | None) -> RunCase:
         case, position = self._python_tests.get(task.id, (task.id, 0))
         after = (following.id, following.path) if following else None
-        return RunCase(case, task.path, position, self._digests[task.path], after, key=task.key)
+        planned = CollectionDigest(self._plan.contents.get(task.path, ""))
+        digest = self._digests.get(task.path, planned)
+        return RunCase(case, task.path, position, digest, after, task.key, task.in_place_of)
 
     def _affected_among(
         self, entries: Sequence[PlannedCase], ready: Ready
@@ -143,7 +145,7 @@ class CollectionCheck:
         resumed = self._spec.resumed
         selection = resumed.last(events.Selection) if resumed else None
         if selection is None and self._select and (selection := self._select(ready)):
-            self._journal.write(selection)
+            self._write(selection)
         if not selection or selection.is_audit or selection.everything:
             return entries, [], {}
         reasons, shard = selection.reasons(), self._spec.shard
@@ -216,7 +218,7 @@ class CollectionCheck:
             # A Python file that has not been collected takes the place of its first test.
             names = (name for case in cases for name in (case, CaseId.parse(case).path))
             if recorded := deque(left.pop(name) for name in names if name in left):
-                queues.append(CaseQueue(recorded, own_worker=self._spec.setup.elastic))
+                queues.append(CaseQueue(recorded, own_worker=self._spec.setup.restarts_workers))
         return queues + queues_in_order(list(left.values()), order, workers)
 
     def _given_rank(self, task: QueuedCase) -> int:
@@ -263,9 +265,7 @@ class CollectionCheck:
         tests = {test.id: test for test in report.tests}
         # A plugin may add items of its own to a file. They go with the file's first case.
         has_first = not planned or any(entry.index == 0 for entry in planned.values())
-        is_open_ended = (
-            has_first and path not in self._selectors and self._spec.only_python_tests is None
-        )
+        is_open_ended = has_first and path not in self._selectors and not self._spec.is_narrowed
         extra = [test for test in report.tests if test.position is None and is_open_ended]
         rows += extra
         deselected, unmatched = {test.id for test in report.deselected}, set(report.unmatched)
@@ -284,7 +284,7 @@ class CollectionCheck:
             ends += self._problem_ends(report.problems, path, rows)
         left_out = [case for case in (*known, *(test.id for test in extra)) if case in unmatched]
         if rows or skipped or left_out or not planned:
-            self._journal.write(events.Collected(path, rows, skipped, left_out))
+            self._write(events.Collected(path, rows, skipped, left_out))
         self._write_ends(ends)
         new = [row.id for row in rows if row.id in tests and row.id not in planned]
         wanted = [case for case in new if case not in unmatched and case not in self._done]
@@ -300,13 +300,13 @@ class CollectionCheck:
         path, location, spec = report.path, Path(report.location), self._spec
         entries = list(entries_of(location, path, [], self._plan.engine, self._plan.batch))
         is_stable = report.content == content_digest(location)
-        is_part = spec.shard.count > 1 or spec.resumed or spec.only_python_tests is not None
+        is_part = spec.shard.count > 1 or spec.resumed or spec.is_narrowed
         if path in self._plan.contents or not is_stable:
             text = f"{path} was changed after it had been planned"
             if not is_stable or is_part or path in self._selectors:
-                self._journal.write(events.Problem(Exit.INCOMPLETE, text))
+                self._write(events.Problem(Exit.INCOMPLETE, text))
                 return {entry.id: entry for entry in entries if entry.id in planned}
-            self._journal.write(events.Note(f"{text}, and ran as it then was."))
+            self._write(events.Note(f"{text}, and ran as it then was."))
         return {entry.id: entry for entry in entries if not entry.error}
 
     def _open_module(self, report: FileCollected) -> tuple[list[QueuedCase], list[str]]:
@@ -314,7 +314,7 @@ class CollectionCheck:
         if self._plan.contents.get(path, report.content) != report.content:
             text = f"{path} was changed after it had been planned"
             is_part = self._spec.shard.count > 1 or self._spec.resumed
-            self._journal.write(
+            self._write(
                 events.Problem(Exit.INCOMPLETE, text) if is_part else events.Note(f"{text}.")
             )
         wanted = self._wanted(report)
@@ -329,7 +329,7 @@ class CollectionCheck:
             ends = [events.End(path, "skipped", message="pytest collected no test from this file")]
         ids = [row.id for row in rows]
         if self._is_placeholder(path):
-            self._journal.write(events.Collected(path, rows, deselected))
+            self._write(events.Collected(path, rows, deselected))
             self._write_ends(ends)
         else:
             ids = self._as_known_before(path, ids)
@@ -348,7 +348,7 @@ class CollectionCheck:
             starts = {max((t.line for t in tests if t.line <= line), default=0) for line in lines}
             tests = [test for test in tests if test.line in starts]
         ids = {test.id for test in tests} - set(report.unmatched)
-        failed = set((self._spec.only_python_tests or {}).get(report.path, ()))
+        failed = set(self._spec.python_tests.get(report.path, ()))
         # If a failure's id is gone, as a random one will be, the whole file runs.
         return failed if failed and failed <= ids else ids
 
@@ -360,7 +360,7 @@ class CollectionCheck:
         if [case.partition("[")[0] for case in before] == [case.partition("[")[0] for case in ids]:
             return before
         text = f"{path} holds other tests than it did before the run was resumed"
-        self._journal.write(events.Problem(Exit.INCOMPLETE, text))
+        self._write(events.Problem(Exit.INCOMPLETE, text))
         return []
 
     def _problem_ends(
@@ -374,7 +374,7 @@ class CollectionCheck:
     def _write_ends(self, ends: list[events.End]) -> None:
         for end in ends:
             if end.case not in self._done:
-                self._journal.write(end)
+                self._write(end)
 
 
 def _found(entry: PlannedCase) -> CollectedCase:

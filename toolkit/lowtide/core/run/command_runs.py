@@ -13,7 +13,6 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace as replace_fields
 
-from lowtide.core import registry
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.git import ask_git
 from lowtide.core.config.quantities import cache_label
@@ -33,13 +32,10 @@ from lowtide.core.results.journal import Journal, Listener, drop_torn_line
 from lowtide.core.results.model import FINE, Run
 from lowtide.core.results.spool import name_of_spool
 from lowtide.core.run import provenance
-from lowtide.core.run.collection_check import CollectionCheck
-from lowtide.core.run.job import environment_for, job_for
 from lowtide.core.run.loan import Loan
-from lowtide.core.run.pool import Pool
-from lowtide.core.run.rechecks import recheck_failures
+from lowtide.core.run.rechecks import look_into_failures
+from lowtide.core.run.side import Side
 from lowtide.core.run.spec import RunSpec
-from lowtide.core.run.supervisor import Supervisor
 
 
 class CommandRuns:
@@ -65,6 +61,7 @@ class CommandRuns:
         self.listener = listener
         self._max_failures = max_failures
         self._limits = limits
+        self.has_limits = limits not in (None, events.Gate())
         self._failures = 0
         self._batch = ""
         self._elapsed = 0.0
@@ -77,45 +74,54 @@ class CommandRuns:
     def journals(self) -> list[Path]:
         return [self.out.place(name) for name in self._names]
 
-    def run_all(self, specs: Sequence[RunSpec], scratch: str | None = None) -> None:
+    def run_all(self, specs: Sequence[RunSpec], scratch: Path | None = None) -> None:
         for spec in specs:
-            if not self.interrupts.received:
-                self.run(spec, scratch)
+            if spec.resumed and spec.resumed.is_complete:
+                self._keep(spec, spec.resumed)
+            elif not self.interrupts.received:
+                with self.side(spec, scratch) as side:
+                    self.run(side)
 
-    def run(self, spec: RunSpec, scratch: str | None = None) -> None:
-        if spec.resumed and spec.resumed.is_complete:
-            self._keep(spec, spec.resumed)
-            return
-        with closing(Loan()) as loan:
+    @contextmanager
+    def side(self, spec: RunSpec, scratch: Path | None = None) -> Iterator[Side]:
+        """Get a side ready, with a country that is borrowed if that can be had."""
+        with closing(Loan()) as loan, scratch_folder() as own_scratch:
             # A run that is held to limits must have the costs of a run by itself.
-            if self._limits in (None, events.Gate()):
+            if not self.has_limits:
                 loan.ask(spec, lambda: self.interrupts.received)
             if loan.hash_seed is not None:
                 spec = replace(spec, setup=spec.setup.changed(hash_seed=loan.hash_seed))
-            self._run(spec, scratch, loan)
+            self._secrets.add(spec.plan.batch.env)
+            folder = scratch or own_scratch
+            side = Side(spec, folder, self.interrupts, self.listener, self._secrets, loan)
+            with closing(side):
+                if spec.recording:
+                    side.selector = spec.recording.start(spec, self._machine, str(folder))
+                yield side
 
-    def _run(self, spec: RunSpec, scratch: str | None, loan: Loan) -> None:
+    def run(self, side: Side, *, keeps_country: bool = False) -> Path:
+        """Run a side's batch for its verdict, and return the journal."""
+        spec, loan = side.spec, side.loan
         with self._resumed(spec, spec.resumed) if spec.resumed else self._begun(spec) as journal:
-            if loan.hash_seed is not None:
-                text = f"used the country that `lowtide {registry.LENDER}` keeps loaded."
-                journal.write(events.Note(text, is_detail=True))
-            elif loan.why_not:
-                text = f"did not use the country of `lowtide {registry.LENDER}`: {loan.why_not}."
-                journal.write(events.Note(text, urgent=True))
+            if note := loan.note():
+                journal.write(note)
             if refusal := self._refusals.get(spec.plan.batch.name):
                 journal.write(refusal)
             if reason := self._reason_to_halt():
                 journal.write(events.Halted(reason))
             # The first shard always asks pytest, which may find tests that no plan foresaw.
-            is_empty = not spec.shard.entries and (
-                spec.shard.number > 1 or spec.only_python_tests is not None
-            )
+            is_empty = not spec.shard.entries and (spec.shard.number > 1 or spec.is_narrowed)
             # Selected cases are divided afresh, so even an empty shard may get some.
             if refusal or reason or (is_empty and not spec.selects):
                 self.finish(journal, None, 0.0)
-                return
-            with scratch_folder() as own_scratch:
-                self._supervise(spec, journal, scratch or str(own_scratch), loan)
+            else:
+                try:
+                    self._supervise(
+                        side, journal, keeps_country=keeps_country and not self.has_limits
+                    )
+                finally:
+                    side.leave_the_journal()
+        return self.journals[-1]
 
     def header(self, batch: Batch, setup: Setup, **more: Any) -> Header:
         """Make the header of this command's next run."""
@@ -203,9 +209,7 @@ class CommandRuns:
             is_repeatable=spec.is_repeatable,
             words=None if spec.argv is None else list(spec.argv),
             commit=ask_git(plan.batch.folder, "rev-parse", "HEAD"),
-            rerun=None
-            if spec.only_python_tests is None
-            else {k: list(v) for k, v in spec.only_python_tests.items()},
+            rerun={k: list(v) for k, v in spec.python_tests.items()} if spec.is_narrowed else None,
         )
         with self.journal(header) as journal:
             header.entries = []
@@ -218,7 +222,7 @@ class CommandRuns:
 
     def _note_limits(self, journal: Journal) -> None:
         """Write the limits at the start too, so that a resumed run keeps them."""
-        if self._limits and self._limits != events.Gate():
+        if self._limits and self.has_limits:
             journal.write(gate.for_the_journal(replace_fields(self._limits), []))
 
     @contextmanager
@@ -236,37 +240,21 @@ class CommandRuns:
             self._note_limits(journal)
             yield journal
 
-    def _supervise(self, spec: RunSpec, journal: Journal, scratch: str, loan: Loan) -> None:
-        started = _own_cpu_seconds()
-        first = spec.resumed.workers_used if spec.resumed else 0
-        pool = Pool(
-            job_for(spec, scratch),
-            environment_for(spec),
-            lambda n: self.new_log(f"-{n}"),
-            first,
-            loan,
-        )
-        selector = spec.recording and spec.recording.start(spec, self._machine, scratch)
-        with closing(pool), ExitStack() as opened:
-            check = CollectionCheck(spec, journal, selector.select if selector else None)
+    def _supervise(self, side: Side, journal: Journal, *, keeps_country: bool) -> None:
+        started, spec, supervisor = _own_cpu_seconds(), side.spec, side.supervisor
+        side.pool.new_log, supervisor.write = lambda n: self.new_log(f"-{n}"), journal.write
+        with ExitStack() as opened:
             spool = functools.cache(lambda: opened.enter_context(self._open_spool()))
-            supervisor = Supervisor(
-                pool,
-                check,
-                journal,
-                self.interrupts,
+            supervisor.run_the_batch(
                 self._reason_to_halt,
                 lambda line: spool().write(self._secrets.hide(line.decode()).encode()),
+                keeps_country=keeps_country,
             )
-            supervisor.run_the_batch()
-            for change in supervisor.shared_changes.find_cases(supervisor.rerun_and_compare):
-                journal.write(change)
-            if spec.setup.fail_on_changed_shared is not False and not supervisor.session_wide:
-                for cause in supervisor.shared_changes.find_lines(supervisor.rerun_and_trace):
-                    journal.write(cause)
-            if not spec.setup.pdb:
-                recheck_failures(supervisor, journal)
+        look_into_failures(side, journal.write)
+        if not keeps_country:
             supervisor.close()
+        if not (keeps_country and supervisor.is_going_well):
+            side.pool.empty()
         edited = [] if self.interrupts.received else spec.sources.edited()
         if edited:
             text = f"{some_of(edited)} changed during the run"
@@ -275,13 +263,13 @@ class CommandRuns:
                 events.Problem(Exit.INCOMPLETE, text) if is_part else events.Note(f"{text}.")
             )
         is_worth_keeping = not (self.interrupts.received or spec.setup.only_selects or edited)
-        if selector and is_worth_keeping and supervisor.has_loaded:
+        if side.selector and is_worth_keeping and supervisor.ready:
             is_part = bool(spec.part or spec.shard.count > 1 or not supervisor.is_going_well)
-            for event in selector.finish(self.out, self.journals[-1], is_part=is_part):
+            for event in side.selector.finish(self.out, self.journals[-1], is_part=is_part):
                 journal.write(event)
         # As with memory, our own cost counts where we are the way that the suite is run.
-        own = _own_cpu_seconds() - started if spec.setup.elastic else 0.0
-        self.finish(journal, supervisor.watchdog, pool.cpu_seconds + own)
+        own = _own_cpu_seconds() - started if not spec.setup.is_a_measurement else 0.0
+        self.finish(journal, supervisor.watchdog, side.pool.cpu_seconds + own)
 
     def _open_spool(self) -> BinaryIO:
         path = self.out.claim(name_of_spool(self._names[-1]), keep=True)

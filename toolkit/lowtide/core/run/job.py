@@ -37,7 +37,7 @@ def environment_for(spec: RunSpec) -> dict[str, str]:
     # Native thread pools do not survive a fork, and several workers would only fight over cores.
     threads = ("OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS", "OMP_NUM_THREADS")
     return {
-        **(dict.fromkeys(threads, "1") if spec.setup.elastic else {}),
+        **({} if spec.setup.is_a_measurement else dict.fromkeys(threads, "1")),
         **os.environ,
         "PYTHONHASHSEED": str(spec.setup.hash_seed),
         # The engines open test files in the locale's encoding.

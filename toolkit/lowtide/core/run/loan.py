@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from lowtide.core import registry
 from lowtide.core.config.scratch import holding
 from lowtide.core.process.process_tree import Tree
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Message
+from lowtide.core.results.events import Note
 from lowtide.core.run.job import environment_for, job_for
 from lowtide.core.run.spec import RunSpec
 
@@ -31,7 +31,7 @@ class Loan:
         self._channel: Channel | None = None
         self.hash_seed: int | None = None
         """The seed that the country was loaded with, once the loan has been granted."""
-        self.why_not = ""
+        self._why_not = ""
         """Why a lender that is there did not help."""
 
     def ask(self, spec: RunSpec, is_interrupted: Callable[[], bool]) -> None:
@@ -45,10 +45,16 @@ class Loan:
                 self._channel, self.hash_seed = channel, seed
                 return
             case lending.Declined(reason=reason):
-                self.why_not = reason
+                self._why_not = reason
             case _:
-                self.why_not = "it does not answer"
+                self._why_not = "it does not answer"
         channel.close()
+
+    def note(self) -> Note | None:
+        if self.hash_seed is not None:
+            return Note("used the country that `lowtide watch` keeps loaded.", is_detail=True)
+        text = f"did not use the country of `lowtide watch`: {self._why_not}."
+        return Note(text, urgent=True) if self._why_not else None
 
     def borrow(self, env: Mapping[str, str], end: int, log: int) -> Tree | None:
         """Return a worker that has this socket and log, or None if one must be started."""
@@ -85,15 +91,11 @@ def kept_folder(commit: str, resources: ExitStack) -> Path | None:
 
 def _may_borrow(spec: RunSpec) -> bool:
     """Check that the run loads the ordinary way, and does not need to watch the loading."""
-    setup, command = spec.setup, registry.find(spec.setup.mode)
-    is_ordinary = setup.elastic and not (
-        setup.exact or setup.pdb or spec.plan.batch.options.verbose
-    )
+    setup = spec.setup
+    is_unusual = setup.exact or setup.pdb or spec.plan.batch.options.verbose
     watches_loading = setup.records or setup.coverage is not None
     # A resumed run must keep the hash seed that it began with.
-    return bool(command and command.may_borrow and is_ordinary) and not (
-        watches_loading or spec.resumed
-    )
+    return setup.may_borrow and not (is_unusual or watches_loading or spec.resumed)
 
 
 def _connect() -> Channel | None:

@@ -69,9 +69,9 @@ class Pool:
         self.numbers = itertools.count(first)
         self.alive: dict[int, Process] = {}
         self.parent: Process | None = None
-        self.cpu_seconds = 0.0
+        self._cpu_seconds = 0.0
         self._env = env
-        self._new_log = new_log
+        self.new_log = new_log
         self._selector = selectors.DefaultSelector()
         self._deaths: deque[tuple[Process, int]] = deque()
         self._poll_due = 0.0
@@ -80,10 +80,16 @@ class Pool:
     def trees(self) -> list[Tree]:
         return [process.tree for process in self.alive.values() if process.tree]
 
+    @property
+    def cpu_seconds(self) -> float:
+        return self._cpu_seconds + sum(tree.cpu_seconds_so_far() for tree in self.trees)
+
     def start(self, number: int) -> None:
         """Fork from the parent process if there is one, or else borrow or start a fresh one."""
+        if number in self.alive:
+            return  # It was started early.
         ours, theirs = socket.socketpair()
-        process = self.alive[number] = Process(number, Channel(ours), self._new_log(number))
+        process = self.alive[number] = Process(number, Channel(ours), self.new_log(number))
         log = process.log.descriptor
         self._selector.register(ours, selectors.EVENT_READ, process)
         with theirs:
@@ -107,7 +113,7 @@ class Pool:
             process, code = self._deaths.popleft()
             if process.number in self.alive:
                 yield from self._drain(process)
-                self._retire(process)
+                self.retire(process)
                 try:
                     yield process, Ending(code)
                 finally:
@@ -127,10 +133,23 @@ class Pool:
             with contextlib.suppress(OSError):
                 process.channel.socket.shutdown(socket.SHUT_RDWR)
 
-    def close(self) -> None:
+    def retire(self, process: Process) -> None:
+        del self.alive[process.number]
+        if process is self.parent:
+            self.parent = None
+        if process.tree:
+            self._cpu_seconds += process.tree.kill().cpu_seconds
+        self._stop_listening(process)
+        process.channel.close()
+
+    def empty(self) -> None:
+        """End every process. The next one to start loads the country again."""
         for process in list(self.alive.values()):
-            self._retire(process)
+            self.retire(process)
             process.log.close()
+
+    def close(self) -> None:
+        self.empty()
         self._selector.close()
 
     def _poll_trees(self) -> None:
@@ -156,12 +175,3 @@ class Pool:
     def _stop_listening(self, process: Process) -> None:
         with contextlib.suppress(KeyError, ValueError):
             self._selector.unregister(process.channel.socket)
-
-    def _retire(self, process: Process) -> None:
-        del self.alive[process.number]
-        if process is self.parent:
-            self.parent = None
-        if process.tree:
-            self.cpu_seconds += process.tree.kill().cpu_seconds
-        self._stop_listening(process)
-        process.channel.close()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from lowtide.core.results.events import Purpose
@@ -24,6 +24,10 @@ class QueuedCase:
     seconds: float = 0.0
     bytes: int = 0
     """The memory that the case added in an earlier run. `seconds` is the time that it took."""
+    in_place_of: str = ""
+    """If `path` is outside the suite, the test file whose conftests apply to it."""
+    trial: int | None = None
+    """The position of its trial, if it runs for one and not for a verdict."""
 
 
 @dataclass(eq=False)
@@ -32,6 +36,9 @@ class CaseQueue:
     purpose: Purpose = "verdict"
     own_worker: bool = False
     """Whether it needs a fresh worker, which then runs nothing else."""
+    stops_at_a_failure: bool = False
+    time_limit: float | None = None
+    """The seconds that one of its cases may take, if that is not the run's own limit."""
 
     @property
     def is_solo(self) -> bool:
@@ -112,7 +119,10 @@ class PendingWork:
         queue = max(filter(_may_be_shared, busy), key=lambda queue: len(queue.tasks), default=None)
         if queue:
             taken = [queue.tasks.pop() for _ in range(len(queue.tasks) // 2)]
-            self.add(CaseQueue(deque(reversed(taken))))
+            self.add(replace(queue, tasks=deque(reversed(taken))))
+
+    def drop_the_empty(self) -> None:
+        self._main = deque(queue for queue in self._main if queue.tasks)
 
     def clear(self) -> None:
         for waiting in (self._main, self._python, self._solo):
@@ -121,6 +131,7 @@ class PendingWork:
 
 def _may_be_shared(queue: CaseQueue) -> bool:
     # The tests of one Python file may depend on each other, and on its fixtures.
-    if queue.own_worker or len(queue.tasks) < 2 or queue.tasks[0].is_python:
+    is_one_piece = queue.own_worker or queue.stops_at_a_failure
+    if is_one_piece or len(queue.tasks) < 2 or queue.tasks[0].is_python:
         return False
     return not queue.tasks[-1].key or len(queue.tasks) >= _MIN_REFORM_CASES_TO_SHARE

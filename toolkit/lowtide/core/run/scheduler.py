@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lowtide.core.config.errors import Exit
@@ -66,8 +66,21 @@ class Scheduler:
     """
 
     def __init__(
-        self, setup: Setup, budget: Budget, numbers: Iterator[int], now: float, *, warm: bool
+        self,
+        setup: Setup,
+        budget: Budget,
+        numbers: Iterator[int],
+        now: float,
+        *,
+        warm: bool,
+        keeps_country: bool = False,
+        parks: bool = False,
     ) -> None:
+        """Start with no work. `warm` says that there is a parent process to fork from.
+
+        With `keeps_country` it leaves a parent for later work, and with `parks` an idle worker.
+        """
+        self._keeps_country, self._parks = keeps_country, parks
         self._setup = setup
         self._budget = budget
         self._numbers = numbers
@@ -120,6 +133,10 @@ class Scheduler:
                 )
                 self._uncollected, self._one_session = set(update.uncollected), update.one_session
                 self._has_served = not self._workers
+                for number in update.parked:
+                    self._workers[number] = _Worker(
+                        number, False, "waiting", self._now, tasks_begun=1
+                    )
             case s.CountryLoaded():
                 self._loaded(self._workers[update.worker], can_fork=update.can_fork)
             case s.WorkerReady():
@@ -208,7 +225,8 @@ class Scheduler:
         if worker.state == "killed":
             return
         # A fork costs memory of its own, which one worker that is never replaced can do without.
-        if can_fork and not self._is_warm and (self._budget.most_workers > 1 or self._has_served):
+        is_needed = self._has_served or (self._keeps_country and not self._budget.is_too_small)
+        if can_fork and not self._is_warm and (self._budget.most_workers > 1 or is_needed):
             del self._workers[worker.number]
             self._is_warm = True
             self._decide(s.KeepAsParent(worker.number))
@@ -270,6 +288,13 @@ class Scheduler:
     ) -> None:
         self._decide(s.AssignOutcome(worker.number, outcome, text, peak_bytes))
         worker.task, self._false_starts = None, 0
+        self._after_a_failure(worker)
+
+    def _after_a_failure(self, worker: _Worker) -> None:
+        if worker.case_queue and worker.case_queue.stops_at_a_failure:
+            worker.case_queue.tasks.clear()
+            if self._pending is not None:
+                self._pending.drop_the_empty()
 
     # Handing out cases.
 
@@ -283,7 +308,11 @@ class Scheduler:
                 return
             queue = self._next_queue(worker)
         if queue is None:
-            self._stop(worker)
+            is_spoilt = worker.python_file or (worker.queue and worker.queue.own_worker)
+            if self._parks and not (worker.is_fork or is_spoilt or self._pending):
+                self._decide(s.Park(self._workers.pop(worker.number).number))
+            else:
+                self._stop(worker)
             return
         task = queue.tasks[0]
         is_new_module = task.is_python and task.path != worker.python_file
@@ -337,7 +366,7 @@ class Scheduler:
     def _is_crowded(self, worker: _Worker, task: QueuedCase) -> bool:
         """Check whether earlier results say that it would not fit beside a running heavy case."""
         heavy = self._budget.size * _HEAVY
-        if not self._setup.elastic or task.bytes <= heavy:
+        if not self._setup.restarts_workers or task.bytes <= heavy:
             return False
         busy = [
             w for w in self._workers.values() if w is not worker and w.task and w.task.bytes > heavy
@@ -371,6 +400,8 @@ class Scheduler:
     def _case_ended(self, worker: _Worker, update: s.CaseEnded) -> None:
         task, queue, worker.task = worker.task, worker.case_queue, None
         self._false_starts = self._fruitless_kills = 0
+        if update.has_failed:
+            self._after_a_failure(worker)
         if task and queue and queue.purpose == "verdict" and not update.quits:
             worker.done.append(task)
         is_first_test = worker.python_file == worker.file and not worker.tests_in_file
@@ -391,7 +422,7 @@ class Scheduler:
 
     def _must_retire(self, worker: _Worker, jump: int) -> bool:
         budget, queue = self._budget, worker.queue
-        if not self._setup.elastic or self._one_session or (queue and queue.own_worker):
+        if not self._setup.restarts_workers or self._one_session or (queue and queue.own_worker):
             return False
         active = [w for w in self._workers.values() if w.state in ("busy", "collecting", "waiting")]
         grown = [self._freed_by_retiring(other) for other in active]
@@ -426,7 +457,7 @@ class Scheduler:
         self._decide(s.LimitExceeded(breach, victim.task if victim else None))
         if victim is None or (victim.state == "loading" and len(workers) == 1):
             self._abort(f"the country alone does not fit: loading it {self._describe(breach)}")
-        elif self._setup.elastic:
+        elif self._setup.restarts_workers:
             if len(workers) > 1:
                 self._budget.tighten(self._now)
             victim.killed_for = breach
@@ -448,7 +479,8 @@ class Scheduler:
         if worker.task and queue:
             was_alone = queue.is_solo and worker.tasks_begun <= 1
             if queue.purpose in ("verdict", "retry") and not was_alone:
-                self._add_pending(CaseQueue(deque([worker.task]), "retry", own_worker=True))
+                tasks = deque([worker.task])
+                self._add_pending(replace(queue, tasks=tasks, purpose="retry", own_worker=True))
             else:
                 needs = f": it needs a budget of more than {show_size(breach.bytes)}"
                 text = f"alone in a fresh worker, this case {reached}{needs}"
@@ -482,6 +514,8 @@ class Scheduler:
                 elif worker.state != "busy":
                     # A case's timeout may be far too short to load a country or a module.
                     limit = max(limit, DEFAULT_CASE_TIMEOUT)
+                elif worker.case_queue and worker.case_queue.time_limit:
+                    limit = worker.case_queue.time_limit
                 if worker.state in ("waiting", "killed") or self._now - worker.since <= limit:
                     continue
                 text = f"no end after {show_seconds(limit)}"

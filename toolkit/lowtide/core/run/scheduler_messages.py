@@ -14,6 +14,8 @@ class Work:
     uncollected: Collection[str] = ()
     """The files that must be collected before any of their cases is run."""
     one_session: bool = False
+    parked: Collection[int] = ()
+    """The workers that were left waiting by earlier work."""
 
 
 @dataclass(slots=True)
@@ -57,6 +59,7 @@ class CaseEnded:
     worker: int
     jump: int = 0
     quits: bool = False
+    has_failed: bool = False
 
 
 @dataclass(slots=True)
@@ -107,6 +110,13 @@ class StartWorker:
 
 @dataclass(slots=True)
 class KeepAsParent:
+    worker: int
+
+
+@dataclass(slots=True)
+class Park:
+    """A worker that is no fork has nothing to do, and keeps its country for later work."""
+
     worker: int
 
 
@@ -177,6 +187,6 @@ class ReportProblem:
 
 
 Decision = (
-    StartWorker | KeepAsParent | StartServing | AssignCase | StopWorker | KillWorker | WorkerLost
-    | AssignOutcome | LimitExceeded | BudgetTooSmall | ReportProblem
+    StartWorker | KeepAsParent | Park | StartServing | AssignCase | StopWorker | KillWorker
+    | WorkerLost | AssignOutcome | LimitExceeded | BudgetTooSmall | ReportProblem
 )  # fmt: skip

@@ -16,9 +16,23 @@ from lowtide.core.results.folder import OutFolder
 from lowtide.core.results.model import Run
 
 
+@dataclass(frozen=True)
+class PreviousRecord:
+    """An earlier run's record. It is read before this run, which may replace its folder."""
+
+    folder: str
+    content: bytes | None
+    is_audit: bool
+    """Whether every case runs all the same, to check what would have been selected."""
+    why_everything: str = ""
+    """Why no case may be skipped, whatever has changed."""
+
+
 class RunSelector(Protocol):
     def select(self, ready: Ready) -> Selection | None:
         """Choose the cases once the country has loaded, if there is a record to choose with."""
+
+    def select_with(self, ready: Ready, previous: PreviousRecord) -> Selection: ...
 
     def finish(self, out: OutFolder, journal: Path, *, is_part: bool) -> list[Event]:
         """Store the run's record, and return what the journal should say of it."""
@@ -50,8 +64,10 @@ class RunSpec:
     first: Sequence[str] = ()
     """The cases to run before any other."""
     verifies: bool = False
-    only_python_tests: Mapping[str, Sequence[str]] | None = None
-    """If this is set, no test runs but the shard's entries, and of a Python file only these."""
+    is_narrowed: bool = False
+    """Whether no test runs but the shard's entries, even if pytest finds one."""
+    python_tests: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For the Python files of which only some tests run, those tests."""
     resumed: Run | None = None
     """What this run's own journal holds already."""
     argv: Sequence[str] | None = None
@@ -64,7 +80,7 @@ class RunSpec:
         batch, reasons = self.plan.batch, []
         if self.setup.only_selects:
             reasons.append("no case was run")
-        if self.only_python_tests is not None:
+        if self.is_narrowed:
             reasons.append("--last-failed")
         if self.setup.keyword:
             reasons.append(f"-k {self.setup.keyword}")
@@ -77,18 +93,16 @@ class RunSpec:
     @property
     def is_repeatable(self) -> bool:
         """Check whether another run can hold the same cases, as under one name filter."""
-        return (
-            not (self.setup.only_selects or self.setup.keyword) and self.only_python_tests is None
-        )
+        return not (self.setup.only_selects or self.setup.keyword or self.is_narrowed)
 
     @property
     def selects(self) -> bool:
         return bool(self.recording and self.recording.selects)
 
     def only(self, entries: Sequence[PlannedCase]) -> "RunSpec":
-        """Narrow the run to these entries. No other test is run, even if pytest finds one."""
+        """Narrow the run to these entries."""
         plan = replace(self.plan, entries=entries)
-        return replace(self, plan=plan, shard=split(entries, 1, {})[0], only_python_tests={})
+        return replace(self, plan=plan, shard=split(entries, 1, {})[0], is_narrowed=True)
 
     @classmethod
     def of_whole(cls, plan: Plan, setup: Setup) -> "RunSpec":

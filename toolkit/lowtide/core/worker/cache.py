@@ -61,7 +61,7 @@ class SystemCache:
         for built in (*self._plain.values(), *self.reforms.values()):
             self._engine.unpin(built.baseline)
         self._plain.clear()
-        self.reforms = Lru(0)
+        self.reforms.shrink_to(0)
 
     def _build(self, request: SystemRequest, kind: str) -> _Built:
         modules = len(sys.modules)

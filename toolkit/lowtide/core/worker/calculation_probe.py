@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
@@ -55,21 +54,16 @@ class CalculationProbe(EachOutput, Subscriber):
             tree.find_parameters()
             # After an error, an input may be unread only because its turn never came.
             unread = [] if self._has_raised else inputs.unread()
-            self.traced(
-                case,
+            self.context.log(
                 Calculated(
                     tree.calculations,
                     [*self._outputs.values()],
                     self._has_raised,
-                    sys.modules[self.job.batch.country].__file__ or "",
                     [*tree.remarks, *inputs.altered(), *unread],
                     self._unknown,
                 ),
             )
         return made
-
-    def traced(self, case: str, calculated: Calculated) -> None:
-        self.context.log(calculated)
 
     def output_raised(self, keys: tuple[object, ...]) -> None:
         if self._note_output():

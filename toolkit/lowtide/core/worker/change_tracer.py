@@ -12,9 +12,10 @@ import numpy as np
 
 from lowtide.core.config.secrets import scrub
 from lowtide.core.config.text import one_line
-from lowtide.core.engines.adapter import ABSENT, System
+from lowtide.core.engines.adapter import System
 from lowtide.core.engines.cells import Cell, TableCell, is_a_table
 from lowtide.core.engines.edits import Edit, EditWatch
+from lowtide.core.engines.patching import ABSENT
 from lowtide.core.engines.showing import shown
 from lowtide.core.plan.files import is_the_projects
 from lowtide.core.protocol.messages import ChangeTraced, Job

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from lowtide.core.config.text import shared_start
 from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.patching import Patches
 from lowtide.core.plan.batch import YAML_SUFFIXES
@@ -107,7 +108,30 @@ class Collection:
         self.is_whole = True
         return [item for name in self.files for item in self._generate(session, name)]
 
+    def take_in(self, session: pytest.Session, path: str, in_place_of: str) -> None:
+        """Collect a case file from outside the suite, as if it lay where another does."""
+        if path in self._opened:
+            return
+        parts = in_place_of.split("/")
+        nearest = max(
+            self._files, key=lambda x: len(shared_start([x.split("/"), parts])), default=""
+        )
+        parent = self._files[nearest].collectors[0].parent if nearest else session
+        assert parent
+        (collector,) = parent.ihook.pytest_collect_file(file_path=Path(path), parent=parent)
+        self._engine.set_file_baseline(collector, self._baseline)
+        name = self._layout.name(collector.path)
+        items = list(session.genitems(collector))
+        self._opened[path] = opened = self._describe(name, items, items)
+        opened.items = {str(CaseId(path, x.stash[_INDEX])): x for x in items}
+        self._files.pop(name, None)
+        self._tests.clear()
+        for item in items:
+            # pytest chooses an item's conftests by its path.
+            item.path = parent.path / item.path.name
+
     def use_baseline(self, baseline: System, items: Iterable[pytest.Item]) -> None:
+        self._baseline = baseline
         for file in self._files.values():
             for collector in filter(self._engine.is_case_file, file.collectors):
                 self._engine.set_file_baseline(collector, baseline)
@@ -154,12 +178,13 @@ class Collection:
             self._opened.move_to_end(name)
         return self._opened[name].report
 
-    def item_for(self, wanted: RunCase) -> pytest.Item:
+    def item_for(self, wanted: RunCase) -> pytest.Item | None:
+        """Return the test, or None if a trial has asked for one that the file did not give."""
         opened = self._opened[wanted.path]
-        if opened.digest.content != wanted.digest.content:
+        if opened.digest.content != wanted.digest.content and not wanted.in_place_of:
             raise DiffersError("its file was changed during the run")
-        if opened.digest.ids == wanted.digest.ids:
-            return opened.items[wanted.case]
+        if wanted.digest.ids in ("", opened.digest.ids):
+            return opened.items.get(wanted.case)
         if opened.digest.stems == wanted.digest.stems and not wanted.path.endswith(YAML_SUFFIXES):
             return list(opened.items.values())[wanted.position]
         raise DiffersError("this worker did not collect it: collection differs between processes")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import traceback
 import warnings
 import weakref
@@ -13,8 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from lowtide.core.config.errors import InputError
+from lowtide.core.config.quantities import CacheSize
 from lowtide.core.config.text import some_of
-from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.adapter import Engine, System, Watcher
 from lowtide.core.engines.edits import lists_in
 from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
 from lowtide.core.engines.lazy.real_types import stand_in_for_type
@@ -23,17 +25,22 @@ from lowtide.core.engines.reuse import ImportedSystem
 from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts
 from lowtide.core.protocol.messages import Job
 from lowtide.core.worker.causes import describe_warning, unwrapped
+from lowtide.core.worker.forking import OpenFiles
 from lowtide.core.worker.modules import CountryModules
+from lowtide.core.worker.release import Release
 
 
 class Country:
     """The loaded country. Once it is settled, only a case's own system leads to `baseline`."""
 
     def __init__(self, engine: Engine, job: Job) -> None:
-        self._engine = engine
+        self.engine = engine
+        self.open_files = OpenFiles()
+        self._release: Release | None = None
+        self._is_settled = self._is_finished = False
         self._batch = job.batch
         self._is_exact = job.setup.exact or not engine.has_lazy_copies
-        self._may_cut_short = job.setup.elastic and not job.setup.exact
+        self._may_cut_short = job.setup.takes_shortcuts
         self._while_loading = Shortcuts(engine, WHILE_LOADING if self._may_cut_short else ())
         self.in_cases = Shortcuts(engine, ())
         self._imported: ImportedSystem | None = None
@@ -45,7 +52,7 @@ class Country:
         """The warnings that were raised while loading, which pytest never hears of."""
         self._layout = job.layout
         # A measurement of the engine's own way must not include what watching the modules costs.
-        is_watched = job.setup.elastic or not self._is_exact
+        is_watched = not (job.setup.is_a_measurement and self._is_exact)
         self.modules = CountryModules(engine, job) if is_watched else None
         options = job.batch.options
         # Extensions and reforms given to the command are applied to the baseline in place.
@@ -59,6 +66,10 @@ class Country:
         self.baseline: System = self.exposed
         if self.baseline is None or self._is_exact:
             self._build_own()
+        self.as_loaded: System = self.baseline
+        file = Path(sys.modules[job.batch.country].__file__ or "")
+        if job.checkout and not file.resolve().is_relative_to(job.checkout.folder):
+            raise InputError(f"the country was loaded from {file}, and not from the revision")
         if self.modules:
             self.modules.finish_importing()
             self.modules.on_import = self._hide_lazy_types
@@ -89,14 +100,50 @@ class Country:
     def has_shortcuts_on(self) -> bool:
         return self._shortcuts is not None
 
-    def settle(self, *, python_comes_first: bool) -> None:
-        """Take the shortcuts that are still safe, now that the conftests have loaded."""
-        if self._imported and (python_comes_first or self.has_been_reached()):
-            self._build_own()
-        self._make_lazy()
+    def settle(self, *, python_comes_first: bool = False, is_touched: bool = False) -> None:
+        """Take the shortcuts that are still safe, now that the conftests have loaded.
 
-    def unsettle(self) -> None:
-        """Go back to the country as it was loaded, so that it can be settled again."""
+        A country that was settled early stays as it is, unless a conftest may have touched it.
+        """
+        if self._is_settled and (python_comes_first or is_touched):
+            self._unsettle()
+        if not self._is_settled:
+            self._is_settled = True
+            if self._imported and (python_comes_first or self.has_been_reached()):
+                self._build_own()
+            self._make_lazy()
+
+    def finish(self) -> None:
+        """Check the shortcuts against the engine as it now is, and start to watch every value."""
+        if not self._is_finished:
+            self._is_finished = True
+            self.in_cases = Shortcuts(self.engine, IN_CASES if self._may_cut_short else ())
+            if self.modules:
+                self.modules.finish_loading()
+
+    def new_release(self, size: CacheSize, watch: Watcher | None = None) -> Release:
+        """Make the plugin that serves systems. It takes over any that an earlier one has built."""
+        earlier, self._release = (
+            self._release,
+            Release(self.engine, size, watch, self.use_shortcuts),
+        )
+        if earlier:
+            self._release.cache.take_over(earlier.cache)
+        return self._release
+
+    def settle_early(self) -> None:
+        """Get ready before pytest has started, so that each later session need not."""
+        self.settle()
+        self.finish()
+        # Finding them touches every value, and a fork would get its own copy of each page.
+        self.lists  # noqa: B018
+        self.new_release(0).prepare(self.baseline, self.exposed)
+        # Conftests get an untouched engine.
+        self.use_shortcuts(on=False)
+
+    def _unsettle(self) -> None:
+        if self._release:
+            self._release.cache.clear()
         self.use_shortcuts(on=False)
         if self._imported:
             self.baseline = self.exposed
@@ -104,12 +151,8 @@ class Country:
             self.baseline.parameters = self.copies.template
         self.copies = self.why_exact = None
         vars(self).pop("lists", None)
-        self.in_cases = Shortcuts(self._engine, ())
-
-    def choose_shortcuts(self) -> None:
-        """Check the shortcuts against the engine as the country and the conftests have left it."""
-        if self._may_cut_short:
-            self.in_cases = Shortcuts(self._engine, IN_CASES)
+        self.in_cases = Shortcuts(self.engine, ())
+        self._is_settled = self._is_finished = False
 
     @property
     def notes_on_shortcuts(self) -> list[str]:
@@ -162,7 +205,7 @@ class Country:
         if self._is_exact:
             return
         try:
-            self.copies = CheapCopies(self._engine, self.baseline)
+            self.copies = CheapCopies(self.engine, self.baseline)
         except UnrecognisedError as reason:
             self.copies, self.why_exact = None, str(reason)
             if self._imported:
@@ -176,7 +219,7 @@ class Country:
     def _build_own(self) -> None:
         self._imported, options = None, self._batch.options
         with self._loading():
-            self.baseline = self._engine.load_system(
+            self.baseline = self.engine.load_system(
                 self._batch.country, list(options.extensions), list(options.reforms)
             )
 

@@ -1,12 +1,10 @@
 """The base of the probes that look at every output of a case, and leave its outcome as it is."""
 
 import contextlib
-import pickle
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from lowtide.core.engines.outputs import OutputCheck, check_each_output, output_in
+from lowtide.core.engines.outputs import OutputCheck, check_each_output
 from lowtide.core.engines.patching import Patches
 from lowtide.core.protocol import messages
 from lowtide.core.worker.probe import Probe, ProbeContext
@@ -15,8 +13,6 @@ from lowtide.core.worker.probe import Probe, ProbeContext
 class EachOutput(Probe):
     def __init__(self, job: messages.Job) -> None:
         self.job = job
-        file = Path(job.scratch, messages.OTHER_OUTPUTS)
-        self._other_outputs = pickle.loads(file.read_bytes()) if file.exists() else {}
 
     def loaded(self, context: ProbeContext) -> None:
         self.context = context
@@ -30,11 +26,9 @@ class EachOutput(Probe):
             yield
 
     def _check(self, case: str, item: Any, own_check: Any) -> None:
-        engine, other = self.context.engine, self._other_outputs.get(case)
         # Another revision may lack an output's variable, and must still give the other outputs.
         on_error = self.output_raised if self.job.checkout else None
-        output = other and output_in(engine, *other)
-        checks = check_each_output(engine, item, own_check, output, on_error)
+        checks = check_each_output(self.context.engine, item, own_check, on_error)
         for check in self.look_at(case, item, checks):
             if check.error:
                 raise check.error

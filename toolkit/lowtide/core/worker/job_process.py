@@ -11,8 +11,8 @@ from lowtide.core.engines import load_engine
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Job, Refused, Started
 from lowtide.core.worker.checkout import enter_checkout
-from lowtide.core.worker.preloaded import Preloaded
-from lowtide.core.worker.probe import load_probes
+from lowtide.core.worker.country import Country
+from lowtide.core.worker.probe import load_probe
 from lowtide.core.worker.serving import dump_stacks_to, flush_output
 from lowtide.core.worker.session import Session
 
@@ -27,19 +27,19 @@ def prepare_to_load(job: Job) -> None:
     logging.basicConfig(level=level, stream=sys.stdout)
 
 
-def do_the_job(channel: Channel, preloaded: Preloaded | None = None) -> None:
+def do_the_job(channel: Channel, country: Country | None = None) -> None:
     job = channel.receive()
     if not isinstance(job, Job):
         return
     log = channel.descriptors.popleft()
     dump_stacks_to(log)
     channel.send(Started(os.getpid()))
-    if not preloaded:
+    if not country:
         prepare_to_load(job)
-    probes = load_probes(job)
+    probes = [load_probe(name, job) for name in job.setup.probes]
     try:
-        engine = preloaded.engine if preloaded else load_engine(job.engine)
-        finished = Session(job, engine, probes, channel, log, preloaded).run()
+        engine = country.engine if country else load_engine(job.engine)
+        finished = Session(job, engine, probes, channel, log, country).run()
     except InputError as error:
         channel.send(Refused(str(error)))
         return

@@ -13,7 +13,7 @@ import pytest
 from lowtide.core.config.text import as_json
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.observer import Observer
-from lowtide.core.protocol.messages import Data, Job, Log, RunCase
+from lowtide.core.protocol.messages import Data, Job, Log, Message, RunCase
 from lowtide.core.results.events import Event
 from lowtide.core.worker.case_runner import CaseRunner
 from lowtide.core.worker.country import Country
@@ -24,6 +24,7 @@ from lowtide.core.worker.release import Release
 class ProbeContext:
     """What a probe can look at."""
 
+    job: Job
     engine: Engine
     observer: Observer
     country: Country
@@ -36,6 +37,10 @@ class ProbeContext:
         """Send an event to the journal. The supervisor fills in any `worker` field."""
         self.runner.channel.send(Log.of(event))
 
+    def send(self, message: Message) -> None:
+        """Answer a trial. Its caller finds the message in the case's `Tried`."""
+        self.runner.channel.send(message)
+
     def store(self, topic: str, data: object) -> None:
         """Send data that is too bulky for the journal to the run's spool."""
         self.runner.channel.send(Data(topic, as_json(data)))
@@ -43,6 +48,9 @@ class ProbeContext:
 
 class Probe:
     """Watches cases from inside a worker. Each step does nothing unless a probe overrides it."""
+
+    stays_in_every_trial = False
+    """Whether it goes on when a trial brings a probe of its own."""
 
     def starting(self, observer: Observer) -> None:
         """Act once the engine has been imported, and before the country is."""
@@ -73,6 +81,9 @@ class Probe:
         What this logs reaches the journal before the case's result.
         """
 
+    def stand_down(self) -> None:
+        """Stop watching, because a trial's probe takes over. Its hooks have been taken off."""
+
     def finish(self) -> None:
         """Act after a worker's last case."""
 
@@ -80,5 +91,6 @@ class Probe:
         """Act as the process exits, whether in good order or not."""
 
 
-def load_probes(job: Job) -> list[Probe]:
-    return [importlib.import_module(name).create(job) for name in job.setup.probes]
+def load_probe(name: str, job: Job) -> Probe:
+    probe: Probe = importlib.import_module(name).create(job)
+    return probe

@@ -2,9 +2,11 @@
 
 import contextlib
 import faulthandler
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -20,7 +22,7 @@ from lowtide.core.results.model import RED
 from lowtide.core.worker import internals
 from lowtide.core.worker.causes import with_traceback
 from lowtide.core.worker.collection import Collection, DiffersError
-from lowtide.core.worker.probe import Probe, ProbeContext
+from lowtide.core.worker.probe import Probe, ProbeContext, load_probe
 
 
 def dump_stacks_to(log: int) -> None:
@@ -50,6 +52,8 @@ class Server:
         self._channel = context.runner.channel
         self._collection = collection
         self._probes = probes
+        self._of_the_trial: str | None = None
+        self._load_probe = functools.cache(lambda name: load_probe(name, context.job))
         self._counts = counts
 
     def serve(self) -> None:
@@ -86,12 +90,35 @@ class Server:
         given = self._context.runner.take_warnings()
         return replace(report, warnings=given) if given else report
 
+    def _hand_over(self, name: str | None) -> None:
+        """Put a trial's probe in the place of the others. Such a worker gives no more verdicts."""
+        context, plugins = self._context, self._session.config.pluginmanager
+        for probe in (each for each in self._probes if not each.stays_in_every_trial):
+            context.observer.unsubscribe(probe)
+            if plugins.is_registered(probe):
+                plugins.unregister(probe)
+            probe.stand_down()
+        self._probes = [each for each in self._probes if each.stays_in_every_trial]
+        self._of_the_trial = name
+        if name:
+            self._probes.append(probe := self._load_probe(name))
+            probe.loaded(context)
+
     def _run(self, message: RunCase) -> Result:
+        if message.probe != self._of_the_trial:
+            self._hand_over(message.probe)
+        if message.in_place_of:
+            self._collection.take_in(self._session, message.path, message.in_place_of)
         try:
-            self._open(message.path)
+            problems = self._open(message.path).problems
             item = self._collection.item_for(message)
         except DiffersError as error:
             return Result.of("not_run", str(error))
+        if item is None:
+            _, outcome, text, cause = (
+                problems[0] if problems else ("", "not_run", "it is not there", None)
+            )
+            return Result.of(outcome, text, cause=cause)
         self._tear_down(but_for=item)
         following = message.following and self._collection.following(*message.following)
         self._switch(to_cases=(is_case := self._context.engine.is_case(item)))
@@ -107,7 +134,9 @@ class Server:
             probe.seen()
         index = CaseId.parse(message.case).within
         if result.end.outcome in RED and isinstance(index, int):
-            result.end.yaml = text_of_case(item.path, index)
+            result.end.yaml = text_of_case(
+                Path(message.path) if message.in_place_of else item.path, index
+            )
         if any(counts := self._counts()):
             result.end.counters = counts._asdict()
         return result

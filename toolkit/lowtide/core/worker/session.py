@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import random
 import sys
 import traceback
 from collections.abc import Generator, Sequence
@@ -27,9 +26,7 @@ from lowtide.core.worker.collection import Collection, import_roots, why_imports
 from lowtide.core.worker.country import Country
 from lowtide.core.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.core.worker.isolation import Isolation
-from lowtide.core.worker.open_files import OpenFiles
 from lowtide.core.worker.plugins import Plugins
-from lowtide.core.worker.preloaded import Preloaded
 from lowtide.core.worker.probe import Probe, ProbeContext
 from lowtide.core.worker.pytest_root import root_arguments
 from lowtide.core.worker.release import Release
@@ -49,7 +46,7 @@ class Session:
         probes: Sequence[Probe],
         channel: Channel,
         log: int,
-        preloaded: Preloaded | None = None,
+        country: Country | None = None,
     ) -> None:
         self._job = job
         self._setup = setup = job.setup
@@ -57,20 +54,17 @@ class Session:
         self._probes = probes
         self._channel = channel
         self._log = log
-        self._preloaded = preloaded
-        self._open_files = preloaded.open_files if preloaded else OpenFiles()
         self._collection = Collection(job, engine)
         self._observer = Observer(engine)
         for probe in probes:
             probe.starting(self._observer)
-        self._country = preloaded.country if preloaded else Country(engine, job)
+        self._country = country or Country(engine, job)
         self._observer.baseline = self._country.baseline
         self._runner = CaseRunner(channel, job, engine)
         self._isolation = Isolation(setup.allow_plugins) if setup.isolated else None
         self._systems: Release | Unaided
         if setup.release:
-            size, switch = setup.reform_cache_size, self._country.use_shortcuts
-            self._systems = Release(engine, size, self._runner.watch, switch)
+            self._systems = self._country.new_release(setup.reform_cache_size, self._runner.watch)
         else:
             self._systems = Unaided(engine, self._runner)
         self._why_whole: str | None = None
@@ -92,8 +86,7 @@ class Session:
             f"--override-ini=cache_dir={self._job.scratch}/pytest-cache-{os.getpid()}",
             *self._job.arguments,
         ]
-        baseline = self._preloaded.baseline_as_loaded if self._preloaded else self._country.baseline
-        plugins = [self._engine.pytest_plugin(baseline, options), self]
+        plugins = [self._engine.pytest_plugin(self._country.as_loaded, options), self]
         main = self._isolation.main if self._isolation else pytest.main
         try:
             status = main(arguments, [*plugins, self._collection, self._runner])
@@ -109,7 +102,7 @@ class Session:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         option = config.option
-        if option.maxfail and self._setup.elastic:
+        if option.maxfail and not self._setup.is_a_measurement:
             text = "pytest's own --exitfirst or --maxfail is ignored: give lowtide -x or --maxfail."
             self._channel.send(Log.of(events.Note(text, is_detail=True)))
         option.maxfail, option.verbose, option.usepdb = 0, 0, self._setup.pdb
@@ -146,7 +139,7 @@ class Session:
     def pytest_collection(self, session: pytest.Session) -> None:
         # To find FILE::NAME pytest must open the file.
         names_a_test = any("::" in argument for argument in self._job.arguments)
-        may_defer = self._setup.elastic and not self._setup.exact and not names_a_test
+        may_defer = self._setup.takes_shortcuts and not names_a_test
         if may_defer and not self._needs_whole(self._plugins.why_whole()):
             self._collection.defer(session)
 
@@ -197,16 +190,8 @@ class Session:
         keeps_order = self._setup.order != "reform" or bool(self._plugins.session_wide())
         has_python = any(not self._engine.is_case(item) for item in items)
         has_python = has_python or (bool(modules) and not collection.is_whole)
-        python_comes_first = keeps_order and has_python
-        has_imported_tests = bool(modules) and collection.is_whole
-        if self._preloaded and (
-            python_comes_first or has_imported_tests or self._plugins.have_run_code()
-        ):
-            self._preloaded.cache.clear()
-            self._preloaded = None
-            self._country.unsettle()
-        if not self._preloaded:
-            self._country.settle(python_comes_first=python_comes_first)
+        is_touched = (bool(modules) and collection.is_whole) or self._plugins.have_run_code()
+        self._country.settle(python_comes_first=keeps_order and has_python, is_touched=is_touched)
         collection.use_baseline(self._country.baseline, items)
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -229,10 +214,7 @@ class Session:
             country.start_again()
             self._collection.use_baseline(country.baseline, session.items)
         release = self._systems if isinstance(self._systems, Release) else None
-        if self._preloaded and release:
-            release.cache.take_over(self._preloaded.cache)
-        else:
-            country.choose_shortcuts()
+        country.finish()
         for text in country.notes_on_shortcuts:
             self._channel.send(Log.of(events.Note(text)))
         observer = self._observer
@@ -240,13 +222,12 @@ class Session:
         observer.baseline = country.baseline
         observer.trees = country.copies.trees if country.copies else None
         self._context = ProbeContext(
-            self._engine, observer, country, session, self._runner, release
+            self._job, self._engine, observer, country, session, self._runner, release
         )
         ready = self._prepare(session)
         self._channel.send(ready)
         order = self._channel.receive()
         if isinstance(order, messages.Fork):
-            self._random_state = random.getstate()
             forking.serve_forks(config, self._channel, order, self._work_as_a_fork)
         elif isinstance(order, messages.Serve):
             self._work(self._channel, self._log)
@@ -254,8 +235,6 @@ class Session:
     def _prepare(self, session: pytest.Session) -> messages.Ready:
         config, country, collection = session.config, self._country, self._collection
         collected, order = collection.describe_all(session) if collection.is_whole else ([], None)
-        if country.modules and not self._preloaded:
-            country.modules.finish_loading()
         loaded = own_usage()
         for probe in self._probes:
             probe.loaded(self._context)
@@ -268,8 +247,8 @@ class Session:
         self._session_wide = self._plugins.session_wide()
         why_fresh = None
         if self._setup.fork:
-            self._open_files.look(internals.own_descriptors(config))
-            why_fresh = self._plugins.why_fresh() or self._open_files.why_fresh
+            self._country.open_files.look(internals.own_descriptors(config))
+            why_fresh = self._plugins.why_fresh() or self._country.open_files.why_fresh
         return messages.Ready(
             files=collection.files,
             ignored=collection.ignored,
@@ -309,9 +288,7 @@ class Session:
         self._session_wide = self._plugins.session_wide()
 
     def _work_as_a_fork(self, channel: Channel, log: int) -> None:
-        self._open_files.reopen()
-        # Python seeds `random` afresh in a fork, which would undo a seed that was set on import.
-        random.setstate(self._random_state)
+        self._country.open_files.reopen()
         self._work(channel, log)
         try:
             status = internals.finish_forked_session(self._context.session)
@@ -332,7 +309,9 @@ class Session:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
         # pytest's list of every report is only weight, unless a plugin will read it at the end.
-        is_light = self._setup.isolated or (self._setup.elastic and not self._plugins.reads_reports)
+        is_light = self._setup.isolated or not (
+            self._setup.is_a_measurement or self._plugins.reads_reports
+        )
         if is_light and (reporter := internals.reporter(self._context.session.config)):
             reporter.stats.clear()
 

@@ -45,6 +45,8 @@ _KEY_OF_PYTHON_TESTS = object()
 class SharedEdits(Probe):
     """What a reform does to its own system as that is built is no edit."""
 
+    stays_in_every_trial = True
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._changed: list[str] = []
@@ -100,7 +102,7 @@ class SharedEdits(Probe):
     @contextlib.contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
         started = time.perf_counter()
-        if names := self._request.traces:
+        if names := self._request.options.get("traces"):
             self._tracer = ChangeTracer(names, self._job, self._modules, self._watch, self._private)
         with self._tracer or contextlib.nullcontext():
             yield
@@ -111,7 +113,7 @@ class SharedEdits(Probe):
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         if self._tracer or not self._context.engine.is_case(item):
             return (yield)
-        scope = Scope.ALL if self._request.compares_shared else Scope.USUAL_STATE
+        scope = Scope.ALL if self._request.options.get("compares_shared") else Scope.USUAL_STATE
         self._changed_by_hooks = self._modules.compare(scope)
         try:
             result = yield
@@ -153,7 +155,7 @@ class SharedEdits(Probe):
             channel.send(ChangedShared(names, self._only_aliases))
         self._changed, self._only_aliases = [], True
         is_affordable = self._seconds_allowed >= self._seconds_to_compare
-        is_due = request.compares_shared or self._must_compare or is_affordable
+        is_due = request.options.get("compares_shared") or self._must_compare or is_affordable
         if is_due and not self._is_inside_a_python_file:
             self._compare(covers_running_case=True)
 

@@ -6,10 +6,9 @@ from itertools import product
 
 from lowtide.core.command import options
 from lowtide.core.command.batches import choose_batches
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.quantities import show_size

@@ -26,7 +26,7 @@ def main(request_file: Path) -> None:
         return
     spec = RunSpec.of_whole(plan, setup)
     with Interrupts() as interrupts, OutFolder(request_file.with_name("out")) as out:
-        CommandRuns(out, 1, interrupts, Display()).run(spec)
+        CommandRuns(out, 1, interrupts, Display()).run_all([spec])
 
 
 if __name__ == "__main__":

@@ -10,9 +10,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from lowtide.core.command.definition import Command
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.origin import own_requirement
 from lowtide.core.config.quantities import counted

@@ -24,7 +24,7 @@ def meter_command(
     shown = scrub(shlex.join(command))
     batch = Batch(shown, (), "", os.getcwd())
     with command_runs.journal(command_runs.header(batch, setup, command=shown)) as journal:
-        watchdog = Watchdog(journal, setup.reserve, count_self=False)
+        watchdog = Watchdog(journal.write, setup.reserve, count_self=False)
         log = command_runs.new_log()
         env, breach = {**os.environ, "PYTHONHASHSEED": str(setup.hash_seed)}, None
         tree = Tree.start(command, env, log.descriptor)

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute, execute_specs
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.runners import runner_named
 from lowtide.core.config.setup import Setup
@@ -60,6 +59,7 @@ def _meter(request: Request, command: list[str], setup: Setup) -> Exit:
 
 
 def _replay(request: Request, source: Path, asked: Setup) -> Exit:
+    request.commands.load_all()
     request.refuse("with --from, which takes its cases from the recorded run", *_CHOOSING_CASES)
     request.given.setdefault("out", Path(folder.DEFAULT, "replay"))
     if request.out_folder.resolve() == source.resolve():

@@ -52,7 +52,13 @@ def spec_for(run: Run, request: Request, source: Path) -> RunSpec:
     shard = Shard(header.shard.number, header.shard.count, entries, header.shard.split)
     sequences = list(run.sequences.values())
     return RunSpec(
-        plan, shard, setup, find_sources(plan), replayed=sequences, only_python_tests=header.rerun
+        plan,
+        shard,
+        setup,
+        find_sources(plan),
+        replayed=sequences,
+        is_narrowed=header.rerun is not None,
+        python_tests=header.rerun or {},
     )
 
 

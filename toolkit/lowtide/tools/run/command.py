@@ -7,11 +7,10 @@ from pathlib import Path
 
 from lowtide.core.command import coverage, options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute
 from lowtide.core.command.limits import read_gate
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.scratch import scratch_folder
@@ -20,8 +19,7 @@ from lowtide.core.report.progress import Display
 from lowtide.core.results.earlier_results import costs_in, read_previous
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.spec import RunSpec
-from lowtide.selection.previous import find_record
-from lowtide.selection.specs import recording, selecting
+from lowtide.selection.specs import find_record, recording, selecting
 from lowtide.tools.run.earlier_arguments import with_earlier_arguments, written_out
 from lowtide.tools.run.last_failed import only_failures
 from lowtide.tools.run.resume import resumed
@@ -143,7 +141,7 @@ def _run(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
 def _run_with_coverage(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
     command_runs.out.require(coverage.FILES)
     with scratch_folder() as scratch:
-        command_runs.run_all(specs, str(scratch))
+        command_runs.run_all(specs, scratch)
         if not command_runs.interrupts.received:
             is_whole = not any(spec.part or spec.shard.count > 1 or spec.selects for spec in specs)
             pieces = coverage.pieces_in(scratch)

@@ -70,7 +70,9 @@ def _narrowed(spec: RunSpec, failures: Sequence[Failure]) -> RunSpec:
     # A test that no plan foresaw, such as a doctest, has no entry of its own.
     unplanned = sorted(python.keys() - {entry.path for entry in spec.plan.entries})
     entries += [PlannedCase(path, None) for path in unplanned if _is_within(spec, path)]
-    return replace(spec, shard=replace(spec.shard, entries=entries), only_python_tests=python)
+    return replace(
+        spec, shard=replace(spec.shard, entries=entries), is_narrowed=True, python_tests=python
+    )
 
 
 def _indexes(spec: RunSpec, path: str, failures: list[Failure]) -> Iterator[int]:

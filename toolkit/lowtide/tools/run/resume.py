@@ -71,7 +71,14 @@ def _going_on(spec: RunSpec, run: Run) -> RunSpec:
     entries = [planned.get(each[:2]) or PlannedCase(each.path, None) for each in header.entries]
     shard = Shard(header.shard.number, header.shard.count, entries, header.shard.split)
     setup = replace(spec.setup, hash_seed=run.setup.hash_seed)
-    return replace(spec, shard=shard, setup=setup, only_python_tests=header.rerun, resumed=run)
+    return replace(
+        spec,
+        shard=shard,
+        setup=setup,
+        is_narrowed=header.rerun is not None,
+        python_tests=header.rerun or {},
+        resumed=run,
+    )
 
 
 def _changes(run: Run, spec: RunSpec) -> Iterator[str]:

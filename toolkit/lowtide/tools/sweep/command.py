@@ -2,11 +2,10 @@
 
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
-from lowtide.core.command.definition import Command
 from lowtide.core.command.execution import execute_specs
 from lowtide.core.command.limits import read_gate
 from lowtide.core.command.parser import Group, Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit
 from lowtide.core.plan.findings import Finding
 from lowtide.core.report.answer import Answer

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from lowtide.core.command import options
 from lowtide.core.command.batches import choose_batches
-from lowtide.core.command.definition import Command
 from lowtide.core.command.parser import Parser
-from lowtide.core.command.request import Request
+from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.config.settings import DEFAULT_AFFECTED_IGNORE, load_settings
 from lowtide.core.plan.planner import make_plan
@@ -28,7 +27,9 @@ def _main(request: Request) -> Exit:
 
 def _configure(request: Request) -> Configuration:
     """Read the settings as they are now, and plan from them."""
-    request = replace(request, settings=load_settings(request.cases.config))
+    request = replace(
+        request, settings=load_settings(request.cases.config, request.commands.settings)
+    )
     asked = request.cases
     if not (asked.paths or asked.batch):
         # Only the country and its environment are needed, so any batch will do.

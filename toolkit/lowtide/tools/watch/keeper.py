@@ -3,17 +3,13 @@
 It never runs a case. A borrower gets a fork of it or, where there is no fork, the process itself.
 """
 
-import contextlib
+import functools
 import importlib
 import os
-import random
 import select
 import socket
 import sys
-import traceback
-import warnings
 from pathlib import Path
-from typing import NoReturn
 
 from lowtide.core.config.errors import InputError
 from lowtide.core.engines import load_engine
@@ -22,11 +18,12 @@ from lowtide.core.process import reaper
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Job, Refused
+from lowtide.core.worker.country import Country
+from lowtide.core.worker.forking import fork, live_and_exit
 from lowtide.core.worker.job_process import do_the_job, prepare_to_load
+from lowtide.core.worker.live_code import LiveCode, MustLoadAgainError
 from lowtide.core.worker.plugins import why_a_thread_forbids_forks
-from lowtide.core.worker.preloaded import Preloaded
 from lowtide.core.worker.serving import flush_output
-from lowtide.tools.watch.live_code import LiveCode, MustLoadAgainError
 from lowtide.tools.watch.messages import CodeReplaced, Kept, ReplaceCode, Used
 from lowtide.tools.watch.probe import Usage
 
@@ -40,7 +37,8 @@ class _Keeper:
         given = dict(os.environ)
         usage = Usage(job, self._tell_of_a_write)
         try:
-            self._preloaded = preloaded = Preloaded(load_engine(job.engine), job)
+            self._country = country = Country(load_engine(job.engine), job)
+            country.settle_early()
         finally:
             saw_all = usage.tracer.renew()
             usage.stop()
@@ -49,12 +47,13 @@ class _Keeper:
                 usage.opened(folder, Use.LISTED)
             # Even after an error, since any of these files may be its cause.
             channel.send(Used(usage.take_inputs()))
-        self._code = LiveCode(preloaded.engine, usage.take_functions()) if saw_all else None
+        self._code = (
+            LiveCode(country.engine.accepts_formula, usage.take_functions()) if saw_all else None
+        )
         self._set_by_loading = {name: os.getenv(name) for name in changed(given, os.environ)}
-        self._random_state = random.getstate()
-        preloaded.open_files.look(())
+        country.open_files.look(())
         self._can_fork = job.setup.fork and not (
-            preloaded.open_files.why_fresh or why_a_thread_forbids_forks()
+            country.open_files.why_fresh or why_a_thread_forbids_forks()
         )
         flush_output()
         variables, used_the_folder = list(usage.variables), usage.has_used_the_working_folder
@@ -76,7 +75,7 @@ class _Keeper:
                     end, log = channel.descriptors.popleft(), channel.descriptors.popleft()
                     if not self._can_fork:
                         channel.send(lending.Lent(os.getppid()))
-                        self._work(message, end, log)
+                        live_and_exit(functools.partial(self._work, message, end, log))
                     reapers.add(self._lend_a_fork(message, end, log))
 
     def _replace(self, sources: dict[str, tuple[bytes, bytes]]) -> str | None:
@@ -84,7 +83,7 @@ class _Keeper:
             return "a profiler kept lowtide from seeing what ran while the country loaded"
         for name in (self._name_of(Path(file)) for file in sources):
             # Such a warning has a line number, which may no longer be true.
-            if any(text.startswith(f"{name}:") for text in self._preloaded.country.warnings):
+            if any(text.startswith(f"{name}:") for text in self._country.warnings):
                 return f"{name} gave a warning while the country loaded"
         try:
             self._code.replace(sources)
@@ -95,47 +94,36 @@ class _Keeper:
     def _lend_a_fork(self, request: lending.Borrow, end: int, log: int) -> int:
         """Fork a reaper, which forks the worker, and hand the reaper's socket to the lender."""
         for_the_command, for_the_reaper = socket.socketpair()
-        with for_the_command, for_the_reaper, warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            if pid := os.fork():
-                self._channel.send(lending.Lent(pid, os.getpid()), for_the_command.fileno())
-                os.close(end)
-                os.close(log)
-                return pid
+
+        def work() -> None:
+            for_the_reaper.close()
+            self._country.open_files.reopen()
+            self._work(request, end, log)
+
+        def reap() -> None:
             self._channel.socket.close()
             for_the_command.close()
-            os.setsid()
             reaper.adopt_orphans()
-            if worker := os.fork():
-                os.close(end)
-                with contextlib.suppress(BaseException):
-                    reaper.supervise(for_the_reaper.fileno(), worker, reaper.listen_for_signals())
-                os._exit(0)
-        os.setpgid(0, 0)
-        self._preloaded.open_files.reopen()
-        # Python seeds `random` afresh in a fork, which would undo a seed that was set on import.
-        random.setstate(self._random_state)
-        return self._work(request, end, log)
+            worker = fork(work, handed_on=[end])
+            reaper.supervise(for_the_reaper.fileno(), worker, reaper.listen_for_signals())
 
-    def _work(self, request: lending.Borrow, end: int, log: int) -> NoReturn:
-        status = 1
-        try:
-            for descriptor in (1, 2):
-                os.dup2(log, descriptor)
-            os.close(log)
-            os.environ.clear()
-            wanted = {**request.env, **self._set_by_loading}
-            os.environ.update({name: value for name, value in wanted.items() if value is not None})
-            if request.folder:
-                os.chdir(request.folder)
-            self._preloaded.open_files.overlook(end, 1)
-            importlib.invalidate_caches()
-            do_the_job(Channel(socket.socket(fileno=end)), self._preloaded)
-            status = 0
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(status)
+        with for_the_command, for_the_reaper:
+            pid = fork(reap, handed_on=(end, log))
+            self._channel.send(lending.Lent(pid, os.getpid()), for_the_command.fileno())
+        return pid
+
+    def _work(self, request: lending.Borrow, end: int, log: int) -> None:
+        for descriptor in (1, 2):
+            os.dup2(log, descriptor)
+        os.close(log)
+        os.environ.clear()
+        wanted = {**request.env, **self._set_by_loading}
+        os.environ.update({name: value for name, value in wanted.items() if value is not None})
+        if request.folder:
+            os.chdir(request.folder)
+        self._country.open_files.overlook(end, 1)
+        importlib.invalidate_caches()
+        do_the_job(Channel(socket.socket(fileno=end)), self._country)
 
 
 def main(descriptor: str) -> None:

@@ -15,7 +15,7 @@ from lowtide.core.process.process_tree import Tree, describe_death
 from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Refused
-from lowtide.tools.watch.live_code import edited_functions
+from lowtide.core.worker.live_code import edited_functions
 from lowtide.tools.watch.messages import CodeReplaced, Input, Kept, ReplaceCode, Used
 from lowtide.tools.watch.watched_files import CODE_AND_YAML, WatchedFiles
 

@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lowtide.core import registry
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.quantities import MIB, counted
 from lowtide.core.config.scratch import scratch_folder
@@ -286,7 +285,7 @@ class Watch:
         elif key == b"e" and (first := next((x for x in failures if x.is_case), None)):
             self._cancel()
             self._screen.begin(f"Explaining {first.place}.")
-            words = [registry.AFTER_A_FAILURE, first.place, *self._configuration.arguments]
+            words = ["explain", first.place, *self._configuration.arguments]
             words += [
                 f"--out={self._scratch / 'explanation'}",
                 f"--memory={self._share_out_the_memory() // MIB}MiB",

@@ -70,7 +70,7 @@ def _rerun(request: Rerun, channel: Channel) -> RerunEnded:
     outcomes = _Outcomes(channel)
     with scratch_folder() as scratch, OutFolder(scratch / "results") as out:
         runs = CommandRuns(out, 1, Interrupts(), outcomes)
-        runs.run(replace(spec, first=request.first))
+        runs.run_all([replace(spec, first=request.first)])
         run = read_run(runs.journals[0])
     # A failed teardown, or a run that was cut short, changes outcomes after they were sent.
     for case in (case for case in run.cases.values() if case.is_bad):

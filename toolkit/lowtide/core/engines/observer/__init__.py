@@ -107,9 +107,9 @@ class Observer:
         if subscriber.needs_reads:
             self.reads.watch_variables()
 
-    def unsubscribe(self, subscriber: Subscriber) -> None:
-        """Remove a subscriber. Its hooks come off at the next `start`."""
-        self._subscribers.remove(subscriber)
+    def unsubscribe(self, subscriber: object) -> None:
+        """Remove a subscriber, if it is one. Its hooks come off at the next `start`."""
+        self._subscribers = [each for each in self._subscribers if each is not subscriber]
 
     def start(self, *, is_case: bool) -> None:
         listening = [each for each in self._subscribers if is_case or each.in_python_tests]

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from lowtide.core.engines.adapter import ABSENT, Engine, System
+from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.lazy.nodes import LazyTrees
 from lowtide.core.engines.loaded import SYSTEM_PROSE
-from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.patching import ABSENT, Patches
 from lowtide.core.engines.shortcuts.trees_by_date import LATE_NODE_HOOK
 from lowtide.core.engines.trees import find, joined
 

@@ -1,10 +1,12 @@
 """The table of commands. It holds only names, so each command is imported when it is needed."""
 
 import importlib
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from lowtide.core.command.definition import Command
+    from lowtide.core.command.request import Command
+    from lowtide.core.results.events import Header, Standalone
 
 
 class Entry(NamedTuple):
@@ -39,25 +41,28 @@ COMMANDS = {
 }
 # fmt: on
 
-# The commands that reports recommend for a failed case, and for memory that was not freed.
-AFTER_A_FAILURE, AFTER_RETENTION = "explain", "leaks"
-# The command for someone who gives --affected-since a git revision.
-FOR_A_REVISION = "review"
-# The command that keeps a country loaded for the others.
-LENDER = "watch"
-# The commands that report on runs under a chosen engine, and on runs of the engine's own runner.
-FOR_CHOSEN_ENGINES, FOR_UNAIDED_RUNS = "compare", "reproduce"
 
+class Commands:
+    """What the core may ask about the commands."""
 
-def load(name: str) -> "Command":
-    command: Command = importlib.import_module(f"lowtide.{COMMANDS[name].module}").COMMAND
-    return command
+    def load(self, name: str) -> "Command":
+        command: Command = importlib.import_module(f"lowtide.{COMMANDS[name].module}").COMMAND
+        return command
 
+    def load_all(self) -> "list[Command]":
+        return [self.load(name) for name in COMMANDS]
 
-def find(name: str) -> "Command | None":
-    """Return the command that a journal names, or None if this release has no such command."""
-    return load(name) if name in COMMANDS else None
+    def settings(self) -> dict[str, Callable[[object], Any]]:
+        return {key: check for each in self.load_all() for key, check in each.settings.items()}
 
+    def behind(self, header: "Header | Standalone") -> "Command | None":
+        """Return the command that answers for a journal, or None if this release lacks it."""
+        from lowtide.core.results.events import Standalone
 
-def load_all() -> "list[Command]":
-    return [load(name) for name in COMMANDS]
+        if isinstance(header, Standalone):
+            name = header.command
+        elif header.compared:
+            name = "compare"
+        else:
+            name = "reproduce" if header.setup.is_unaided else header.setup.mode
+        return self.load(name) if name in COMMANDS else None

@@ -7,7 +7,6 @@ from typing import Any
 
 import yaml
 
-from lowtide.checks.review.exchange import key_of
 from lowtide.core.config.text import digest
 from lowtide.core.plan import casefile
 from lowtide.core.plan.planner import Plan, PlannedCase
@@ -53,6 +52,12 @@ _LIKENESSES: Sequence[Callable[[WrittenCase], object]] = (
     lambda case: (case.entry.name, tuple(case.expected)),
     lambda case: (case.entry.path, case.entry.index, tuple(case.expected)),
 )
+
+
+def lookalikes(case: WrittenCase, others: Sequence[WrittenCase]) -> list[WrittenCase]:
+    """Return all that a case may have become, by the surest likeness that any of them has."""
+    found = ([x for x in others if likeness(x) == likeness(case)] for likeness in _LIKENESSES)
+    return next(filter(None, found), [])
 
 
 class Pairing:
@@ -110,4 +115,4 @@ def _expected_values(output: Any, keys: tuple[object, ...]) -> Iterator[tuple[st
         for key, value in output.items():
             yield from _expected_values(value, (*keys, key))
     elif keys:
-        yield key_of(keys), output
+        yield casefile.key_of(keys), output

@@ -5,11 +5,10 @@ import gc
 import linecache
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from lowtide.core.engines.adapter import Engine
 from lowtide.core.plan.files import normal
 
 
@@ -20,11 +19,12 @@ class MustLoadAgainError(Exception):
 class LiveCode:
     """Gives the loaded country's functions the bodies that they have on disk now.
 
-    `ran` has the functions that ran while loading, as FILE:NAME.
+    `accepts` is the engine's check of a formula. `ran` has the functions that ran while loading,
+    as FILE:NAME.
     """
 
-    def __init__(self, engine: Engine, ran: Collection[str]) -> None:
-        self._engine, self._ran = engine, ran
+    def __init__(self, accepts: Callable[[FunctionType], bool], ran: Collection[str] = ()) -> None:
+        self._accepts, self._ran = accepts, ran
         self._functions: dict[str, list[FunctionType]] = {}
         self._classes: dict[str, list[type]] = {}
         # The collector lists nothing that is frozen.
@@ -62,7 +62,7 @@ class LiveCode:
             if (now.co_freevars, now.co_flags) != (before.co_freevars, before.co_flags):
                 raise MustLoadAgainError(f"{now.co_qualname} became another kind of function")
             function.__code__ = now
-            if now.co_qualname in edited and not self._engine.accepts_formula(function):
+            if now.co_qualname in edited and not self._accepts(function):
                 raise MustLoadAgainError(f"the engine must check {now.co_qualname}")
         lines = {(x.co_qualname, x.co_firstlineno): y.co_firstlineno for x, y in pairs.items()}
         for kind in self._classes.get(file, ()):
