@@ -8,7 +8,7 @@ import nox
 # nox reads this file before anything is installed.
 sys.path.insert(0, str(Path(__file__).parent / "toolkit"))
 
-from lowtide.cli.nox_sessions import COMMANDS, install, run_lowtide
+from lowtide.nox import COMMANDS, install, run_lowtide
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"

@@ -15,7 +15,7 @@ from runs import HYPOTHESIS, OUT, environment, figures, lowtide, read_run
 
 from lowtide.core.results.events import Manifest, Selection
 from lowtide.core.results.journal import read_events
-from lowtide.tools.compare.bisection import between
+from lowtide.tools.compare.command import between
 from lowtide.tools.compare.environments import releases, uv
 
 NEEDS_A_DATA_SET = "test_uprating_extensions.py"

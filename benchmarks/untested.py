@@ -14,7 +14,7 @@ from pathlib import Path
 
 from runs import OUT, lowtide
 
-from lowtide.checks.untested.gaps import find_untested
+from lowtide.checks.untested.command import find_untested
 from lowtide.selection import dependencies
 from lowtide.selection.record import Record
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from lowtide.checks.explain.calculation_rows import rows_on_a_screen, whole_tree
+from lowtide.checks.explain.report import rows_on_a_screen, whole_tree
 from lowtide.core.report.changed_calculations import Changes
 from lowtide.core.results.calculations import Calculated, Calculation, Output, ParameterRead
 from marsh_files import add_variable, marsh, marsh_case, replace_in

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from lowtide.checks.review.comparison import weakened_in
 from lowtide.checks.review.events import ModelChanges, ParameterFile, Reviewed, ValueChange
 from lowtide.checks.review.report import parameter_table, screen
-from lowtide.checks.review.weakened import weakened_in
 from lowtide.checks.review.whole import join
 from lowtide.core.engines.loaded import TreePart
 from lowtide.core.plan.batch import Batch

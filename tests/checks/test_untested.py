@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from lowtide.checks.untested.events import Untested
-from lowtide.checks.untested.report import answer
-from lowtide.core.plan.findings import Finding
+from lowtide.checks.untested.report import Untested, answer
 from lowtide.core.report import terminal
 from lowtide.core.report.document import Table
+from lowtide.core.results.events import Finding
 from lowtide.core.results.model import Results, StandaloneJournal
 from marsh_files import VARIABLES, add_variable, marsh, marsh_case, replace_in
 from shire_files import value

@@ -6,9 +6,8 @@ import re
 
 import pytest
 
-from lowtide.checks.update.case_file import CaseFile, EditedError
+from lowtide.checks.update.case_file import CaseFile, EditedError, spell
 from lowtide.checks.update.events import NewValue, WrongValue
-from lowtide.checks.update.spelling import spell
 from marsh_files import add_a_formula_that_edits_tax, add_variable, marsh, marsh_case
 from support import ENGINE_COMMAND, ENGINE_VERSION, slow_on_policyengine
 

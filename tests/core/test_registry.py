@@ -1,8 +1,12 @@
 """A check is one folder and one line in the table of commands, and nothing else names it."""
 
+import ast
+import graphlib
 import re
 import shutil
 import sys
+
+import pytest
 
 from lowtide.core.config.origin import PACKAGE
 from support import REPOSITORY, case
@@ -47,9 +51,34 @@ def test_a_check_is_named_only_in_its_folder_and_the_few_places_that_list_them()
         for file in PACKAGE.rglob("*.py")
         if "checks" not in file.relative_to(PACKAGE).parts and naming.search(file.read_text())
     }
-    listing = {"cli/commands.py", "cli/nox_sessions.py", "core/results/older_formats.py"}
-    has_a_method_named_update = {"core/worker/hook_source.py", "core/engines/reuse.py"}
+    listing = {"cli/commands.py", "nox.py", "core/results/older_formats.py"}
+    has_a_method_named_update = {"core/worker/plugins.py", "core/engines/reuse.py"}
     has_a_method_named_update.add("core/worker/private_state.py")
     recommends_one = {"core/report/data.py", "core/report/rerun.py", "core/results/reader.py"}
     recommends_one |= {"selection/specs.py", "tools/watch/loop.py", "tools/init/command.py"}
     assert files - recommends_one - has_a_method_named_update == listing
+
+
+def imports_of_each_module():
+    files = {
+        ".".join(x.relative_to(PACKAGE.parent).with_suffix("").parts): x
+        for x in PACKAGE.rglob("*.py")
+    }
+    files = {name.removesuffix(".__init__"): file for name, file in files.items()}
+    return {
+        name: {
+            f"{node.module}.{each.name}" if f"{node.module}.{each.name}" in files else node.module
+            for node in ast.walk(ast.parse(file.read_text()))
+            if isinstance(node, ast.ImportFrom)
+            for each in node.names
+        }
+        for name, file in files.items()
+    }
+
+
+def test_no_modules_import_each_other_in_a_circle_even_inside_a_function():
+    imports = imports_of_each_module()
+    graphlib.TopologicalSorter(imports).prepare()
+    imports["lowtide.core.config.errors"].add("lowtide.cli")
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(imports).prepare()

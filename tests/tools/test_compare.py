@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowtide.core.config.errors import InputError
-from lowtide.tools.compare.bisection import between, bisect
+from lowtide.tools.compare.command import between, bisect
 from lowtide.tools.compare.environments import parse_engine
 from support import COUNTRIES, case, failing, openfisca_only, outcomes
 

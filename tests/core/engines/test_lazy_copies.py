@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from lowtide.core.engines import load_engine
 from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError, describe
-from lowtide.core.engines.lazy.histories import Histories
 from lowtide.core.engines.lazy.nodes import LazyTrees
+from lowtide.core.engines.trees import Histories
 from support import ENGINE, case, openfisca_only, policyengine_only, reformed
 
 pytestmark = pytest.mark.engine

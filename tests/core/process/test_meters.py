@@ -1,7 +1,7 @@
 """Memory is measured rightly in containers and on Actions."""
 
+from lowtide.core.process import meters
 from lowtide.core.process.machine import available_memory
-from lowtide.core.process.meters import linux
 from support import (
     MIB,
     case,
@@ -20,9 +20,9 @@ def test_page_cache_is_free_and_memory_high_is_a_limit(project):
 
 @linux_only
 def test_without_smaps_rollup_the_metric_is_rss(monkeypatch):
-    assert linux.metric() == "pss"
-    monkeypatch.setattr(linux, "ROLLUP", "no_such_file")
-    assert linux.metric() == "rss"
+    assert meters.system_meter().metric() == "pss"
+    monkeypatch.setattr(meters, "ROLLUP", "no_such_file")
+    assert meters.system_meter().metric() == "rss"
 
 
 def test_on_actions_headroom_is_against_the_machine_that_the_job_had(project):

@@ -10,7 +10,7 @@ from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.planner import make_plan
 from lowtide.core.plan.shards import split
 from lowtide.core.plan.sources import Sources
-from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.process.process_tree import Interrupts
 from lowtide.core.results import events
 from lowtide.core.run.loan import Loan
 from lowtide.core.run.side import Side

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowtide.core.engines import load_engine
-from lowtide.core.worker.cache import SystemCache
 from lowtide.core.worker.heap import Heap
+from lowtide.core.worker.release import SystemCache
 from support import ENGINE, MIB, case, fault, reformed, slow_on_policyengine
 
 pytestmark = pytest.mark.engine

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from differential.suites import AS_AN_OBJECT, PLUGINS
-from lowtide.core.worker.hook_source import can_fail
+from lowtide.core.worker.plugins import can_fail
 from support import case, failing, fault
 
 needs_max_warnings = pytest.mark.skipif(pytest.version_tuple < (9, 2), reason="needs pytest 9.2")

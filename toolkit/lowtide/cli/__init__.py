@@ -20,7 +20,7 @@ def parse(name: str, words: Sequence[str]) -> "Request":
     from lowtide.core.command.parser import Parser
     from lowtide.core.command.request import Request
     from lowtide.core.config.settings import load_settings
-    from lowtide.core.report.output import Output
+    from lowtide.core.report.terminal import Output
 
     commands = Commands()
     command = commands.load(name)

@@ -36,7 +36,7 @@ COMMANDS = {
     "profile": Entry("checks.profile.command", _COSTS, "give the time and the memory of each variable"),
     "reproduce": Entry("tools.reproduce.command", _COSTS, "run the engine's own runner, or any command, under a memory cap"),
     "leaks": Entry("checks.leaks.command", _COSTS, "check that no case leaves its simulation in memory"),
-    "sweep": Entry("tools.sweep.command", _COSTS, "compare peak memory at several sizes of the reform cache"),
+    "sweep": Entry("tools.sweep", _COSTS, "compare peak memory at several sizes of the reform cache"),
     "compare": Entry("tools.compare.command", _COSTS, "compare peak memory and time between versions of the engine"),
 }
 # fmt: on

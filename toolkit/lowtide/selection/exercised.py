@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.core.plan.findings import Finding
+from lowtide.core.results.events import Finding
 from lowtide.selection import dependencies as d
 from lowtide.selection.messages import DefinedFormula
 from lowtide.selection.parameters import covering

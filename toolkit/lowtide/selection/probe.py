@@ -1,14 +1,16 @@
 """Record what each case depends on, and take the snapshot of all that it could depend on."""
 
+import ast
 import base64
 import os
 import sys
 import traceback
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,12 +19,12 @@ import pytest
 from lowtide.core.engines.adapter import System
 from lowtide.core.engines.loaded import LoadedCountry
 from lowtide.core.engines.observer import Observer
-from lowtide.core.engines.replaced import replaced_histories
+from lowtide.core.engines.trees import replaced_histories
 from lowtide.core.plan.batch import YAML_SUFFIXES
-from lowtide.core.plan.files import installed_package
+from lowtide.core.plan.files import installed_package, written_at
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import Job
-from lowtide.core.worker.bytecode import is_stale
+from lowtide.core.worker import internals
 from lowtide.core.worker.probe import Probe, ProbeContext
 from lowtide.core.worker.release import Release
 from lowtide.selection import dependencies
@@ -213,3 +215,27 @@ class SnapshotOnly(Probe):
 
 def create(job: Job) -> Probe:
     return SnapshotOnly(job) if ONLY_THE_SNAPSHOT in job.setup.probe_options else Recording(job)
+
+
+def is_stale(frame: FrameType) -> bool:
+    """Check the top level of a module that is about to run against its file.
+
+    Python takes a `.pyc` for current if the source has the same size and was saved in the same
+    second.
+    """
+    code, cached = frame.f_code, frame.f_globals.get("__cached__")
+    is_rewritten = "@pytest_ar" in code.co_names
+    # Bytecode that was written after the source last changed is current.
+    is_suspect = cached and 0 < written_at(cached) <= written_at(code.co_filename)
+    if not (is_suspect or is_rewritten):
+        return False
+    source = Path(code.co_filename).read_bytes()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(source)
+            if is_rewritten:
+                internals.rewrite_asserts(tree, source, code.co_filename)
+            return compile(tree, code.co_filename, "exec", dont_inherit=True) != code
+    except SyntaxError:
+        return True

@@ -15,7 +15,7 @@ from lowtide.core.engines.calculations import formula_in_force, is_default
 from lowtide.core.engines.edits import is_part_of
 from lowtide.core.engines.observer import Observer, Subscriber, reads
 from lowtide.core.engines.observer.reads import Read
-from lowtide.core.engines.replaced import History, is_replaced_at
+from lowtide.core.engines.trees import History, is_replaced_at
 from lowtide.core.plan.files import Use
 from lowtide.core.worker.inputs import InputListener, watch_inputs
 from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
@@ -23,9 +23,8 @@ from lowtide.core.worker.tracing import start_tracing
 from lowtide.selection import dependencies as d
 from lowtide.selection.caches import watch_imports, watch_lru_caches
 from lowtide.selection.files import ProjectFiles
-from lowtide.selection.formulas import key_of
 from lowtide.selection.state import State
-from lowtide.selection.value_digests import is_project_module
+from lowtide.selection.value_digests import is_project_module, key_of
 
 _PREFIXES = {
     reads.VALUE: d.PARAMETER,

@@ -29,12 +29,11 @@ from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import Ready
 from lowtide.core.results import events
 from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.journal import read_spool
 from lowtide.core.results.model import Case, Run
 from lowtide.core.results.reader import read_run
-from lowtide.core.results.spool import read_spool
 from lowtide.core.results.verdict_inputs import for_selection
-from lowtide.core.run.job import environment_for
-from lowtide.core.run.spec import PreviousRecord, RunSpec
+from lowtide.core.run.spec import PreviousRecord, RunSpec, environment_for
 from lowtide.selection import dependencies as d
 from lowtide.selection.changes import Changes, among
 from lowtide.selection.files import ProjectFiles
@@ -47,8 +46,15 @@ from lowtide.selection.messages import (
     Snapshot,
 )
 from lowtide.selection.parameters import ChangedParameters
-from lowtide.selection.record import VERSION, Builder, Head, Record, RecordedCase, UnusableError
-from lowtide.selection.storage import store
+from lowtide.selection.record import (
+    VERSION,
+    Builder,
+    Head,
+    Record,
+    RecordedCase,
+    UnusableError,
+    store,
+)
 
 _MOST_NAMED = 3
 # pytest and Python read these for themselves, but they are settings that can decide a verdict.

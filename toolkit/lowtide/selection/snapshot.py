@@ -13,11 +13,10 @@ from lowtide.core.plan.files import content_digest, files_under
 from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
 from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles
-from lowtide.selection.formulas import function_of, key_of
 from lowtide.selection.messages import DefinedFormula, Snapshot
 from lowtide.selection.parameters import add_history
 from lowtide.selection.recorder import Recorder
-from lowtide.selection.value_digests import Values, is_project_class
+from lowtide.selection.value_digests import Values, function_of, is_project_class, key_of
 
 # pytest runs these if a package has them.
 _PACKAGE_HOOKS = {"setup_module", "teardown_module", "setUpModule", "tearDownModule"}

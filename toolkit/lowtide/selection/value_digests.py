@@ -17,9 +17,11 @@ from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from lowtide.core.config.text import digest
+from lowtide.core.engines.calculations import Formula
 from lowtide.core.engines.cells import kept_by, wrapped_by
 from lowtide.core.engines.loaded import PROSE, LoadedCountry
 from lowtide.core.worker.outline import Piece
+from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles
 
 # CPython calls this flag Py_TPFLAGS_HEAPTYPE.
@@ -274,3 +276,18 @@ def _parts_of_an_instance(value: Any) -> Iterable[Any]:
     if isinstance(reduced, str):
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def key_of(variable: str, formula: Formula, name_of: Callable[[str], str | None]) -> str:
+    """Name a formula.
+
+    The name ends with a digest, which tells a reform's from the one it replaces.
+    """
+    definition = function_of(formula, name_of) or formula.terms
+    return f"{variable} {formula.start} {d.digest(definition)[:6]}"
+
+
+def function_of(formula: Formula, name_of: Callable[[str], str | None]) -> str:
+    """Return a formula's function as a dependency, or nothing if it is not the project's code."""
+    file = formula.code and name_of(formula.code.co_filename)
+    return d.function(file, formula.code.co_qualname) if formula.code and file else ""

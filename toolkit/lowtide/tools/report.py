@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lowtide.core.command import coverage, options
+from lowtide.core.command import execution, options
 from lowtide.core.command.limits import gate_of_options, gate_of_settings, with_baseline
 from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
-from lowtide.core.config.runners import parse_runner
+from lowtide.core.config.quantities import parse_runner
 from lowtide.core.report.publish import publish
 from lowtide.core.report.summary import Summary
 from lowtide.core.results import events, folder, gate, merge
@@ -113,14 +113,14 @@ def _own_gate(made: Sequence[Run]) -> events.Gate:
 
 
 def _combine_coverage(summary: Summary, homes: Sequence[Path], out: OutFolder) -> None:
-    pieces = [home / coverage.DATA for home in homes if (home / coverage.DATA).is_file()]
+    pieces = [home / execution.DATA for home in homes if (home / execution.DATA).is_file()]
     if len(homes) == 1:
-        for name in (name for name in coverage.FILES if (homes[0] / name).is_file()):
+        for name in (name for name in execution.FILES if (homes[0] / name).is_file()):
             out.write(name, (homes[0] / name).read_bytes())
     elif pieces:
-        coverage.require_coverage()
+        execution.require_coverage()
         is_whole = not any(run.part or run.outcomes["unaffected"] for run in summary.runs)
-        summary.coverage = coverage.combine(pieces, out, is_whole=is_whole)
+        summary.coverage = execution.combine(pieces, out, is_whole=is_whole)
 
 
 def _join_records(summary: Summary, loaded: merge.ReadFolders, out: OutFolder) -> None:

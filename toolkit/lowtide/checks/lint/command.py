@@ -1,10 +1,9 @@
-"""The options of `lowtide lint`, and the files that it reads."""
+"""`lowtide lint`: its options, the files that it reads, and its answer."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lowtide.checks.lint import report
-from lowtide.checks.lint.events import Lint
 from lowtide.checks.lint.rules import Linter
 from lowtide.core.command import options
 from lowtide.core.command.batches import choose_batches
@@ -12,15 +11,19 @@ from lowtide.core.command.execution import publish_findings
 from lowtide.core.command.parser import Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
+from lowtide.core.config.quantities import counted
 from lowtide.core.config.settings import parse_texts
 from lowtide.core.engines.case_keys import case_keys
 from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, Layout, locate, walk
 from lowtide.core.plan.case_search import files_with_cases
 from lowtide.core.plan.ended_variables import ends_of_variables
-from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.keys import engine_of_country
 from lowtide.core.plan.planner import collector_off
-from lowtide.core.results.known_findings import read_known
+from lowtide.core.report.answer import Answer, finding_line, nothing_checked
+from lowtide.core.report.document import Text
+from lowtide.core.results.earlier_results import Key, new_among, read_known
+from lowtide.core.results.events import Event, Finding, KnownFindings
+from lowtide.core.results.model import Results
 
 _RULES = (
     *("either-answer", "accepts-zero", "no-output", "ignored-key", "duplicate-case"),
@@ -35,7 +38,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _main(request: Request) -> Exit:
-    known = read_known(request.given.get("baseline"), report.key_of)
+    known = read_known(request.given.get("baseline"), key_of)
     out = request.open_out_folder()
     batches = choose_batches(request)
     files = {path: (batch, name) for batch in batches for path, name in _case_files(batch)}
@@ -102,4 +105,30 @@ def _place(finding: Finding) -> tuple[str, int, str, str, str]:
     return finding.path, finding.line, finding.rule, finding.message, finding.case
 
 
-COMMAND = Command("tests", _add_arguments, _main, report.answer, {"lint-ignore": _parse_rules})
+class Lint(Event):
+    findings: list[Finding]
+    files: int
+    cases: int
+
+
+def key_of(finding: Finding) -> Key:
+    return finding.rule, finding.name or "", finding.path, finding.case
+
+
+def answer(results: Results) -> Answer:
+    linted = results.all(Lint)
+    findings = [finding for each in linted for finding in each.findings]
+    cases, files = sum(each.cases for each in linted), sum(each.files for each in linted)
+    new = new_among(findings, results.last(KnownFindings), key_of)
+    known = len(findings) - len(new)
+    total = counted(len(new), "new finding" if known else "finding")
+    total += f" in {counted(cases, 'case')} of {counted(files, 'file')}"
+    if rules := Counter(each.rule for each in new).most_common():
+        total += ": " + ", ".join(f"{count:,} {rule}" for rule, count in rules)
+    total += f". The baseline has {known:,} more." if known else "."
+    problems = [] if cases or findings else [nothing_checked("the files hold no case")]
+    blocks = [*map(finding_line, new), Text(total)]
+    return Answer(blocks, findings=findings, failing=new, problems=problems)
+
+
+COMMAND = Command("tests", _add_arguments, _main, answer, {"lint-ignore": _parse_rules})

@@ -11,8 +11,8 @@ from lowtide.checks.lint.weak_outputs import MARGINS, Fault, OutputRules
 from lowtide.core.plan import casefile
 from lowtide.core.plan.case_search import IGNORE_COMMENT
 from lowtide.core.plan.ended_variables import why_dropped
-from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.keys import OPENFISCA
+from lowtide.core.results.events import Finding
 
 _NULL, _MERGE = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge"))
 _ONLY_WORDS = ("name", "description", "keywords")

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from lowtide.core.plan.casefile import Fields, fields_of
-from lowtide.core.plan.expressions import evaluate
+from lowtide.core.plan.casefile import Fields, evaluate, fields_of
 from lowtide.core.plan.keys import DEFAULT_MARGINS, POLICYENGINE
 
 MARGINS = ("absolute_error_margin", "relative_error_margin")

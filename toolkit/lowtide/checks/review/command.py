@@ -1,5 +1,6 @@
 """The options of `lowtide review`, and its steps."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,6 @@ from lowtide.checks.review.comparison import compare_cases
 from lowtide.checks.review.events import PROBE, Reviewed
 from lowtide.checks.review.loaded_side import LoadedSide
 from lowtide.checks.review.model import ModelComparison
-from lowtide.checks.review.requirements import note_on_requirements
 from lowtide.checks.review.sides import Sides
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
@@ -28,6 +28,13 @@ from lowtide.core.run.spec import RunSpec
 from lowtide.selection.exercised import Exercised
 from lowtide.selection.record import Record
 from lowtide.selection.specs import find_record, recording, selecting
+
+_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
+# A name and a version, as the whole of a line or of a quoted string.
+_REQUIREMENT = re.compile(
+    r"""(?:^|["'])\s*([A-Za-z][\w.-]*)\s*(?:\[[^]\n]*\])?\s*((?:[<>]=?|[=~!]=)\s*\d[^"'\n#]*)""",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,23 @@ def _compare_models(sides: Sides, revision: Revision) -> tuple[Reviewed, dict[st
         unchecked = list(model.unchecked(exercised))
     review = Reviewed(revision.name, revision.commit, model.changes, unchecked=unchecked)
     return review, model.groups
+
+
+def note_on_requirements(revision: Revision, project: Path) -> str | None:
+    old, new = (_requirements(folder) for folder in (revision.there(project), project))
+    changed = sorted({name for name, _ in old ^ new})
+    if not changed:
+        return None
+    return (
+        f"The requirements for {some_of(changed)} have changed, but both sides ran with the "
+        "packages that are installed now. This review does not show what their versions change."
+    )
+
+
+def _requirements(folder: Path) -> set[tuple[str, str]]:
+    texts = (file.read_text("utf-8-sig", "replace") for x in _FILES for file in folder.glob(x))
+    found = (pair for text in texts for pair in _REQUIREMENT.findall(text))
+    return {(name.lower().replace("_", "-"), "".join(spec.split())) for name, spec in found}
 
 
 COMMAND = Command("tests --against origin/main", _add_arguments, _main, report.answer)

@@ -2,11 +2,10 @@
 
 from msgspec import Struct
 
-from lowtide.core.plan.findings import Finding
 from lowtide.core.protocol.messages import Message
 from lowtide.core.report.document import Row
 from lowtide.core.results.calculations import OutputValues
-from lowtide.core.results.events import Event
+from lowtide.core.results.events import Event, Finding
 from lowtide.core.results.model import CasePlace
 
 PROBE = "lowtide.checks.review.probe"

@@ -9,7 +9,7 @@ from lowtide.checks.review.events import ModelChanges, ParameterFile, ValueChang
 from lowtide.checks.review.loaded_side import NO_END, LoadedSide, WrittenValue
 from lowtide.checks.review.wording import common_start
 from lowtide.core.config.text import one_line
-from lowtide.core.plan.findings import Finding
+from lowtide.core.results.events import Finding
 from lowtide.selection.exercised import NEVER_RUN, Exercised, formula_finding
 from lowtide.selection.parameters import ChangedParameters, start_as_loaded, value_as_loaded
 

@@ -7,19 +7,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lowtide.checks.review import page, wording
-from lowtide.checks.review.events import Breakage, ParameterFile, Reviewed
+from lowtide.checks.review import wording
+from lowtide.checks.review.events import Breakage, ModelChanges, ParameterFile, Reviewed
 from lowtide.checks.review.whole import by_cause, join
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted
 from lowtide.core.config.text import one_line
-from lowtide.core.plan.findings import Finding
 from lowtide.core.report.answer import Answer
 from lowtide.core.report.document import Block, Heading, Row, Table, Text, Tree
-from lowtide.core.results.events import Problem
+from lowtide.core.results.events import Finding, Problem
 from lowtide.core.results.model import Results
 
 T = TypeVar("T")
+# A list that is no longer than this is shown unfolded.
+_FEW = 10
 
 
 def answer(results: Results) -> Answer:
@@ -41,7 +42,7 @@ def answer(results: Results) -> Answer:
     data = msgspec.to_builtins(review)
     return Answer(
         list(_summary(review)),
-        list(page.blocks(review)),
+        list(_page(review)),
         findings=[*failing, *warned],
         failing=() if review.all_must_pass else failing,
         data={"review": _with_named_cases(data)},
@@ -129,7 +130,7 @@ def _summary(review: Reviewed) -> Iterator[Block]:
     yield Text(wording.outcomes(review), _tone(review))
     shown, rest = _first(review.broken, 5, "new failure")
     for broken in shown:
-        yield Text(page.title_of(broken))
+        yield Text(title_of(broken))
         yield Tree([*(Row(0, line) for line in broken.failure[:5]), *broken.rows])
     yield from _texts(rest)
     yield from _model(review)
@@ -201,3 +202,68 @@ def _texts(*texts: str) -> Iterator[Block]:
 
 def _tone(review: Reviewed) -> str:
     return "bad" if review.broken else "good"
+
+
+def _page(review: Reviewed) -> Iterator[Block]:
+    yield from map(Text, review.notes)
+    findings = [*review.unchecked, *review.weakened]
+    sections = {
+        f"What broke since {review.revision}": (wording.outcomes(review), _outcome_rows(review)),
+        "What changed in the model": ("", _model_rows(review.model)),
+        "What that did to results": (wording.what_was_compared(review), _result_rows(review)),
+        "What nobody checks": (
+            "",
+            (Row(0, f"{each.rule}: {each.message}", wording.place(each)) for each in findings),
+        ),
+    }
+    for title, (lead, found) in sections.items():
+        rows = list(found)
+        yield Heading(title)
+        if lead or not rows:
+            yield Text(lead or "Nothing.")
+        if rows:
+            yield Tree(rows)
+    if review.why_every_case:
+        yield Text(f"Every case ran on the old side, because {review.why_every_case}.")
+
+
+def title_of(broken: Breakage) -> str:
+    return broken.case.label + (" (a new case)" if broken.is_new_case else "")
+
+
+def _outcome_rows(review: Reviewed) -> Iterator[Row]:
+    for broken in review.broken:
+        yield Row(0, title_of(broken), is_open=len(review.broken) <= _FEW)
+        yield from (Row(1, line) for line in broken.failure)
+        yield from (Row(row.depth + 1, row.text, row.place, True) for row in broken.rows)
+    lists = {"Newly passing": review.newly_passing, "Failing before too": review.still_failing}
+    for title, cases in lists.items():
+        if cases:
+            yield Row(0, f"{title}: {counted(len(cases), 'case')}")
+            yield from (Row(1, case.name, case.place) for case in cases)
+
+
+def _model_rows(model: ModelChanges) -> Iterator[Row]:
+    for file in model.files:
+        title = f"{file.name}: {counted(len(file.values), 'value')}"
+        yield Row(0, title, file.path, len(model.files) <= _FEW)
+        yield from (Row(1, wording.value_line(file, value, in_full=True)) for value in file.values)
+        if file.uprates:
+            yield Row(1, wording.uprates(file))
+            yield from (Row(2, name) for name in sorted(file.uprates))
+    if model.derived:
+        yield Row(0, wording.derived(model.derived))
+        yield from (Row(1, name) for name in model.derived)
+    for each in model.code:
+        place = f"{each.path}:{each.line}" if each.line else each.path
+        yield Row(0, wording.code_lines([each], 1)[0], place)
+
+
+def _result_rows(review: Reviewed) -> Iterator[Row]:
+    for causes, variables in by_cause(review.movements):
+        yield Row(0, f"Cause: {', '.join(causes) or wording.causes(causes)}", is_open=True)
+        for moved in variables:
+            yield Row(1, f"{moved.name} {wording.extent(moved)} in {wording.cases(moved)}")
+            for each in moved.movements:
+                inside = " (inside the margin)" if each.is_unnoticed else ""
+                yield Row(2, f"{each.output}: {each.old} -> {each.new}{inside}", each.case.label)

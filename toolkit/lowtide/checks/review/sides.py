@@ -16,9 +16,9 @@ from lowtide.core.plan.pairing import Pairing
 from lowtide.core.results.calculations import OutputValues
 from lowtide.core.results.events import End, Selection
 from lowtide.core.results.folder import record_name
+from lowtide.core.results.journal import read_spool
 from lowtide.core.results.model import RED, UNFINISHED, Case
 from lowtide.core.results.reader import read_run
-from lowtide.core.results.spool import read_spool
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.queues import QueuedCase
 from lowtide.core.run.side import CannotRunError, Side

@@ -8,8 +8,8 @@ from lowtide.checks.review.events import CodeChange, ParameterFile, Reviewed, Va
 from lowtide.checks.review.whole import MovedVariable
 from lowtide.core.config.quantities import counted
 from lowtide.core.config.text import one_line, shared_start, some_of
-from lowtide.core.plan.findings import Finding
 from lowtide.core.report.calculation_text import change, cut
+from lowtide.core.results.events import Finding
 
 _PARAMETER = "parameter "
 _HEADINGS = {

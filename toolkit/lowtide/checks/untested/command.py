@@ -1,11 +1,12 @@
-"""The options of `lowtide untested`, and where it gets its records."""
+"""`lowtide untested`: where it gets its records, and the gaps that they show."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lowtide.checks.untested import report
-from lowtide.checks.untested.gaps import find_untested
+from lowtide.checks.untested.report import Untested
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
 from lowtide.core.command.execution import execute, publish_findings
@@ -13,14 +14,17 @@ from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.plan.files import written_at
+from lowtide.core.plan.parameter_files import line_of_value
 from lowtide.core.results import events
+from lowtide.core.results.earlier_results import read_known
+from lowtide.core.results.events import Finding
 from lowtide.core.results.folder import record_name
-from lowtide.core.results.known_findings import read_known
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
-from lowtide.selection.record import Record, UnusableError
+from lowtide.selection.exercised import TESTED, Exercised, formula_finding
+from lowtide.selection.messages import DefinedFormula
+from lowtide.selection.record import Record, RecordedCase, UnusableError, whole_records
 from lowtide.selection.specs import recording
-from lowtide.selection.storage import whole_records
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -102,6 +106,44 @@ def _read(file: Path) -> Record:
             "made it or some of it: make a new one with `lowtide run --record`"
         )
     return record
+
+
+def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -> Untested:
+    """Find what no record tests. `is_wanted` chooses the test files that count."""
+    formulas: dict[str, tuple[int, DefinedFormula]] = {}
+    last_read: dict[tuple[str, str], str] = {}
+    latest: dict[str, tuple[str, str]] = {}
+    cases: list[RecordedCase] = []
+    for record in records:
+        exercised = Exercised(record, is_wanted)
+        cases += exercised.cases
+        latest |= exercised.definitions.latest
+        for level, formula in exercised.formulas():
+            formulas[formula.key] = max((level, formula), formulas.get(formula.key, (0, formula)))
+        for file, names in exercised.definitions.parameters.items():
+            for name, others in names.items():
+                dates = map(exercised.last_read, (name, *others))
+                last_read[file, name] = max(*dates, last_read.get((file, name), ""))
+    findings = [formula_finding(*each) for each in formulas.values() if each[0] != TESTED]
+    for (file, name), date in last_read.items():
+        since, first_date_to_read = latest.get(name, ("", ""))
+        if not date:
+            findings.append(Finding("never-read", file, 1, f"no case reads {name}", name))
+        elif date < first_date_to_read:
+            text = f"no case reads the value of {name} from {since}"
+            line = line_of_value(Path(file), name, since)
+            findings.append(Finding("value-never-read", file, line, text, name, since=since))
+    of_formulas = Counter(formula.file for _, formula in formulas.values())
+    of_parameters = Counter(file for file, _ in last_read)
+    defined = {x: (of_formulas[x], of_parameters[x]) for x in sorted(of_formulas | of_parameters)}
+    wanted = sum(is_wanted(case.path) for record in records for case in record.head.cases)
+    return Untested(
+        sorted(findings, key=lambda each: (each.path, each.line, each.name or "")),
+        defined,
+        sum(len(case.tests) or 1 for case in cases),
+        sum(not case.passed for case in cases),
+        wanted - len(cases),
+    )
 
 
 COMMAND = Command("tests", _add_arguments, _main, report.answer)

@@ -4,14 +4,12 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from lowtide.checks.untested.events import Untested
 from lowtide.core.config.quantities import counted
 from lowtide.core.config.text import one_line, shared_start, some_of
-from lowtide.core.plan.findings import Finding
 from lowtide.core.report.answer import Answer, finding_line, nothing_checked
 from lowtide.core.report.document import Block, Heading, Row, Table, Text, Tree
-from lowtide.core.results.events import KnownFindings
-from lowtide.core.results.known_findings import Key, new_among
+from lowtide.core.results.earlier_results import Key, new_among
+from lowtide.core.results.events import Event, Finding, KnownFindings
 from lowtide.core.results.model import Results
 
 _COLUMNS = {
@@ -26,6 +24,15 @@ _RULES = ("never-run", "always-default", "never-read", "value-never-read")
 _MOST_FOLDERS = 16
 _MOST_LISTED = 20
 _FIRST_NAMED = 3
+
+
+class Untested(Event):
+    findings: list[Finding]
+    defined: dict[str, tuple[int, int]]
+    """How many formulas and how many parameters each file has."""
+    cases: int
+    not_passing: int
+    not_run: int
 
 
 def key_of(finding: Finding) -> Key:

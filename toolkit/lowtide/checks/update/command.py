@@ -1,6 +1,8 @@
-"""The options of `lowtide update`, and its steps."""
+"""`lowtide update`: its options, its steps and its answer."""
 
-from lowtide.checks.update import report
+from collections.abc import Iterator
+
+from lowtide.checks.update.events import Updated
 from lowtide.checks.update.proposal import PROBE, Proposal
 from lowtide.core.command import options
 from lowtide.core.command.batches import make_specs
@@ -8,9 +10,14 @@ from lowtide.core.command.execution import execute
 from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit
+from lowtide.core.config.quantities import counted
 from lowtide.core.config.settings import parse_texts
+from lowtide.core.config.text import one_line
 from lowtide.core.plan.batch import Layout
+from lowtide.core.report.answer import Answer
+from lowtide.core.report.document import Block, Text, Verbatim
 from lowtide.core.results import events
+from lowtide.core.results.model import Results
 from lowtide.core.results.reader import read_run
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.side import CannotRunError
@@ -58,11 +65,44 @@ def _main(request: Request) -> Exit:
     return execute(request, out, len(specs), work)
 
 
+def answer(results: Results) -> Answer:
+    if (updated := results.last(Updated)) is None:
+        return Answer()
+    data = {
+        "diff": updated.diff,
+        "written": updated.is_written,
+        "comments": [each._asdict() for each in updated.comments],
+        "left": [each._asdict() for each in updated.left],
+    }
+    return Answer(
+        list(_blocks(updated)),
+        files={"update.diff": updated.diff} if updated.diff else {},
+        data={"update": data},
+        omits=frozenset({"failures"}),
+    )
+
+
+def _blocks(updated: Updated) -> Iterator[Block]:
+    if updated.diff:
+        yield Verbatim(updated.diff, is_exact=True)
+    for path, line, text in updated.comments:
+        yield Text(one_line(f"Check {path}:{line}: {text}", 1000))
+    for path, line, text in updated.left:
+        yield Text(one_line(f"Left {path}:{line}: {text}", 1000), "bad")
+    changes = f"{counted(updated.values, 'expected value')} in {counted(updated.files, 'file')}"
+    if not updated.values:
+        yield Text("No expected value to update.")
+    elif updated.is_written:
+        yield Text(f"Updated {changes}, after a rerun had confirmed them.")
+    else:
+        yield Text(f"Nothing was written. --write updates {changes}.")
+
+
 COMMAND = Command(
     "tests --write",
     _add_arguments,
     _main,
-    report.answer,
+    answer,
     {"update-protect": parse_texts},
     may_borrow=True,
 )

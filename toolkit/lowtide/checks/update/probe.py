@@ -15,8 +15,7 @@ from lowtide.core.engines.inputs import CaseInputs
 from lowtide.core.engines.observer import Subscriber
 from lowtide.core.engines.outputs import OutputCheck
 from lowtide.core.engines.situations import plain_values
-from lowtide.core.worker.each_output import EachOutput
-from lowtide.core.worker.probe import ProbeContext
+from lowtide.core.worker.probe import EachOutput, ProbeContext
 
 # Enough to write out any float32 in full.
 _MOST_DECIMALS = 54

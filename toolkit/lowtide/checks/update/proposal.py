@@ -6,8 +6,7 @@ from pathlib import Path
 
 from lowtide.checks.update.case_file import CaseFile, EditedError
 from lowtide.checks.update.events import Remark, Updated, WrongValue, WrongValues
-from lowtide.core.plan.batch import Layout
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import CaseId, Layout
 from lowtide.core.plan.casefile import UnreadableError
 from lowtide.core.plan.files import content_digest
 from lowtide.core.report.failures import headline

@@ -7,19 +7,16 @@ an example is given only after the engine has failed it, and has passed it with 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import yaml
 
-from lowtide.checks.vectors.observed import Key
+from lowtide.checks.vectors.observed import Bench, Key
 from lowtide.core.engines import situations
 from lowtide.core.engines.edited_results import InPlaceEdit
 from lowtide.core.engines.outputs import passes
 from lowtide.core.engines.situations import InputKey, Situation
-
-if TYPE_CHECKING:
-    from lowtide.checks.vectors.probe import Vectors
 
 _MARGIN = 0.01
 
@@ -28,7 +25,7 @@ _MARGIN = 0.01
 class Example:
     """Holds all of `layout`, and expects `subject` to have the value that it has alone."""
 
-    probe: "Vectors"
+    bench: Bench
     item: Any
     key: Key
     subject: Situation
@@ -44,7 +41,7 @@ class Example:
         right = self._right_values(needed, alone)
         title = f"{name} does not depend on other households"
         for output in self._outputs(needed, alone, right):
-            draft = _Draft(self.probe, self.item, title, self.layout, needed, margin)
+            draft = _Draft(self.bench, self.item, title, self.layout, needed, margin)
             if text := draft.proven(output, {name: right}):
                 return text
         return ""
@@ -99,25 +96,25 @@ class Example:
         self, layout: Sequence[Situation], inputs: Collection[InputKey]
     ) -> tuple[Any, set[str]]:
         """Return the variable's values or its error, and the variables that it read."""
-        found = self.probe.build(self.item, layout, inputs)
+        found = self.bench.build(self.item, layout, inputs)
         name, period = self.key.name, None if self.key.period == "None" else self.key.period
         values: list[Any] = []
         if not found.error:
-            self.probe.listen(
+            self.bench.listen(
                 found, lambda: values.append(found.simulation.calculate(name, period))
             )
         return found.error or values[0], {key.name for key in found.values}
 
 
-def example_of_an_edit(probe: "Vectors", item: Any, own: Situation, edit: InPlaceEdit) -> str:
+def example_of_an_edit(bench: Bench, item: Any, own: Situation, edit: InPlaceEdit) -> str:
     """Return a case that asks for the editing formula, and then for the value that it edits."""
-    found = probe.build(item, [own], own.inputs)
+    found = bench.build(item, [own], own.inputs)
     values: dict[str, Any] = {}
 
     def calculate() -> None:
         values[edit.formula] = found.simulation.calculate(edit.formula, edit.period).copy()
 
-    probe.listen(found, calculate)
+    bench.listen(found, calculate)
     if found.error or edit.formula == edit.victim:
         return ""
     values[edit.victim] = edit.before
@@ -128,7 +125,7 @@ def example_of_an_edit(probe: "Vectors", item: Any, own: Situation, edit: InPlac
     read = {key.name for key in found.values}
     title = f"{edit.formula} leaves {edit.victim} as it is"
     drafts = (
-        _Draft(probe, item, title, [own], inputs, _MARGIN)
+        _Draft(bench, item, title, [own], inputs, _MARGIN)
         for inputs in ([key for key in own.inputs if key[0] in read], own.inputs)
     )
     return next(filter(None, (draft.proven(output, values) for draft in drafts)), "")
@@ -136,7 +133,7 @@ def example_of_an_edit(probe: "Vectors", item: Any, own: Situation, edit: InPlac
 
 @dataclass
 class _Draft:
-    probe: "Vectors"
+    bench: Bench
     item: Any
     title: str
     layout: Sequence[Situation]
@@ -145,7 +142,7 @@ class _Draft:
 
     def proven(self, output: Any, right: Mapping[str, Any]) -> str:
         """Return the case's text if it fails today, and passes once the values are `right`."""
-        engine = self.probe.context.engine
+        engine = self.bench.context.engine
         if (given := self._input()) is None:
             return ""
         case: dict[str, Any] = {"name": self.title, **situations.setting_of(self.item)}
@@ -166,7 +163,7 @@ class _Draft:
         A case can give only one member of an entity whose key is its plural. With more, the entity
         can only be left out, which is right if the engine then forms the same groups.
         """
-        engine, system = self.probe.context.engine, self.item.tax_benefit_system
+        engine, system = self.bench.context.engine, self.item.tax_benefit_system
         whole = situations.joined_input(system, self.layout, self.inputs)
         given = dict(whole)
         for key in (entity.key for entity in system.entities if entity.key == entity.plural):

@@ -2,12 +2,22 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+
+from lowtide.core.config.secrets import scrub
+from lowtide.core.config.text import one_line
+from lowtide.core.engines import situations
+from lowtide.core.engines.calculations import place_of
+from lowtide.core.engines.situations import InputKey, Situation
+from lowtide.core.protocol.messages import Job
+from lowtide.core.results.events import Finding, Findings
+from lowtide.core.worker.probe import ProbeContext
 
 # In steps of the float type. Numpy may round an array's items otherwise than a single one.
 _NOISE = 8
@@ -146,3 +156,47 @@ def _same(one: Any, other: Any) -> bool:
     return one.tobytes() == other.tobytes() or bool(
         ((one == other) | (one != one) & (other != other)).all()
     )
+
+
+class Bench:
+    """Builds simulations of chosen households, hears what they calculate, and reports findings."""
+
+    context: ProbeContext
+
+    def __init__(self, job: Job) -> None:
+        self.layout = job.layout
+        self.known = set(job.setup.probe_options["vectors_ignore"])
+        """The variables that need no further report."""
+        self._listening: Calculations | None = None
+
+    def build(
+        self, item: Any, layout: Sequence[Situation], inputs: Collection[InputKey]
+    ) -> Calculations:
+        """Build a simulation of these households, in which nothing has been calculated yet."""
+        try:
+            given = situations.joined_input(item.tax_benefit_system, layout, inputs)
+            return Calculations(
+                situations.build_like(self.context.engine, item, given, is_joined=True)
+            )
+        except Exception as error:
+            return Calculations(None, error=in_brief(error))
+
+    def listen(self, found: Calculations, work: Callable[[], object]) -> None:
+        self._listening = found
+        try:
+            work()
+        except Exception as error:
+            found.error = in_brief(error)
+        finally:
+            self._listening = None
+
+    def report(
+        self, rule: str, item: Any, name: str, period: str, message: str, example: str
+    ) -> None:
+        file, line = place_of(item.tax_benefit_system, name, period)
+        path = self.layout.name(Path(file)) if file else "?"
+        self.context.log(Findings([Finding(rule, path, line, message, name, example)]))
+
+
+def in_brief(error: BaseException) -> str:
+    return one_line(scrub(f"{type(error).__name__}: {error}"), 200)

@@ -1,41 +1,33 @@
 """Calculate each case alone and with other households, and name each formula that differs."""
 
 import contextlib
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import pytest
 
 from lowtide.checks.vectors.example import example_of_an_edit
 from lowtide.checks.vectors.neighbours import MOST_PEOPLE, Neighbours
-from lowtide.checks.vectors.observed import Calculations
+from lowtide.checks.vectors.observed import Bench, Calculations, in_brief
 from lowtide.checks.vectors.trial import Trial
-from lowtide.core.config.secrets import scrub
 from lowtide.core.config.text import one_line
 from lowtide.core.engines import situations
-from lowtide.core.engines.calculations import place_of
 from lowtide.core.engines.edited_results import EditedResults, InPlaceEdit
 from lowtide.core.engines.observer import Subscriber
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.showing import shown
-from lowtide.core.engines.situations import InputKey, Situation
-from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.findings import Finding
+from lowtide.core.engines.situations import Situation
+from lowtide.core.plan.batch import CaseId
 from lowtide.core.protocol.messages import Job
-from lowtide.core.results.events import Findings
 from lowtide.core.worker.causes import unwrapped
 from lowtide.core.worker.probe import Probe, ProbeContext
 
 
-class Vectors(Probe, Subscriber):
+class Vectors(Bench, Probe, Subscriber):
     """Takes the place of each case's own check. One that cannot be compared is skipped."""
 
     def __init__(self, job: Job) -> None:
-        self.layout = job.layout
-        self.known = set(job.setup.probe_options["vectors_ignore"])
-        """The variables that need no further report."""
-        self._listening: Calculations | None = None
+        super().__init__(job)
         self._neighbours: Neighbours | None = None
         self._has_begun = False
         self._results: EditedResults | None = None
@@ -63,7 +55,7 @@ class Vectors(Probe, Subscriber):
         except Exception as error:
             if self._has_begun:
                 raise
-            why = _in_brief(unwrapped(error))
+            why = in_brief(unwrapped(error))
         pytest.skip(f"the engine cannot build it ({why})")
 
     def calculation_started(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
@@ -77,27 +69,6 @@ class Vectors(Probe, Subscriber):
             self._listening.end(value)
         if self._results:
             self._results.end(value)
-
-    def build(
-        self, item: Any, layout: Sequence[Situation], inputs: Collection[InputKey]
-    ) -> Calculations:
-        """Build a simulation of these households, in which nothing has been calculated yet."""
-        try:
-            given = situations.joined_input(item.tax_benefit_system, layout, inputs)
-            return Calculations(
-                situations.build_like(self.context.engine, item, given, is_joined=True)
-            )
-        except Exception as error:
-            return Calculations(None, error=_in_brief(error))
-
-    def listen(self, found: Calculations, work: Callable[[], object]) -> None:
-        self._listening = found
-        try:
-            work()
-        except Exception as error:
-            found.error = _in_brief(error)
-        finally:
-            self._listening = None
 
     def _check(self, case: str, item: Any, own_check: Callable[[], None]) -> None:
         self._has_begun = True
@@ -122,13 +93,6 @@ class Vectors(Probe, Subscriber):
         if reason := trial.run(self._neighbours.partners(item, case)):
             pytest.skip(reason)
 
-    def report(
-        self, rule: str, item: Any, name: str, period: str, message: str, example: str
-    ) -> None:
-        file, line = place_of(item.tax_benefit_system, name, period)
-        path = self.layout.name(Path(file)) if file else "?"
-        self.context.log(Findings([Finding(rule, path, line, message, name, example)]))
-
     def _report_edit(self, item: Any, own: Situation, edit: InPlaceEdit) -> None:
         if edit.formula not in self._editors:
             self._editors.add(edit.formula)
@@ -143,10 +107,6 @@ class Vectors(Probe, Subscriber):
     def _label(self, item: Any, index: int) -> str:
         path, name = self.layout.name(item.path), one_line(self.context.engine.case_name(item), 80)
         return f'{path} "{name}"' if name else f"case {index + 1} of {path}"
-
-
-def _in_brief(error: BaseException) -> str:
-    return one_line(scrub(f"{type(error).__name__}: {error}"), 200)
 
 
 create = Vectors

@@ -5,20 +5,17 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lowtide.checks.vectors.example import Example
 from lowtide.checks.vectors.neighbours import Group
-from lowtide.checks.vectors.observed import Calculations, Comparison, Key
+from lowtide.checks.vectors.observed import Bench, Calculations, Comparison, Key
 from lowtide.core.config.text import some_of
 from lowtide.core.engines import situations
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.situations import InputKey, Situation
-
-if TYPE_CHECKING:
-    from lowtide.checks.vectors.probe import Vectors
 
 _VALUES_SHOWN = 6
 
@@ -26,8 +23,8 @@ _VALUES_SHOWN = 6
 class Trial:
     """One case beside its partners. Only the values of the households in question are compared."""
 
-    def __init__(self, probe: "Vectors", item: Any, own: Situation, alone: Calculations) -> None:
-        self._probe, self._item, self._own, self._alone = probe, item, own, alone
+    def __init__(self, bench: Bench, item: Any, own: Situation, alone: Calculations) -> None:
+        self._bench, self._item, self._own, self._alone = bench, item, own, alone
         self._system = item.tax_benefit_system
         self._keys: dict[InputKey, None] = dict.fromkeys(own.inputs)
 
@@ -89,7 +86,7 @@ class Trial:
         if given.keys() <= self._own.inputs.keys():
             return f"{name} raises an error for many households, and no input can stand in for it"
         own = replace(self._own, inputs=self._own.inputs | given)
-        return Trial(self._probe, self._item, own, self._alone).run(partners)
+        return Trial(self._bench, self._item, own, self._alone).run(partners)
 
     def _calculate_in_the_middle(self, group: Group) -> Calculations:
         """Calculate this case's outputs, and those of its group in the period of its first.
@@ -140,7 +137,7 @@ class Trial:
         if alone.error:
             return False
         suspects = self._against(subject, alone, layout, together).causes(strictly=False)
-        return any(key.name not in self._probe.known for key in suspects)
+        return any(key.name not in self._bench.known for key in suspects)
 
     def _one_person(self) -> Situation:
         return self._completed([situations.default_people(self._system, 1)])[0]
@@ -160,7 +157,7 @@ class Trial:
             and any(key not in each.inputs for each in others)
         ]
         given = [key for key in self._keys if key not in lacking]
-        if lacking and (simulation := self._probe.build(self._item, others, given).simulation):
+        if lacking and (simulation := self._bench.build(self._item, others, given).simulation):
             # What cannot be calculated keeps its default, and may then be left out as unsound.
             with contextlib.suppress(Exception):
                 for key in lacking:
@@ -174,7 +171,7 @@ class Trial:
         self, layout: Sequence[Situation], also: Calculations | None = None
     ) -> Calculations:
         """Calculate the case's outputs and then, as far as possible, all that `also` calculated."""
-        found = self._probe.build(self._item, layout, self._keys)
+        found = self._bench.build(self._item, layout, self._keys)
         if found.error:
             return found
 
@@ -183,10 +180,10 @@ class Trial:
                 arguments, named = source.calls[key]
                 found.simulation.calculate(key.name, *arguments, **named)
 
-        self._probe.listen(found, partial(call, self._alone, self._alone.outputs))
+        self._bench.listen(found, partial(call, self._alone, self._alone.outputs))
         if also and not found.error:
             for key in (key for key in also.calls if key not in found.values):
-                self._probe.listen(found, partial(call, also, [key]))
+                self._bench.listen(found, partial(call, also, [key]))
             found.error = None
         return found
 
@@ -217,7 +214,7 @@ class Trial:
         unsteady = {key.name for key in self._against(subject, alone, [subject], again).differing}
         comparison = self._against(subject, alone, layout, together)
         for key in comparison.causes(strictly=True):
-            is_new = key.name not in self._probe.known and key.name not in unsteady
+            is_new = key.name not in self._bench.known and key.name not in unsteady
             if is_new and not self._starts_as_rounding(key, subject, layout, together):
                 self._report_difference(key, subject, alone, layout, comparison)
 
@@ -263,12 +260,12 @@ class Trial:
         asked = [each for each in (key, *comparison.differing) if not (each.branch or each.options)]
         text = ""
         if asked:
-            example = Example(self._probe, self._item, asked[0], subject, layout)
+            example = Example(self._bench, self._item, asked[0], subject, layout)
             text = example.as_yaml(self._keys, *comparison.values(asked[0]))
         self._report("depends-on-others", key, message, text)
 
     def _report_error(self, key: Key, layout: Sequence[Situation], together: Calculations) -> None:
-        if key.name in self._probe.known:
+        if key.name in self._bench.known:
             return
         for pair in self._pairs(self._own, layout):
             (other,) = (each for each in pair if each is not self._own)
@@ -282,13 +279,13 @@ class Trial:
         )
         can_be_asked = key in self._alone.values and not (key.branch or key.options)
         asked = key if can_be_asked else together.outputs[-1]
-        example = Example(self._probe, self._item, asked, self._own, layout)
+        example = Example(self._bench, self._item, asked, self._own, layout)
         value = self._alone.values[asked]
         self._report("fails-on-many", key, message, example.as_yaml(self._keys, value, value))
 
     def _report(self, rule: str, key: Key, message: str, example: str) -> None:
-        self._probe.known.add(key.name)
-        self._probe.report(rule, self._item, key.name, key.period, message, example)
+        self._bench.known.add(key.name)
+        self._bench.report(rule, self._item, key.name, key.period, message, example)
 
 
 def _dot_in_a_fixed_order(dot: Callable[..., Any]) -> Callable[..., Any]:

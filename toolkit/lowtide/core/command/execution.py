@@ -1,25 +1,31 @@
 """The steps that every command which runs something has in common."""
 
 import contextlib
+import importlib.util
+import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from lowtide.core.command.request import Request
-from lowtide.core.config.errors import Exit, writing_to
-from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.config.errors import Exit, InputError, writing_to
+from lowtide.core.config.scratch import scratch_folder
+from lowtide.core.process.process_tree import Interrupts
+from lowtide.core.protocol.messages import COVERAGE_PIECE
 from lowtide.core.report.junit import to_junit
 from lowtide.core.report.progress import Display
 from lowtide.core.report.publish import publish
 from lowtide.core.report.summary import Summary
 from lowtide.core.results import events, gate
-from lowtide.core.results.events import Event
+from lowtide.core.results.events import CoverageTotal, Event
 from lowtide.core.results.folder import OutFolder
+from lowtide.core.results.journal import name_of_spool
 from lowtide.core.results.merge import missing_runs
 from lowtide.core.results.model import StandaloneJournal
 from lowtide.core.results.reader import read_journal, read_run
-from lowtide.core.results.spool import name_of_spool
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.spec import RunSpec
+
+FILES = DATA, XML = ("coverage.data", "coverage.xml")
 
 
 def execute(
@@ -103,3 +109,36 @@ def _write_junit_for_pytest(summary: Summary) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with writing_to(path):
             path.write_text(to_junit(summary), "utf-8")
+
+
+def require_coverage() -> None:
+    if not importlib.util.find_spec("coverage"):
+        raise InputError("coverage needs coverage.py in this environment: pip install coverage")
+
+
+def pieces_in(scratch: Path) -> list[Path]:
+    return sorted(scratch.glob(f"{COVERAGE_PIECE}.*"))
+
+
+def combine(pieces: Sequence[Path], out: OutFolder, *, is_whole: bool) -> CoverageTotal:
+    """Combine the pieces into one total. `fail_under` applies only to a whole suite."""
+    import coverage
+    from coverage.results import should_fail_under
+
+    with scratch_folder() as scratch:
+        combined, xml = Path(scratch, DATA), Path(scratch, XML)
+        measurement = coverage.Coverage(str(combined))
+        least, precision = measurement.config.fail_under, measurement.config.precision
+        try:
+            measurement.combine(list(map(str, pieces)), strict=True, keep=True)
+            measurement.save()
+            # The name of a data file changes when the project's settings ask for parallel ones.
+            out.write(DATA, Path(measurement.get_data().data_filename()).read_bytes())
+            total = measurement.report(file=io.StringIO(), ignore_errors=True)
+            measurement.xml_report(outfile=str(xml), ignore_errors=True)
+        except coverage.CoverageException as error:
+            return CoverageTotal(None, least if is_whole and least else None, str(error))
+        out.write(XML, xml.read_bytes())
+    return CoverageTotal(
+        total, least if is_whole and should_fail_under(total, least, precision) else None
+    )

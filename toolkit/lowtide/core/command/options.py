@@ -4,7 +4,7 @@ from pathlib import Path
 
 from lowtide.core.command.parser import Group, Parser
 from lowtide.core.config import quantities
-from lowtide.core.config.runners import HOST, RUNNERS, parse_runner
+from lowtide.core.config.quantities import HOST, RUNNERS, parse_runner
 from lowtide.core.plan.shards import parse_shard
 from lowtide.core.results import folder
 

@@ -10,13 +10,12 @@ from typing import Any, Protocol, TypeVar
 
 from lowtide.core.command.parser import Parser
 from lowtide.core.config.errors import Exit, InputError
-from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
-from lowtide.core.config.runners import DEFAULT_RUNNER, HOST
+from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, DEFAULT_RUNNER, HOST, CacheSize
 from lowtide.core.config.settings import Settings
 from lowtide.core.config.setup import DEFAULT_CASE_TIMEOUT, SHARED_PROBE, Setup
 from lowtide.core.process.machine import available_memory, default_reserve
 from lowtide.core.report.answer import Answer
-from lowtide.core.report.output import Output
+from lowtide.core.report.terminal import Output
 from lowtide.core.results import folder
 from lowtide.core.results.carried_over import carry_over
 from lowtide.core.results.earlier_results import first_header

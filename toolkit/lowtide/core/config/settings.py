@@ -9,7 +9,7 @@ from typing import Any
 
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import InputError
-from lowtide.core.config.runners import parse_runner
+from lowtide.core.config.quantities import parse_runner
 
 # What ordinary pull requests touch besides the model, and what editors leave behind.
 DEFAULT_AFFECTED_IGNORE = (

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, CacheSize
-from lowtide.core.config.runners import DEFAULT_RUNNER
+from lowtide.core.config.quantities import DEFAULT_CACHE_SIZE, DEFAULT_RUNNER, CacheSize
 
 DEFAULT_CASE_TIMEOUT = 1800.0
 SHARED_PROBE = "lowtide.core.worker.shared_probe"

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.core.config.quantities import MIB
-from lowtide.core.engines.lazy.real_types import stand_in_for_type
+from lowtide.core.engines.lazy.at_instant import stand_in_for_type
 from lowtide.core.engines.patching import ABSENT, unpatched_attributes
 
 Members = tuple[str, Iterable[tuple[Any, Any]]]

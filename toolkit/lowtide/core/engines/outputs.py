@@ -15,8 +15,7 @@ from lowtide.core.engines.adapter import Engine, Item
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.showing import shown
 from lowtide.core.engines.situations import fields_of
-from lowtide.core.plan.casefile import key_of
-from lowtide.core.plan.expressions import evaluate
+from lowtide.core.plan.casefile import evaluate, key_of
 from lowtide.core.plan.keys import DEFAULT_MARGINS
 from lowtide.core.results.calculations import AN_ERROR, OutputValue, OutputValues
 from lowtide.core.results.events import WrongOutput

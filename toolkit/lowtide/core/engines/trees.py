@@ -1,10 +1,15 @@
-"""Walk a parameter tree of either engine."""
+"""Walk a parameter tree of either engine, and read its parameters' histories."""
 
+import bisect
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 _STEP = re.compile(r"\[(\d+)\]|([^.\[\]]+)")
+_LONG = 4
+_date = operator.attrgetter("instant_str")
+History = list[tuple[str, Any]]
 
 
 def nodes_of(root: Any) -> Iterator[Any]:
@@ -46,3 +51,63 @@ def root_of(node: Any) -> Any:
     while (parent := getattr(node, "parent", None)) is not None:
         node = parent
     return node
+
+
+class Histories:
+    """Holds the dates of one template's long lists of entries, where those are in order.
+
+    It touches few of a template's entries on the way to a date. Uprating gives a parameter an entry
+    for each year to come, and the engine passes them all in turn. That writes each one's reference
+    count, and so gives a fork its own copy of the page that it is on.
+    """
+
+    def __init__(self, template: Any = None) -> None:
+        self._template = template
+        self._dates: dict[int, tuple[str, ...]] = {}
+        """The dates of each long list, oldest first, by its id. Equal dates share one tuple."""
+        distinct: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for entries in (leaf.values_list for leaf in leaves_of(template)):
+            if len(entries) > _LONG:
+                dates = tuple(map(_date, reversed(entries)))
+                if dates in distinct or list(dates) == sorted(dates):
+                    self._dates[id(entries)] = distinct.setdefault(dates, dates)
+
+    def value_at(self, leaf: Any, instant: str) -> Any:
+        # Past the observer's hook, which would only find that this read is harmless.
+        entries = object.__getattribute__(leaf, "values_list")
+        if (dates := self._dates.get(id(entries))) is None:
+            return leaf._get_at_instant(instant)
+        begun = bisect.bisect_right(dates, instant)
+        return entries[-begun].value if begun else None
+
+
+def replaced_histories(
+    tree: Any, baseline: Any, is_untouched: Callable[[Any], bool]
+) -> Iterator[tuple[str, History, History]]:
+    """Yield each parameter whose dated values differ, with its history in both trees."""
+    pending = [(tree, baseline)] if tree is not None and baseline is not None else []
+    while pending:
+        ours, theirs = pending.pop()
+        if ours is theirs or is_untouched(ours):
+            continue
+        state, others = vars(ours), vars(theirs)
+        if "children" in state and "children" in others:
+            shared = state["children"].keys() & others["children"].keys()
+            pending += ((state["children"][key], others["children"][key]) for key in shared)
+        elif "brackets" in state and "brackets" in others:
+            pending += zip(state["brackets"], others["brackets"], strict=False)
+        elif is_leaf(ours) and is_leaf(theirs) and (new := _history(ours)) != _history(theirs):
+            yield theirs.name, new, _history(theirs)
+
+
+def is_replaced_at(dates: Collection[str], new: History, old: History) -> bool:
+    """Check whether another entry is in force at one of these dates, even with the same value."""
+
+    def in_force(history: History, date: str) -> Any:
+        return next((entry for entry in history if entry[0] <= date), None)
+
+    return any(in_force(new, date) != in_force(old, date) for date in dates)
+
+
+def _history(leaf: Any) -> History:
+    return [(entry.instant_str, repr(entry.value)) for entry in leaf.values_list]

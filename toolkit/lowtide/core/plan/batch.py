@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowtide.core.config.errors import InputError
 from lowtide.core.plan.files import installed_package
@@ -174,3 +174,17 @@ def _is_visited(folder: Path) -> bool:
     if any(fnmatchcase(folder.name, pattern) for pattern in ("__pycache__", *_UNVISITED)):
         return False
     return not (folder / "pyvenv.cfg").exists()
+
+
+class CaseId(NamedTuple):
+    path: str
+    within: int | str | None
+    """A YAML case's index, a Python test's name, or None for a whole file."""
+
+    def __str__(self) -> str:
+        return self.path if self.within is None else f"{self.path}::{self.within}"
+
+    @classmethod
+    def parse(cls, text: str) -> "CaseId":
+        path, _, within = text.partition("::")
+        return cls(path, int(within) if within.isdecimal() else within or None)

@@ -3,7 +3,10 @@
 import bisect
 import functools
 import hashlib
+import importlib
+import math
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +37,8 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 _Size = tuple[int, int, int]
 """How many nodes, levels and bytes of text a node has once its aliases are expanded."""
+# A tower of powers could take for ever.
+_IS_ARITHMETIC = re.compile(r"(?=.*(\d|True|False))(?!.*\*\*.*\*\*)", re.DOTALL)
 
 
 @dataclass
@@ -256,3 +261,17 @@ def case_with_other_outputs(path: Path, index: int, other: Path, other_index: in
         outputs = fields_of(other_loader, other_nodes[other_index]).get("output")
         fields = fields_of(loader, nodes[index]) | ({"output": outputs} if outputs else {})
     return str(yaml.serialize(MappingNode(nodes[index].tag, [*fields.values()])))
+
+
+def evaluate(text: str) -> float | bool | None:
+    """Return the expression's value, or None if the text is not one, as a name or a date is not."""
+    if not _IS_ARITHMETIC.match(text):
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            # Both engines depend on numexpr. Without one of them, expressions are not judged.
+            value = importlib.import_module("numexpr").evaluate(text, {}, {}).item()
+    except Exception:
+        return None
+    return value if isinstance(value, int | float) and not math.isnan(value) else None

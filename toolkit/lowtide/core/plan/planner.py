@@ -11,8 +11,16 @@ from pathlib import Path
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.quantities import CacheSize, counted
 from lowtide.core.plan import keys
-from lowtide.core.plan.batch import YAML_SUFFIXES, Batch, Layout, Target, line_of, locate, walk
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import (
+    YAML_SUFFIXES,
+    Batch,
+    CaseId,
+    Layout,
+    Target,
+    line_of,
+    locate,
+    walk,
+)
 from lowtide.core.plan.casefile import UnreadableError, read_cases
 from lowtide.core.plan.files import content_of, digest_of_bytes
 from lowtide.core.plan.lru import Lru

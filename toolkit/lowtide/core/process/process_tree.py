@@ -1,4 +1,4 @@
-"""The supervisor's handle on one command and everything that it starts."""
+"""The supervisor's handle on a command and all that it starts, and on the signals to stop."""
 
 import contextlib
 import signal
@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
 
 import psutil
 
@@ -122,3 +124,27 @@ def _own_output() -> int | None:
         return sys.stdout.fileno()
     except OSError:
         return None
+
+
+class Interrupts:
+    """Catches the signals that ask us to stop. While it is open, they only set `received`."""
+
+    def __init__(self) -> None:
+        self.received = False
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # Under nohup a hang-up is ignored on purpose.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, *_: object) -> None:
+        self.received = True

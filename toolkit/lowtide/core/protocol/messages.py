@@ -11,8 +11,7 @@ import msgspec
 
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import as_json
-from lowtide.core.plan.batch import Batch, Layout
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import Batch, CaseId, Layout
 from lowtide.core.results import events
 from lowtide.core.results.events import Cause, CollectedCase
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lowtide.core.config.quantities import MIB, counted
 from lowtide.core.config.text import printable
-from lowtide.core.plan.findings import Finding
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.report.document import Block
 from lowtide.core.report.failures import cases_that_changed_a_system, cause_lines, next_step_line
 from lowtide.core.report.markdown import to_markdown
 from lowtide.core.report.summary import Summary
 from lowtide.core.report.terminal import emit, say
+from lowtide.core.results.events import Finding
 from lowtide.core.results.model import Case, Run
 
 # GitHub drops a larger summary whole, and shows only this many annotations of a level per step.

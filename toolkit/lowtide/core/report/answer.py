@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.config.text import one_line
-from lowtide.core.plan.findings import Finding
 from lowtide.core.report.document import Block, Text
-from lowtide.core.results.events import Problem
+from lowtide.core.results.events import Finding, Problem
 from lowtide.core.results.model import Run
 
 Part = Literal["totals", "failures", "costs", "partial run"]

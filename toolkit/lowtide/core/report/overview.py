@@ -1,20 +1,20 @@
-"""The summary that summary.md and report.html show, and the terminal under `--details`."""
+"""The summary of the runs: in brief for the terminal, and in full for the other reports."""
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lowtide.core.config.errors import Exit
-from lowtide.core.config.quantities import counted, show_seconds, show_size
+from lowtide.core.config.quantities import counted, show_change, show_seconds, show_size
 from lowtide.core.config.text import one_line, shortened
 from lowtide.core.plan.keys import OPENFISCA
-from lowtide.core.report.baseline import baseline_blocks
+from lowtide.core.report import failures, overview, selection
 from lowtide.core.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.core.report.failures import warning_blocks
 from lowtide.core.report.selection import selection_blocks
 from lowtide.core.report.summary import Summary
-from lowtide.core.results import events
-from lowtide.core.results.model import Case, Run
+from lowtide.core.results import events, gate
+from lowtide.core.results.model import Case, Run, tally
 
 _LARGEST = 5
 _TEXT_LIMIT = 6000
@@ -30,6 +30,9 @@ _COPIES = {
     "lazy": "lazy (parameters are copied on first use; --exact turns this off)",
     "exact": "exact (the engine's own)",
 }
+# A peak within this part of the runner's memory may kill the runner on the next change.
+_LITTLE_HEADROOM = 0.1
+_KINDS_OF_LOAD_WARNING = 3
 
 
 def verdict(summary: Summary) -> Text:
@@ -221,3 +224,108 @@ def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) 
     if rows:
         yield Heading(title)
         yield Table(["Case", "Name", "Added>", "Time>"], rows)
+
+
+def run_blocks(summary: Summary) -> Iterator[Block]:
+    runs = summary.runs
+    if not runs or summary.only_selects:
+        yield from overview.measurement_blocks(summary)
+        return
+    if "costs" in summary.answer.omits:
+        yield from overview.note_blocks(runs, _notes_to_act_on)
+        return
+    yield from selection.brief_blocks(runs)
+    yield from _warning_blocks(runs)
+    if summary.compares_costs:
+        yield from overview.table_blocks(summary)
+        yield from overview.note_blocks(runs)
+        yield from summary.answer.measurements
+        yield from baseline_blocks(summary.gate, runs)
+    else:
+        yield from overview.note_blocks(runs, _notes_to_act_on)
+        yield from summary.answer.measurements
+        yield from _baseline_blocks(summary)
+    yield from overview.closing_blocks(summary)
+
+
+def total_blocks(summary: Summary) -> Iterator[Block]:
+    """Yield one line of totals, for a command that prints no table of its runs."""
+    runs = summary.runs
+    if summary.compares_costs or "totals" in summary.answer.omits:
+        return
+    if runs and not summary.only_selects:
+        outcomes = tally(sum((run.outcomes for run in runs), Counter[str]()))
+        outcomes = "No cases" if outcomes == "none" else outcomes
+        seconds = show_seconds(sum(run.wall_seconds for run in runs))
+        peak = show_size(max(run.peak_bytes for run in runs))
+        yield Text(f"{outcomes} in {seconds}, peak memory {peak}")
+
+
+def _warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
+    if changes := failures.tolerated_changes(runs):
+        more = f" --details has {len(changes) - 1:,} more." if len(changes) > 1 else ""
+        yield Text(f"Warning: {one_line(changes[0], 1000)}{more}")
+    yield from failures.load_warning_blocks(runs, _KINDS_OF_LOAD_WARNING)
+    if total := sum(count for *_, count in failures.warnings_by_batch(runs)):
+        yield Text(f"The tests gave {counted(total, 'warning')} (see --details).")
+
+
+def _notes_to_act_on(run: Run) -> Iterator[str]:
+    yield from overview.notes_to_act_on(run)
+    if run.headroom < run.runner.memory * _LITTLE_HEADROOM:
+        yield (
+            f"the peak of {show_size(run.peak_bytes)} leaves little or nothing of the "
+            f"{show_size(run.runner.memory)} of {run.runner.name}. Lower --memory to be safe."
+        )
+
+
+def _baseline_blocks(summary: Summary) -> Iterator[Block]:
+    pairs = gate.pairs(summary.gate, summary.runs) if summary.gate.baseline else []
+    if len(pairs) < len(summary.runs) or summary.problems or summary.answer.measurements:
+        yield from baseline_blocks(summary.gate, summary.runs)
+    elif pairs:
+        before, now = zip(*pairs, strict=True)
+        peak = show_change(*(max(run.peak_bytes for run in side) for side in (before, now)))
+        cpu = show_change(*(sum(run.cpu_seconds for run in side) for side in (before, now)))
+        yield Text(f"Change from the baseline: peak memory {peak}, CPU time {cpu}.")
+
+
+def baseline_blocks(limits: events.Gate, runs: Sequence[Run]) -> Iterator[Block]:
+    if limits.baseline is None:
+        return
+    pairs = gate.pairs(limits, runs)
+    yield Heading("Change from the baseline")
+    if pairs:
+        columns = ["Run", "Peak before>", "Peak>", "Change>", "CPU before>", "CPU>", "Change>"]
+        yield Table(columns, [_change_row(old, new) for old, new in pairs])
+    compared = {id(new) for _, new in pairs}
+    for run in runs:
+        if id(run) not in compared:
+            yield Text(f"{run.title} was not compared: it {gate.why_not_compared(limits, run)}.")
+    for old, new in pairs:
+        yield from moved_blocks(old.cases, new)
+
+
+def _change_row(old: events.PreviousRun, new: Run) -> list[str]:
+    return [
+        new.title,
+        *map(show_size, (old.peak_bytes, new.peak_bytes)),
+        show_change(old.peak_bytes, new.peak_bytes),
+        *map(show_seconds, (old.cpu_seconds, new.cpu_seconds)),
+        show_change(old.cpu_seconds, new.cpu_seconds),
+    ]
+
+
+def moved_blocks(before: Iterable[events.PreviousCase | Case], new: Run) -> Iterator[Block]:
+    rows = [
+        [
+            pair[1].place,
+            one_line(pair[1].name, 60),
+            *(show_size(case.added_bytes) for case in pair),
+            *(show_seconds(case.seconds) for case in pair),
+        ]
+        for pair in gate.moved(before, new)
+    ]
+    if rows:
+        yield Text(f"Cases that moved most in {new.title}:")
+        yield Table(["Case", "Name", "Added before>", "Added>", "Time before>", "Time>"], rows)

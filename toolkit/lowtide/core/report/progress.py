@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from lowtide.core.config.quantities import cache_label, counted, show_seconds, show_size
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import one_line
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import CaseId
 from lowtide.core.report.terminal import say
 from lowtide.core.results import events
 from lowtide.core.results.earlier_results import Cost

@@ -5,15 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowtide.core.plan.findings import Finding
-from lowtide.core.report import actions, brief, data, failures, overview, terminal
+from lowtide.core.report import actions, data, failures, overview, terminal
 from lowtide.core.report.answer import Answer, finding_line
 from lowtide.core.report.document import Text
 from lowtide.core.report.html import to_html
 from lowtide.core.report.junit import to_junit
 from lowtide.core.report.markdown import to_markdown
-from lowtide.core.report.output import Output
 from lowtide.core.report.summary import Summary
+from lowtide.core.report.terminal import Output
+from lowtide.core.results.events import Finding
 from lowtide.core.results.folder import OutFolder
 
 # A cancelled job has a few seconds left, and the files that list every case take longer for more.
@@ -34,7 +34,7 @@ def publish(
     problems = list(overview.problem_blocks(summary))
     lines, causes = list(failures.line_blocks(summary)), list(failures.cause_blocks(summary))
     answer = summary.answer
-    totals = list(brief.total_blocks(summary))
+    totals = list(overview.total_blocks(summary))
     page = [verdict, *totals, *answer.blocks, *lines, *problems, *causes, *measurements]
     is_cut_short = (
         in_a_hurry and sum(len(run.cases) for run in summary.runs) > _MOST_CASES_IN_A_HURRY
@@ -67,7 +67,7 @@ def publish(
     elif out:
         where = f"Report: {_shown(out.path / 'report.html')}"
     if not output.details:
-        measurements = list(brief.run_blocks(summary))
+        measurements = list(overview.run_blocks(summary))
         lines = list(failures.line_blocks(summary, is_brief=True))
         if "failures" in answer.omits:
             causes = lines = []

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lowtide.core.config.quantities import MIB
 from lowtide.core.config.setup import CALCULATION_PROBE
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import CaseId
 from lowtide.core.results.model import Case, Run
 
 

@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TextIO
 
 from lowtide.core.config.text import one_line, printable
@@ -95,3 +96,23 @@ def _plain(block: Heading | Text | Verbatim | Tree) -> tuple[str, str]:
         return inert(printable(block.text)), _STYLES[block.tone]
     indent = "    " if isinstance(block, Verbatim) and not block.is_exact else ""
     return "\n".join(indent + line for line in printable(block.text).splitlines()), ""
+
+
+@dataclass(frozen=True)
+class Output:
+    details: bool = False
+    quiet: bool = False
+    json: bool = False
+    standard_output: TextIO = field(default_factory=lambda: sys.stdout)
+    """Standard output as it was before `while_working`."""
+
+    @contextlib.contextmanager
+    def while_working(self) -> Iterator[None]:
+        """Send all that is printed on the way to the answer to where it belongs."""
+        with open(os.devnull, "w") as nowhere:
+            target = nowhere if self.quiet else sys.stderr if self.json else self.standard_output
+            with contextlib.redirect_stdout(target):
+                yield
+
+    def answering(self) -> contextlib.redirect_stdout[TextIO]:
+        return contextlib.redirect_stdout(sys.stderr if self.json else self.standard_output)

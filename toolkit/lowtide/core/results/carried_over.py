@@ -21,9 +21,9 @@ from lowtide.core.plan.pairing import WrittenCase, lookalikes
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.results import events
 from lowtide.core.results.folder import EARLIER, OutFolder, latest_journals
+from lowtide.core.results.journal import name_of_spool
 from lowtide.core.results.model import Case, Run
 from lowtide.core.results.reader import DamagedError, read_journal
-from lowtide.core.results.spool import name_of_spool
 
 _FAILURES = f"{EARLIER}failures.json"
 _MOST_UNFINISHED = 3

@@ -1,18 +1,19 @@
-"""Read an earlier results.json: as a baseline, for its costs, or for its failures."""
+"""Read an earlier results.json: as a baseline, for its costs, or for its findings."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.plan.findings import Finding
-from lowtide.core.results.events import FORMAT, Header, PreviousRun
+from lowtide.core.results.events import FORMAT, Finding, Header, KnownFindings, PreviousRun
 from lowtide.core.results.journal import read_events
 
 T = TypeVar("T")
+Key = tuple[str, ...]
 
 
 class Cost(NamedTuple):
@@ -60,3 +61,20 @@ def costs_in(runs: Iterable[PreviousRun]) -> dict[str, Cost]:
                 files[case.path] = Cost(seconds + case.seconds, max(size, case.added_bytes))
         costs |= files
     return costs
+
+
+def read_known(baseline: Path | None, key: Callable[[Finding], Key]) -> KnownFindings | None:
+    """Read `--baseline`. Call this before the results folder is opened, which may replace it."""
+    return KnownFindings(list(map(key, read_previous_findings(baseline)))) if baseline else None
+
+
+def new_among(
+    findings: Sequence[Finding], known: KnownFindings | None, key: Callable[[Finding], Key]
+) -> list[Finding]:
+    """Return the new findings. Two can share a key, so each known key excuses only one."""
+    left, new = Counter(known.keys if known else ()), []
+    for finding in findings:
+        left[key(finding)] -= 1
+        if left[key(finding)] < 0:
+            new.append(finding)
+    return new

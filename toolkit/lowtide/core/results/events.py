@@ -11,14 +11,27 @@ from msgspec import Struct
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import as_json
-from lowtide.core.plan.batch import Batch
-from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.findings import Finding
+from lowtide.core.plan.batch import Batch, CaseId
 
 FORMAT = 1
 
 Purpose = Literal["verdict", "retry", "recheck", "rerun", "coverage"]
 """Why a case is run. Only a verdict or a retry gives it its outcome."""
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    rule: str
+    path: str
+    line: int
+    message: str
+    name: str | None = None
+    """The variable or the parameter that it concerns."""
+    example: str = ""
+    """The text of a file with a case that shows it."""
+    case: str = ""
+    """The name of the case that it is in."""
+    since: str = ""
+    """The date from which its formula applies."""
 
 
 class NewerFormatError(Exception):

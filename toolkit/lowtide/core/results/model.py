@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from lowtide.core.config.errors import Exit, gravest
-from lowtide.core.config.quantities import cache_label, counted
-from lowtide.core.config.runners import Runner, runner_named
+from lowtide.core.config.quantities import Runner, cache_label, counted, runner_named
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import some_of
 from lowtide.core.results import events

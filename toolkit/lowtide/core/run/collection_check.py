@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from lowtide.core.config.errors import Exit
-from lowtide.core.plan.batch import YAML_SUFFIXES, line_of
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import YAML_SUFFIXES, CaseId, line_of
 from lowtide.core.plan.files import content_digest
 from lowtide.core.plan.planner import PlannedCase, entries_of
 from lowtide.core.plan.shards import split

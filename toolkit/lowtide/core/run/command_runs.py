@@ -21,16 +21,15 @@ from lowtide.core.config.secrets import Secrets, without_secrets
 from lowtide.core.config.setup import Setup
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.batch import Batch
-from lowtide.core.process.interrupts import Interrupts
 from lowtide.core.process.logs import Log
 from lowtide.core.process.meters import system_meter
+from lowtide.core.process.process_tree import Interrupts
 from lowtide.core.process.watchdog import Watchdog
 from lowtide.core.results import events, gate
 from lowtide.core.results.events import Event, Header
 from lowtide.core.results.folder import OutFolder
-from lowtide.core.results.journal import Journal, Listener, drop_torn_line
+from lowtide.core.results.journal import Journal, Listener, drop_torn_line, name_of_spool
 from lowtide.core.results.model import FINE, Run
-from lowtide.core.results.spool import name_of_spool
 from lowtide.core.run import provenance
 from lowtide.core.run.loan import Loan
 from lowtide.core.run.rechecks import look_into_failures

@@ -16,8 +16,7 @@ from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Message
 from lowtide.core.results.events import Note
-from lowtide.core.run.job import environment_for, job_for
-from lowtide.core.run.spec import RunSpec
+from lowtide.core.run.spec import RunSpec, environment_for, job_for
 
 # A lender that is silent for this long has been stopped, as by Ctrl-Z.
 _PATIENCE_SECONDS = 5.0

@@ -75,7 +75,8 @@ def _rerun(side: Side, cases: Sequence[QueuedCase], **options: Any) -> list[Trie
 
 
 def _recheck(failures: list[Failure], side: Side, write: Listener, bounds: _Bounds) -> None:
-    supervisor, (most_rerun, most_traced) = side.supervisor, bounds
+    supervisor = side.supervisor
+    most_rerun, most_traced = bounds.rerun_alone, bounds.traced_to_their_cause
     if len(failures) > most_rerun:
         write(events.Note(f"only the first {most_rerun} failures were rerun alone."))
     outcomes = side.run([Trial([cases[at]], in_order=True) for cases, at in failures[:most_rerun]])

@@ -11,16 +11,15 @@ from msgspec.structs import replace as replace_fields
 
 from lowtide.core.config.secrets import Secrets
 from lowtide.core.config.setup import RECORDING_PROBE
-from lowtide.core.process.interrupts import Interrupts
 from lowtide.core.process.logs import Log
+from lowtide.core.process.process_tree import Interrupts
 from lowtide.core.protocol.messages import Ready
 from lowtide.core.results import events
 from lowtide.core.results.journal import Listener
 from lowtide.core.run.collection_check import CollectionCheck
-from lowtide.core.run.job import environment_for, job_for
 from lowtide.core.run.loan import Loan
 from lowtide.core.run.pool import Pool
-from lowtide.core.run.spec import RunSelector, RunSpec
+from lowtide.core.run.spec import RunSelector, RunSpec, environment_for, job_for
 from lowtide.core.run.supervisor import Supervisor
 from lowtide.core.run.trials import Trial, Tried
 

@@ -1,15 +1,17 @@
-"""What one run is asked to do."""
+"""What one run is asked to do, and what its processes are started with."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 from lowtide.core.config.setup import Setup
+from lowtide.core.plan.batch import YAML_SUFFIXES, line_of
 from lowtide.core.plan.planner import Plan, PlannedCase
 from lowtide.core.plan.shards import Shard, split
-from lowtide.core.plan.sources import Sources, find_sources
-from lowtide.core.protocol.messages import Checkout, Ready
+from lowtide.core.plan.sources import Sources, find_sources, package_homes
+from lowtide.core.protocol.messages import Checkout, Job, Ready
 from lowtide.core.results.earlier_results import Cost
 from lowtide.core.results.events import Event, Machine, Selection
 from lowtide.core.results.folder import OutFolder
@@ -107,3 +109,42 @@ class RunSpec:
     @classmethod
     def of_whole(cls, plan: Plan, setup: Setup) -> "RunSpec":
         return cls(plan, split(plan.entries, 1, {})[0], setup, find_sources(plan))
+
+
+def job_for(spec: RunSpec, scratch: str) -> Job:
+    plan = spec.plan
+    arguments = dict.fromkeys(
+        f"{target.path}{target.suffix}"
+        if target.selector
+        and target.path.suffix not in YAML_SUFFIXES
+        and line_of(target.selector) is None
+        else str(target.path)
+        for target in plan.targets
+    )
+    cases = (entry for entry in spec.shard.entries if entry.is_case and not entry.error)
+    return Job(
+        spec.setup,
+        plan.batch,
+        plan.engine,
+        plan.layout,
+        list(arguments),
+        unreadable=[entry.path for entry in plan.entries if entry.error],
+        has_plain_cases=any(not (entry.key or entry.uncached) for entry in cases),
+        scratch=scratch,
+        packages=list(map(str, package_homes(plan))),
+        checkout=spec.checkout,
+    )
+
+
+def environment_for(spec: RunSpec) -> dict[str, str]:
+    # Native thread pools do not survive a fork, and several workers would only fight over cores.
+    threads = ("OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS", "OMP_NUM_THREADS")
+    return {
+        **({} if spec.setup.is_a_measurement else dict.fromkeys(threads, "1")),
+        **os.environ,
+        "PYTHONHASHSEED": str(spec.setup.hash_seed),
+        # The engines open test files in the locale's encoding.
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
+        **spec.plan.batch.env,
+    }

@@ -8,15 +8,13 @@ from dataclasses import replace
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import MIB, show_size
 from lowtide.core.config.setup import SHARED_PROBE
-from lowtide.core.process.interrupts import Interrupts
 from lowtide.core.process.machine import usable_cores
-from lowtide.core.process.process_tree import describe_death
+from lowtide.core.process.process_tree import Interrupts, describe_death
 from lowtide.core.process.watchdog import POLL_INTERVAL, Watchdog
 from lowtide.core.protocol import messages as m
 from lowtide.core.results import events
-from lowtide.core.results.journal import Listener
+from lowtide.core.results.journal import Listener, spool_line
 from lowtide.core.results.model import FINE, RED, UNFINISHED
-from lowtide.core.results.spool import spool_line
 from lowtide.core.run import scheduler_messages as s
 from lowtide.core.run.budget import Budget
 from lowtide.core.run.collection_check import CollectionCheck

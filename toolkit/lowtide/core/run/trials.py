@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import CaseId
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.protocol.messages import Log, Message
 from lowtide.core.results import events

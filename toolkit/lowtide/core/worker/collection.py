@@ -1,8 +1,9 @@
 """Find the batch's files, and collect each one: at once, or in the worker that runs it."""
 
+import os
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -13,9 +14,9 @@ import pytest
 from lowtide.core.config.text import shared_start
 from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.patching import Patches
-from lowtide.core.plan.batch import YAML_SUFFIXES
-from lowtide.core.plan.case_id import CaseId
-from lowtide.core.plan.files import content_digest
+from lowtide.core.plan.batch import YAML_SUFFIXES, CaseId
+from lowtide.core.plan.files import content_digest, installed_package
+from lowtide.core.plan.pytest_settings import first_settings_file
 from lowtide.core.protocol.messages import (
     CollectionDigest,
     CollectionProblem,
@@ -355,3 +356,25 @@ def import_roots(files: list[Path]) -> list[Path]:
         if file.suffix == ".py"
     )
     return list(dict.fromkeys(roots))
+
+
+def root_arguments(arguments: Sequence[str], rootdir: str | None) -> list[str]:
+    """Return the arguments that set pytest's root, or none if its own search is right.
+
+    That search goes upward without limit, so from an installed suite it would find the settings
+    of whichever project the environment happens to lie in. There it stops at the package.
+    """
+    if rootdir:
+        return _rooted_at([Path(rootdir)])
+    paths = [Path(argument.partition("::")[0]) for argument in arguments]
+    packages = [package for path in paths if (package := installed_package(path))]
+    if not paths or len(packages) < len(paths):
+        return []
+    common, top = Path(os.path.commonpath(paths)), Path(os.path.commonpath(packages))
+    return _rooted_at([up for up in (common, *common.parents) if up.is_relative_to(top)])
+
+
+def _rooted_at(folders: Sequence[Path]) -> list[str]:
+    file = first_settings_file(folders)
+    root = file.parent if file else folders[-1]
+    return ["-c", str(file or os.devnull), f"--rootdir={root}", f"--confcutdir={root}"]

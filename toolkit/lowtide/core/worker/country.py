@@ -18,8 +18,8 @@ from lowtide.core.config.quantities import CacheSize
 from lowtide.core.config.text import some_of
 from lowtide.core.engines.adapter import Engine, System, Watcher
 from lowtide.core.engines.edits import lists_in
+from lowtide.core.engines.lazy.at_instant import stand_in_for_type
 from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
-from lowtide.core.engines.lazy.real_types import stand_in_for_type
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.reuse import ImportedSystem
 from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts

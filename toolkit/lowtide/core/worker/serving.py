@@ -12,8 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from lowtide.core.config.errors import Exit
-from lowtide.core.plan.batch import YAML_SUFFIXES
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import YAML_SUFFIXES, CaseId
 from lowtide.core.plan.casefile import text_of_case
 from lowtide.core.protocol import messages
 from lowtide.core.protocol.messages import CacheCounts, FileCollected, Result, RunCase

@@ -22,13 +22,17 @@ from lowtide.core.results import events
 from lowtide.core.worker import embedded, forking, internals
 from lowtide.core.worker.case_runner import CaseRunner
 from lowtide.core.worker.causes import cause_of
-from lowtide.core.worker.collection import Collection, import_roots, why_imports_interfere
+from lowtide.core.worker.collection import (
+    Collection,
+    import_roots,
+    root_arguments,
+    why_imports_interfere,
+)
 from lowtide.core.worker.country import Country
 from lowtide.core.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.core.worker.isolation import Isolation
 from lowtide.core.worker.plugins import Plugins
 from lowtide.core.worker.probe import Probe, ProbeContext
-from lowtide.core.worker.pytest_root import root_arguments
 from lowtide.core.worker.release import Release
 from lowtide.core.worker.serving import Server, dump_stacks_to, flush_output
 from lowtide.core.worker.unaided import Unaided

@@ -1,6 +1,7 @@
 """The options of `lowtide compare`, and the runs that they ask for."""
 
 import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -11,14 +12,13 @@ from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config import quantities
 from lowtide.core.config.errors import Exit, InputError
-from lowtide.core.config.quantities import show_size
-from lowtide.core.config.runners import runner_named
+from lowtide.core.config.quantities import runner_named, show_size
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.keys import engine_of_country
 from lowtide.core.process.machine import available_memory
-from lowtide.core.results.events import Compared
+from lowtide.core.results.events import Compared, Conclusion
 from lowtide.core.run.command_runs import CommandRuns
-from lowtide.tools.compare import bisection, environments, report
+from lowtide.tools.compare import environments, report
 from lowtide.tools.compare.environments import parse_engine
 from lowtide.tools.compare.trials import Trials
 
@@ -100,7 +100,7 @@ def _bisect(request: Request, batches: list[Batch], package: str, requirements: 
     asked = request.options(_Options)
     request.refuse("with --bisect, whose runs are unaided and capped at --peak", "memory", "only")
     (good, bad), peak = asked.bisect or ["", ""], asked.peak or 0
-    releases = bisection.between(environments.releases(package.replace("_", "-")), good, bad)
+    releases = between(environments.releases(package.replace("_", "-")), good, bad)
     # Capped at the peak in question: a release that reaches it has already given its answer.
     setup = replace(request.unaided(), memory=peak)
 
@@ -125,11 +125,48 @@ def _bisect(request: Request, batches: list[Batch], package: str, requirements: 
                     return None
             return False
 
-        conclusion = bisection.bisect(releases, crosses, show_size(peak))
+        conclusion = bisect(releases, crosses, show_size(peak))
         if not command_runs.interrupts.received:
             command_runs.append(conclusion)
 
     return execute(request, request.open_out_folder(), 1, work)
+
+
+def between(releases: Sequence[str], good: str, bad: str) -> Sequence[str]:
+    for version in (good, bad):
+        if version not in releases:
+            raise InputError(f"{version} is not a release that can be installed from the index")
+    if releases.index(good) >= releases.index(bad):
+        raise InputError(f"--bisect takes the older release first, and {good} is not before {bad}")
+    return releases[releases.index(good) : releases.index(bad) + 1]
+
+
+def bisect(releases: Sequence[str], crosses: Callable[[str], bool | None], peak: str) -> Conclusion:
+    """Find the first release that crosses. One for which `crosses` gives None is stepped over."""
+    for version, expected in ((releases[0], False), (releases[-1], True)):
+        found = crosses(version)
+        if found is not expected:
+            what = {None: "could not be measured", True: f"crosses {peak} already"}
+            text = f"Nothing to bisect: {version} {what.get(found, f'stays under {peak}')}."
+            return Conclusion(Exit.USAGE, text)
+    left = list(releases)
+    while len(left) > 2:
+        middle = len(left) // 2
+        found = crosses(left[middle])
+        if found is None:
+            del left[middle]
+        else:
+            left = left[: middle + 1] if found else left[middle:]
+    good, bad = left
+    if skipped := releases[releases.index(good) + 1 : releases.index(bad)]:
+        text = (
+            f"The first release to cross {peak} is {bad}, or one of these, which could not be "
+            f"measured: {', '.join(skipped)}."
+        )
+        return Conclusion(Exit.INCOMPLETE, text)
+    return Conclusion(
+        Exit.OK, f"The first release to cross {peak} is {bad}; {good} stays under.", bad
+    )
 
 
 COMMAND = Command("tests --engine 3.49.21 --engine 3.49.22", _add_arguments, _main, report.answer)

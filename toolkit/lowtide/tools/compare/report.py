@@ -7,8 +7,8 @@ from typing import Any
 from lowtide.core.config.errors import Exit, gravest
 from lowtide.core.config.quantities import show_change, show_seconds, show_size
 from lowtide.core.report.answer import Answer
-from lowtide.core.report.baseline import moved_blocks
 from lowtide.core.report.document import Block, Heading, Table, Text
+from lowtide.core.report.overview import moved_blocks
 from lowtide.core.results import events
 from lowtide.core.results.merge import by_command
 from lowtide.core.results.model import Results, Run

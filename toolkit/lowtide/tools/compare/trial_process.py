@@ -10,7 +10,7 @@ from lowtide.core.config.errors import InputError
 from lowtide.core.config.setup import Setup
 from lowtide.core.plan.batch import Batch
 from lowtide.core.plan.planner import make_plan
-from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.process.process_tree import Interrupts
 from lowtide.core.report.progress import Display
 from lowtide.core.results.folder import OutFolder
 from lowtide.core.run.command_runs import CommandRuns

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lowtide.core.command import coverage, options
+from lowtide.core.command import execution, options
 from lowtide.core.command.batches import make_specs
 from lowtide.core.command.execution import execute
 from lowtide.core.command.limits import read_gate
@@ -20,9 +20,8 @@ from lowtide.core.results.earlier_results import costs_in, read_previous
 from lowtide.core.run.command_runs import CommandRuns
 from lowtide.core.run.spec import RunSpec
 from lowtide.selection.specs import find_record, recording, selecting
-from lowtide.tools.run.earlier_arguments import with_earlier_arguments, written_out
 from lowtide.tools.run.last_failed import only_failures
-from lowtide.tools.run.resume import resumed
+from lowtide.tools.run.resume import resumed, with_earlier_arguments, written_out
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def _setup(request: Request, asked: _Options) -> Setup:
         raise InputError("--pdb needs the terminal for one worker: leave out --workers")
     setup = request.budgeted().changed(pdb=asked.pdb)
     if asked.coverage is not None:
-        coverage.require_coverage()
+        execution.require_coverage()
         setup = setup.with_probe(COVERAGE_PROBE).changed(coverage=asked.coverage)
     if asked.pdb:
         setup = setup.changed(fork=False, workers=1)
@@ -139,13 +138,13 @@ def _run(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
 
 
 def _run_with_coverage(command_runs: CommandRuns, specs: Sequence[RunSpec]) -> None:
-    command_runs.out.require(coverage.FILES)
+    command_runs.out.require(execution.FILES)
     with scratch_folder() as scratch:
         command_runs.run_all(specs, scratch)
         if not command_runs.interrupts.received:
             is_whole = not any(spec.part or spec.shard.count > 1 or spec.selects for spec in specs)
-            pieces = coverage.pieces_in(scratch)
-            command_runs.append(coverage.combine(pieces, command_runs.out, is_whole=is_whole))
+            pieces = execution.pieces_in(scratch)
+            command_runs.append(execution.combine(pieces, command_runs.out, is_whole=is_whole))
 
 
 COMMAND = Command(

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from lowtide.core.command.parser import Parser
 from lowtide.core.command.request import Request
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.secrets import without_secrets
@@ -13,7 +15,7 @@ from lowtide.core.config.text import some_of
 from lowtide.core.plan.files import changed
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.plan.shards import Shard
-from lowtide.core.results import events, merge
+from lowtide.core.results import events, folder, merge
 from lowtide.core.results.carried_over import bring_back, journals_to_go_on_with
 from lowtide.core.results.earlier_results import first_header
 from lowtide.core.results.folder import OutFolder, latest_journals, state_of
@@ -23,6 +25,12 @@ from lowtide.core.results.reader import DamagedError, read_run
 from lowtide.core.results.verdict_inputs import verdict_inputs
 from lowtide.core.run import provenance
 from lowtide.core.run.spec import RunSpec
+
+_REMEMBERED = (
+    *("batch", "config", "rootdir", "country_package", "extensions", "reforms", "only_variables"),
+    *("ignore_variables", "name_filter", "keyword", "shard", "order", "exact", "no_fork"),
+    *("memory", "workers", "case_timeout", "record", "affected_since"),
+)
 
 
 def recorded_header(folder: Path, *, resumes: bool) -> events.Header | None:
@@ -106,3 +114,42 @@ def _changes(run: Run, spec: RunSpec) -> Iterator[str]:
 
 def _has_selected(run: Run) -> bool:
     return bool((selection := run.last(events.Selection)) and not selection.is_audit)
+
+
+def with_earlier_arguments(parser: Parser, given: dict[str, Any]) -> dict[str, Any]:
+    if not given.keys() & {"resume", "last_failed"} or given.get("paths") or given.get("batch"):
+        return given
+    out = given.get("out", Path(folder.DEFAULT))
+    header = recorded_header(out, resumes="resume" in given)
+    earlier = parser.read((header and header.words) or [])
+    if header and header.rerun is not None and "resume" in given:
+        # `--last-failed` planned only the files of its failures.
+        batch = header.batch
+        is_whole_batch = batch.named and not batch.narrowed
+        earlier |= {
+            "batch": [batch.name] * batch.named,
+            "paths": [] if is_whole_batch else batch.paths,
+        }
+    if "last_failed" in given:
+        for name in ("shard", "keyword", "affected_since"):
+            earlier.pop(name, None)
+        # The options that were typed now win over those that a failure ran with.
+        earlier["every_failure"] = {name: x for name, x in given.items() if name != "paths"}
+    return earlier | {name: value for name, value in given.items() if name != "paths"}
+
+
+def written_out(given: dict[str, Any]) -> Iterator[str]:
+    """Yield the arguments that choose the cases and how they are judged, for the journal."""
+    yield from (f"./{path}" if path.startswith("-") else path for path in given.get("paths", ()))
+    for name in (name for name in _REMEMBERED if name in given):
+        value, flag = given[name], "--" + name.replace("_", "-")
+        if value is True:
+            yield flag
+        elif name == "batch":
+            yield from (f"{flag}={each}" for each in value)
+        elif isinstance(value, list):
+            yield from (flag, *value)
+        elif name == "shard":
+            yield f"{flag}={value[0]}/{value[1]}"
+        else:
+            yield f"{flag}={value}B" if name == "memory" else f"{flag}={value}"

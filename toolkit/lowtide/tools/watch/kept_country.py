@@ -74,7 +74,7 @@ class KeptCountry:
         return changed(*(dict(self._conditions(each)) for each in (self._asked, other)))
 
     def look(self) -> None:
-        """Compare the files, and note what has changed for `update`."""
+        """Compare the files, and note what has changed."""
         changes = self.files.look(self._started if self.is_loading else self.running_since)
         self._changes.update(x for x in changes if not self.files.holds_only_cases(*x))
         if changes:

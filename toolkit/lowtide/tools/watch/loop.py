@@ -15,13 +15,11 @@ from lowtide.core.config.quantities import MIB, counted
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.text import some_of
 from lowtide.core.plan.files import Use
-from lowtide.core.process.interrupts import Interrupts
 from lowtide.core.process.meters import system_meter
-from lowtide.core.process.process_tree import Tree, describe_death
+from lowtide.core.process.process_tree import Interrupts, Tree, describe_death
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.lending import Ask
-from lowtide.core.run.job import environment_for, job_for
-from lowtide.core.run.spec import RunSpec
+from lowtide.core.run.spec import RunSpec, environment_for, job_for
 from lowtide.tools.watch.file_events import FileEvents
 from lowtide.tools.watch.kept_country import KeptCountry
 from lowtide.tools.watch.lender import Lender

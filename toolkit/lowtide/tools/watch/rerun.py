@@ -10,9 +10,9 @@ from dataclasses import replace
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.config.text import one_line
-from lowtide.core.plan.case_id import CaseId
+from lowtide.core.plan.batch import CaseId
 from lowtide.core.plan.planner import make_plan
-from lowtide.core.process.interrupts import Interrupts
+from lowtide.core.process.process_tree import Interrupts
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.report.failures import cause_lines
 from lowtide.core.results import events

@@ -5,9 +5,9 @@ from types import FunctionType
 from typing import Any
 
 from lowtide.core.engines.adapter import Engine, System
-from lowtide.core.engines.lazy.histories import Histories
 from lowtide.core.engines.lazy.nodes import LazyTrees, Node
 from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.trees import Histories
 
 _KNOWN_MAJOR_VERSION = "3"
 _ATOMS = frozenset({str, int, float, bool, type(None), type, FunctionType})

@@ -13,12 +13,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from lowtide.core.engines.lazy.at_instant import MutableValues
-from lowtide.core.engines.lazy.entries import LazyEntries
-from lowtide.core.engines.lazy.histories import Histories
-from lowtide.core.engines.lazy.metadata import MetadataWatch
-from lowtide.core.engines.lazy.real_types import REAL_CLASS
-from lowtide.core.engines.trees import root_of
+from lowtide.core.engines.lazy.at_instant import ATOMS, REAL_CLASS, MutableValues
+from lowtide.core.engines.trees import Histories, root_of
 
 Node = Any
 
@@ -27,7 +23,93 @@ _COPY_HOOKS = (
     *("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
     *("__getattr__", "__getattribute__", "__setattr__", "__new__", "__init_subclass__", "__del__"),
 )
+Entry = Any
+
 _own = object.__getattribute__
+_put = object.__setattr__
+
+
+class LazyEntries:
+    """Makes lazy copies of dated entries. None refers to an entry that can still change.
+
+    A large country has ten entries
+    for each node, and code that walks a whole tree reads few of them.
+    """
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+        without_filling: dict[str, Any] = {"clone": self._clone, "__deepcopy__": self._deepcopy}
+
+        def get(lazy: Entry, name: str) -> Any:
+            if name in without_filling:
+                return MethodType(without_filling[name], lazy)
+            if name == "__class__":
+                return kind
+            return getattr(self._filled(lazy), name)
+
+        hooks = {
+            "__getattribute__": get,
+            "__setattr__": lambda lazy, name, value: setattr(self._filled(lazy), name, value),
+            "__delattr__": lambda lazy, name: delattr(self._filled(lazy), name),
+        }
+        self._lazy_type = type(kind)(
+            kind.__name__, (kind,), {"__slots__": (), REAL_CLASS: kind, **hooks}
+        )
+
+    def copies_of(self, templates: list[Entry], values: MutableValues) -> list[Entry]:
+        # By position: a reference to each entry would write its count, and unshare a fork's page.
+        origin = (templates, values)
+        return [self._lazy(origin, position) for position in range(len(templates))]
+
+    def _lazy(self, origin: tuple[list[Entry], MutableValues], position: int) -> Entry:
+        lazy: Entry = object.__new__(self._lazy_type)
+        _put(lazy, "origin", origin)
+        _put(lazy, "position", position)
+        return lazy
+
+    def _clone(self, lazy: Entry) -> Entry:
+        if type(lazy) is not self._lazy_type:
+            return lazy.clone()
+        return self._lazy(_own(lazy, "origin"), _own(lazy, "position"))
+
+    def _deepcopy(self, lazy: Entry, memo: dict[int, Any]) -> Entry:
+        templates, values = _own(lazy, "origin")
+        return self._lazy((templates, values.deep_copy(memo)), _own(lazy, "position"))
+
+    def _filled(self, lazy: Entry) -> Entry:
+        state, kind = _own(lazy, "__dict__"), self._kind
+        # Code that copies entries by hand makes a blank of `type(entry)`, which has no origin.
+        if state:
+            templates, values = state["origin"]
+            template = templates[state["position"]]
+            entry = template.clone()
+            values.fill(vars(entry), template, set())
+            values.value(template.value)  # From here on it can be edited.
+            _put(lazy, "__dict__", vars(entry))
+            kind = type(entry)
+        _put(lazy, "__class__", kind)
+        return lazy
+
+
+class MetadataWatch:
+    """Keeps only a hash of each value, since copies would cost as much as lazy nodes save."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[str, list[Any], int]] = {}
+
+    def watch(self, name: str, metadata: dict[str, Any] | None) -> None:
+        mutable = [value for value in (metadata or {}).values() if type(value) not in ATOMS]
+        if mutable and (key := hash(tuple(map(id, mutable)))) not in self._watched:
+            self._watched[key] = name, mutable, hash(repr(mutable))
+
+    def edited(self) -> list[str]:
+        """Return the names of the nodes whose metadata was edited since the last call."""
+        edited = []
+        for key, (name, mutable, before) in self._watched.items():
+            if (now := hash(repr(mutable))) != before:
+                edited.append(name)
+                self._watched[key] = name, mutable, now
+        return edited
 
 
 class LazyTrees:

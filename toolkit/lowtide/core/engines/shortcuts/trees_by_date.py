@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from lowtide.core.engines.adapter import Engine
-from lowtide.core.engines.lazy.real_types import REAL_CLASS
+from lowtide.core.engines.lazy.at_instant import REAL_CLASS
 from lowtide.core.engines.patching import ABSENT, Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.plan.keys import OPENFISCA

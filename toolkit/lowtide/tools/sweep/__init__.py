@@ -1,1 +1,0 @@
-"""`lowtide sweep`: compare peak memory at several sizes of the reform cache."""
