@@ -8,7 +8,7 @@ from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted, show_change, show_seconds, show_size
 from lowtide.core.config.text import one_line, shortened
 from lowtide.core.plan.keys import OPENFISCA
-from lowtide.core.report import failures, overview, selection
+from lowtide.core.report import failures, selection
 from lowtide.core.report.document import Block, Heading, Table, Text, Verbatim
 from lowtide.core.report.failures import warning_blocks
 from lowtide.core.report.selection import selection_blocks
@@ -229,23 +229,23 @@ def _largest(runs: Sequence[Run], title: str, measure: Callable[[Case], float]) 
 def run_blocks(summary: Summary) -> Iterator[Block]:
     runs = summary.runs
     if not runs or summary.only_selects:
-        yield from overview.measurement_blocks(summary)
+        yield from measurement_blocks(summary)
         return
     if "costs" in summary.answer.omits:
-        yield from overview.note_blocks(runs, _notes_to_act_on)
+        yield from note_blocks(runs, _notes_to_act_on)
         return
     yield from selection.brief_blocks(runs)
     yield from _warning_blocks(runs)
     if summary.compares_costs:
-        yield from overview.table_blocks(summary)
-        yield from overview.note_blocks(runs)
+        yield from table_blocks(summary)
+        yield from note_blocks(runs)
         yield from summary.answer.measurements
         yield from baseline_blocks(summary.gate, runs)
     else:
-        yield from overview.note_blocks(runs, _notes_to_act_on)
+        yield from note_blocks(runs, _notes_to_act_on)
         yield from summary.answer.measurements
         yield from _baseline_blocks(summary)
-    yield from overview.closing_blocks(summary)
+    yield from closing_blocks(summary)
 
 
 def total_blocks(summary: Summary) -> Iterator[Block]:
@@ -271,7 +271,7 @@ def _warning_blocks(runs: Sequence[Run]) -> Iterator[Block]:
 
 
 def _notes_to_act_on(run: Run) -> Iterator[str]:
-    yield from overview.notes_to_act_on(run)
+    yield from notes_to_act_on(run)
     if run.headroom < run.runner.memory * _LITTLE_HEADROOM:
         yield (
             f"the peak of {show_size(run.peak_bytes)} leaves little or nothing of the "
