@@ -38,6 +38,10 @@ EVERY_LATER_CASE = "every later case"
 GAVE_A_VALUE = "a value from "
 GAVE_THE_DEFAULT = "the default from "
 """Followed by a formula's key. These two select nothing: they tell what is tested."""
+READ_WHOLE = "every value under "
+"""Goes with `UNDER`, unless the node was only indexed by an array. It too selects nothing."""
+BRACKET = "a bracket of "
+"""Followed by a scale, a dot, and a threshold in square brackets. It too selects nothing."""
 REPLACED = "its own value for "
 """Followed by a parameter that the case's reform replaces, and so does not test."""
 ALWAYS = "always: "
@@ -78,5 +82,9 @@ def with_dates(dependency: str, dates: list[str]) -> str:
 def split_dates(dependency: str) -> tuple[str, list[str]]:
     """Split a dependency such as `parameter a.b at 2024-01-01` into its name and its dates."""
     name, at, dates = dependency.rpartition(_AT)
-    is_dated = at and dependency.startswith((PARAMETER, UNDER)) and dates[:4].isdecimal()
+    is_dated = (
+        at
+        and dependency.startswith((PARAMETER, UNDER, READ_WHOLE, BRACKET))
+        and dates[:4].isdecimal()
+    )
     return (name, dates.split()) if is_dated else (dependency, [])

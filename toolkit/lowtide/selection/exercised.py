@@ -1,16 +1,19 @@
 """What the cases of a record exercise: which formulas they run, and which values they read."""
 
+import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from lowtide.core.plan.parameter_files import EVERY_BRACKET
 from lowtide.core.results.events import Finding
 from lowtide.selection import dependencies as d
 from lowtide.selection.messages import DefinedFormula
-from lowtide.selection.parameters import covering
+from lowtide.selection.parameters import covering, value_as_loaded
 from lowtide.selection.record import Record, RecordedCase
 
 NEVER_RUN, ONLY_THE_DEFAULT, TESTED = range(3)
@@ -31,12 +34,20 @@ class Exercised:
         assert record.head.definitions
         self.definitions = record.head.definitions
         self._groups, self.cases = _used(record, is_wanted)
+        self._parameters = record.head.parameters
         self._reads: dict[str, dict[frozenset[str], set[str]]] = {}
+        self._brackets: dict[str, dict[str, set[str]]] = {}
+        """For each scale and date, the keys of the brackets that were reached."""
+        whole = d.READ_WHOLE if record.head.follows_picks else d.UNDER
         for replaced, used in self._groups.items():
             for name, dates in map(d.split_dates, used):
-                if dates and name != d.UNDER:
-                    by_group = self._reads.setdefault(name.partition("[")[0], {})
-                    by_group.setdefault(replaced, set()).update(dates)
+                if name.startswith(d.BRACKET):
+                    scale, _, key = name.removeprefix(d.BRACKET).rpartition(".[")
+                    for date in dates:
+                        self._brackets.setdefault(scale, {}).setdefault(date, set()).add(f"[{key}")
+                elif dates and name.startswith((d.PARAMETER, whole)) and name != whole:
+                    name = name.replace(whole, d.UNDER).partition("[")[0]
+                    self._reads.setdefault(name, {}).setdefault(replaced, set()).update(dates)
         self._inherited: dict[str, str] = {}
         # An index is read whenever a parameter that it uprates is, and may itself be uprated.
         while True:
@@ -68,6 +79,30 @@ class Exercised:
         found = (pair for each in covering(name) for pair in self._reads.get(each, {}).items())
         return {date for replaced, dates in found if name not in replaced for date in dates}
 
+    def reaches(self, scale: str, index: int, date: str) -> bool:
+        """Check whether some case's amount fell in a bracket, given that the scale was read."""
+        keys = self._brackets.get(scale, {}).get(date, {EVERY_BRACKET})
+        threshold = value_as_loaded(self._parameters.get(f"{scale}[{index}].threshold"), date)
+        with contextlib.suppress(ValueError):
+            return EVERY_BRACKET in keys or f"[{float(threshold)!r}]" in keys
+        return False
+
+    def unreached_brackets(self, names: Sequence[str]) -> Iterator[tuple[int, str]]:
+        """Yield each bracket of a scale that no amount fell in, with its latest threshold.
+
+        A country may give one scale several names.
+        """
+        read = [(name, date) for name in names for date in self.dates_read(name)]
+        for index in itertools.count():
+            if (history := self._parameters.get(f"{names[0]}[{index}].threshold")) is None:
+                return
+            thresholds = [
+                value_as_loaded(history, date) for _, date in sorted(read, key=itemgetter(1))
+            ]
+            is_reached = any(self.reaches(name, index, date) for name, date in read)
+            if not is_reached and (in_force := [each for each in thresholds if each != "None"]):
+                yield index, in_force[-1]
+
     def last_read_as_an_index(self, name: str) -> str:
         """Return the last date at which a case read something that this parameter uprates."""
         return self._inherited.get(name, "")
@@ -85,7 +120,9 @@ def _used(record: Record, is_wanted: Callable[[str], bool]) -> tuple[_Groups, li
         d.PARAMETER + name for names in head.definitions.parameters.values() for name in names
     }
     of_a_leaf = np.array([d.split_dates(name)[0] in leaves for name in head.columns], bool)
-    of_a_parameter = np.array([x.startswith((d.PARAMETER, d.UNDER)) for x in head.columns], bool)
+    of_a_parameter = np.array(
+        [x.startswith((d.PARAMETER, d.UNDER, d.READ_WHOLE)) for x in head.columns], bool
+    )
     most = max(len(leaves) // 2, _FEWEST_IN_A_LISTING)
     replacing = np.flatnonzero([name.startswith(d.REPLACED) for name in head.columns])
     used: dict[tuple[int, ...], Any] = {}

@@ -9,6 +9,8 @@ from lowtide.core.protocol.messages import Message
 DEPENDENCIES = "dependencies"
 ONLY_THE_SNAPSHOT = "only_the_snapshot"
 """The probe's option for a run that selects, but makes no record."""
+DESCRIBES_THE_MODEL = "describes_the_model"
+"""The probe's option for a snapshot from which a reader can be told what has changed."""
 
 # These are too large for a socket, so they are files in the job's scratch folder.
 INVENTORY, SNAPSHOT = "inventory", "snapshot"
@@ -29,6 +31,11 @@ class DefinedFormula(NamedTuple):
     line: int
     function: str
     """The name of its function as a dependency, if that is the project's own code."""
+
+
+class DefinedVariable(NamedTuple):
+    file: str
+    settings: dict[str, str | list[str]]
 
 
 class Definitions(msgspec.Struct):
@@ -56,9 +63,10 @@ class Snapshot(Message):
     parameters: dict[str, str] = {}
     formulas: dict[str, str] = {}
     """The variable that each formula belongs to."""
-    variable_files: dict[str, str] = {}
+    variables: dict[str, DefinedVariable] = {}
     exact_constants: dict[str, str] = {}
-    """For each function, a digest of the globals that it uses, except the inexact ones."""
+    """For each function, a digest of the globals that it uses, except the inexact ones. This and
+    `variables` are filled only under the option `DESCRIBES_THE_MODEL`."""
     words: dict[str, list[str]] = {}
     """The names that each function uses."""
     aliases: list[list[str]] = []

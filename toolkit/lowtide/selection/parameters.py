@@ -83,6 +83,10 @@ def start_as_loaded(history: str | None, written: str) -> str:
     return min(starts, default=written)
 
 
+def dates_in(history: str | None) -> list[str]:
+    return [line.partition("=")[0] for part in _parts(history)[:1] for line in part[1:]]
+
+
 def value_as_loaded(history: str | None, date: str) -> str:
     """Return the `repr` of a leaf's value at a date, which is "None" if it has no value then."""
     return _values(_parts(history), date)[0]

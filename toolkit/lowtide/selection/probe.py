@@ -31,6 +31,7 @@ from lowtide.selection import dependencies
 from lowtide.selection.files import ProjectFiles
 from lowtide.selection.messages import (
     DEPENDENCIES,
+    DESCRIBES_THE_MODEL,
     INVENTORY,
     ONLY_THE_SNAPSHOT,
     SNAPSHOT,
@@ -189,7 +190,10 @@ class Recording(Probe):
             loaded = LoadedCountry(
                 context.engine, country.baseline, country.tree, country.exposed, table_type
             )
-            maker = SnapshotMaker(loaded, self._recorder, self._files, self._known)
+            describes = DESCRIBES_THE_MODEL in context.job.setup.probe_options
+            maker = SnapshotMaker(
+                loaded, self._recorder, self._files, self._known, describes=describes
+            )
             content = messages.encode(maker.take(plugins))
         except Exception as error:
             traceback.print_exc()

@@ -68,6 +68,8 @@ class Head(msgspec.Struct):
     """None in a record that does not say what each formula gave."""
     is_named: bool = False
     """Whether the settings define its batch."""
+    follows_picks: bool = False
+    """Whether it tells which values an array of keys picked from a node."""
 
 
 @dataclass

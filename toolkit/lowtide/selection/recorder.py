@@ -31,6 +31,8 @@ _PREFIXES = {
     reads.ENTRIES: d.PARAMETER,
     reads.EXISTS: d.EXISTS,
     reads.UNDER: d.UNDER,
+    reads.INDEXED: d.UNDER,
+    reads.BRACKET: d.BRACKET,
     reads.VARIABLES: d.EVERY_VARIABLE,
     reads.SYSTEM_TEXT: f"{d.DESCRIPTION}{d.THE_SYSTEM}.",
 }
@@ -146,6 +148,7 @@ class Recorder(Subscriber, InputListener):
             yield
         finally:
             self._compare_state()
+            self._observer.reads.scales.clear()
             scope = self._switch_to(outer)
             scope.reads -= self._observer.reads.take_own_values()
             found |= self._dependencies(scope)
@@ -200,6 +203,9 @@ class Recorder(Subscriber, InputListener):
             if d.GAVE_A_VALUE + key not in seen:
                 kind = d.GAVE_THE_DEFAULT if is_default(variable, result) else d.GAVE_A_VALUE
                 seen.add(kind + key)
+
+    def using_scale(self, scale: Any) -> None:
+        self._observer.reads.note_use_of_scale(scale)
 
     def adding_child(self, node: Any, name: str, child: Any) -> None:
         self._observer.reads.note_new_child(node, name, child)
@@ -413,6 +419,8 @@ class Recorder(Subscriber, InputListener):
             )
             if date:
                 dates.setdefault(name, []).append(date)
+                if kind == reads.UNDER:
+                    dates.setdefault(d.READ_WHOLE + node, []).append(date)
             else:
                 found.add(name)
         return found.union(d.with_dates(name, sorted(set(each))) for name, each in dates.items())

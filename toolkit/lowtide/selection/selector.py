@@ -325,7 +325,7 @@ class Selector:
             )
         head = Head(VERSION, self._plan.batch.name, dict(self._plan.contents))
         head.parameters, head.accounted_for = snapshot.parameters, self._accounted_for(snapshot)
-        head.is_named = self._plan.batch.named
+        head.is_named, head.follows_picks = self._plan.batch.named, True
         head.cases = [recorded[name] for name in groups if name in recorded]
         if not skipped or (old and old.head.definitions):
             head.definitions = self._as_reports_name_them(snapshot.definitions)

@@ -13,7 +13,7 @@ from lowtide.core.plan.files import content_digest, files_under
 from lowtide.core.worker.outline import ANY_NAME, Outline, Piece
 from lowtide.selection import dependencies as d
 from lowtide.selection.files import ProjectFiles
-from lowtide.selection.messages import DefinedFormula, Snapshot
+from lowtide.selection.messages import DefinedFormula, DefinedVariable, Snapshot
 from lowtide.selection.parameters import add_history
 from lowtide.selection.recorder import Recorder
 from lowtide.selection.value_digests import Values, function_of, is_project_class, key_of
@@ -31,6 +31,8 @@ class SnapshotMaker:
         recorder: Recorder,
         files: ProjectFiles,
         known: Mapping[str, str],
+        *,
+        describes: bool,
     ) -> None:
         """Prepare a snapshot.
 
@@ -39,7 +41,7 @@ class SnapshotMaker:
         self._country, self._recorder, self._files, self._known = country, recorder, files, known
         self._name_of = functools.cache(files.name)
         self._values = Values(files, country, d.digest(repr(sorted(known.items()))))
-        self._snapshot = Snapshot()
+        self._snapshot, self._describes = Snapshot(), describes
         self._digests = self._snapshot.digests
 
     def take(self, plugins: Iterable[object]) -> Snapshot:
@@ -78,7 +80,11 @@ class SnapshotMaker:
                 self._digests[f"{d.DESCRIPTION}{name}.{key}"] = d.digest(
                     repr(getattr(variable, key, None))
                 )
-            self._snapshot.variable_files[name] = self._name_of(file_of_class(variable)) or ""
+            if self._describes:
+                self._snapshot.variables[name] = DefinedVariable(
+                    self._name_of(file_of_class(variable)) or "",
+                    self._country.settings_of(variable),
+                )
             self._define_formulas(name, variable)
             for code in (getattr(each, "__code__", None) for each in variable.formulas.values()):
                 if code and (file := self._name_of(code.co_filename)):
@@ -164,6 +170,7 @@ class SnapshotMaker:
             words = words - piece.names.difference(piece.attributes, namespace)
             if constants := self._constants_of(piece, namespace, with_engine_data=True):
                 self._digests[d.CONSTANTS_OF + name] = d.digest(repr(constants))
+            if constants and self._describes:
                 exact = [pair for pair in constants if pair[1] not in self._values.inexact]
                 self._snapshot.exact_constants[name] = d.digest(repr(exact))
         # As an attribute, to tell reading a variable's label from giving it one.

@@ -114,10 +114,10 @@ def _compared(command_runs: CommandRuns, spec: RunSpec, revision: Revision) -> E
     ):
         before = calculate()
     if before is None or (before.raised and revision.ignored_files):
-        borrowed = revision.copy_ignored_files()
+        revision.copy_ignored_files()
+        borrowed = revision.ignored_in_the_packages or revision.ignored_files
         before = calculate()
-    elif revision.ignored_files:
-        ignored = some_of(revision.ignored_files)
+    elif ignored := some_of(revision.ignored_in_the_packages):
         notes.append(f"{revision.name} ran without the files that git ignores: {ignored}.")
     return Explained(revision=revision.name, before=before, note=" ".join(notes), borrowed=borrowed)
 

@@ -14,7 +14,7 @@ from lowtide.core.report.changed_calculations import Changes
 from lowtide.core.report.failures import cause_lines
 from lowtide.core.results.calculations import AN_ERROR, Calculated, OutputValues
 from lowtide.core.results.events import End, Finding
-from lowtide.core.results.model import RED, Case
+from lowtide.core.results.model import RED, Case, CasePlace
 
 _PARAMETER = "parameter "
 
@@ -24,37 +24,67 @@ def compare_cases(sides: Sides, groups: Mapping[str, str], review: Reviewed) -> 
 
     `groups` gives the edited file behind each parameter, so that siblings make one cause.
     """
-    spec = sides.new.spec
+    spec, pairs = sides.new.spec, sides.pairing.pairs
     for case in sides.run.cases.values():
-        pair = sides.pairing.pairs.get(case.id)
-        twin = sides.before.ends.get(case.id)
-        is_comparable = bool(pair and pair.is_comparable)
-        changes = _changes(sides, case.id) if is_comparable else None
+        review.skipped += case.outcome == "unaffected"
+        review.ran += case.outcome in (*RED, "passed")
+        twin, changes = sides.as_it_was.ends.get(case.id), _changes(sides, case.id)
         causes = {
             title: _grouped(names, groups)
             for title, names in (changes.causes() if changes else {}).items()
         }
-        if case.outcome in RED and twin and twin.outcome in RED:
+        is_fine = case.outcome in ("passed", "unaffected")
+        if case.outcome in RED and twin and _failed_alike(twin, case, sides):
             review.still_failing.append(case.where)
         elif case.outcome in RED:
-            review.broken.append(_breakage(case, twin, changes, causes))
-        elif twin and twin.outcome in RED and case.outcome in ("passed", "unaffected"):
+            is_new = twin is None and case.id not in pairs
+            review.broken.append(_breakage(case, changes, causes, is_new_case=is_new))
+        elif is_fine and twin and twin.outcome in RED:
             review.newly_passing.append(case.where)
-        if case.index is None:
+        if is_fine and case.id in sides.own_cases:
+            _list_for_own_case(review, sides, case.id).append(case.where)
+        if case.index is None or case.outcome == "skipped":
             continue
-        old, new = (found.values.get(case.id, {}) for found in (sides.before, sides.now))
-        if is_comparable and old.keys() & new.keys():
+        if any(sides.outputs_of(case.id)):
             review.compared += 1
             review.movements += _movements(sides, case, causes)
         elif case.id in sides.unaffected:
             review.unaffected += 1
         else:
             review.uncompared += 1
-        if pair:
+        if (pair := pairs.get(case.id)) and pair.is_edited:
+            review.edited_cases += 1
+            old, new = (found.values.get(case.id, {}) for found in (sides.as_it_was, sides.now))
             review.weakened += weakened_in(pair, spec.plan.engine, old, new)
+            if (now := sides.as_it_was_now.ends.get(case.id)) and now.outcome in RED:
+                text = f"its inputs were edited, and as it was it fails now: {_failure(now)[0]}"
+                review.weakened.append(_finding("input-edited", pair.new, text))
     # Of a file from which only some cases were asked for, the others would seem to be gone.
     if not any(target.selector for target in spec.plan.targets):
         review.weakened += map(deleted, sides.pairing.deleted)
+
+
+def _failed_alike(before: End, now: End, sides: Sides) -> bool:
+    """Check for a wrong output on both sides, or the same error. Any other is a new failure."""
+    if before.outcome not in RED:
+        return False
+    if any(is_wrong := [bool(each.cause and each.cause.outputs) for each in (before, now)]):
+        return all(is_wrong)
+    there, here = (each.cause.text if each.cause else each.message for each in (before, now))
+    return there.replace(str(sides.revision.folder), str(sides.revision.top)) == here
+
+
+def _list_for_own_case(review: Reviewed, sides: Sides, case: str) -> list[CasePlace]:
+    end = sides.before.ends[case]
+    if end.outcome not in RED:
+        return review.pass_without
+    error = end.cause.text.partition(":")[0] if end.cause else ""
+    names_something_new = case not in sides.before.values or "VariableNotFound" in error
+    return review.cannot_run_without if names_something_new else review.fail_without
+
+
+def _failure(end: End) -> list[str]:
+    return list(cause_lines(end.cause)) if end.cause else [one_line(end.message, 400)]
 
 
 def _changes(sides: Sides, case: str) -> Changes | None:
@@ -73,33 +103,30 @@ def _grouped(causes: list[str], groups: Mapping[str, str]) -> list[str]:
 
 
 def _movements(sides: Sides, case: Case, causes: Mapping[str, list[str]]) -> Iterator[Movement]:
-    twin, pair = sides.before.ends[case.id], sides.pairing.pairs[case.id]
-    before = sides.before.values[case.id]
-    for key, now in sides.now.values[case.id].items():
-        if key in before and before[key].text != now.text:
+    passes_on_both = not (case.is_bad or sides.before.ends[case.id].outcome in RED)
+    for before, now in sides.outputs_of(case.id):
+        if before.text != now.text:
             # An output that raised has only its keys for a name.
-            named = before[key] if now.text == AN_ERROR else now
-            is_rewritten = pair.old.expected.get(key) != pair.new.expected.get(key)
+            named = before if now.text == AN_ERROR else now
+            title = f"{named.title} for {named.member}" if named.member else named.title
+            because = causes.get(named.title, [])
             yield Movement(
-                case.where,
-                named.variable,
-                f"{named.title} for {named.member}" if named.member else named.title,
-                before[key].text,
-                now.text,
-                causes.get(named.title, []),
-                not (case.is_bad or twin.outcome in RED or is_rewritten),
+                case.where, named.variable, title, before.text, now.text, because, passes_on_both
             )
 
 
 def _breakage(
-    case: Case, twin: End | None, changes: Changes | None, causes: Mapping[str, list[str]]
+    case: Case, changes: Changes | None, causes: Mapping[str, list[str]], *, is_new_case: bool
 ) -> Breakage:
-    failure = list(cause_lines(case.cause)) if case.cause else [one_line(case.message, 400)]
     outputs = case.cause.outputs if case.cause else ()
     titles = [f"{each.variable}@{each.period}" for each in outputs] or list(causes)
     names = sorted({name for title in titles for name in causes.get(title, ())})
     return Breakage(
-        case.where, twin is None, failure, names, changes.rows_on_a_screen() if changes else []
+        case.where,
+        is_new_case,
+        _failure(case),
+        names,
+        changes.rows_on_a_screen() if changes else [],
     )
 
 

@@ -17,6 +17,8 @@ class Values(Probe):
     def loaded(self, context: ProbeContext) -> None:
         self._context = context
         context.session.config.pluginmanager.register(self)
+        if context.job.setup.probe_options.get("mutates") and not context.job.checkout:
+            context.editor.code  # noqa: B018 (it is worked out once, before the fork)
 
     def case_starting(self, request: RunCase, item: pytest.Item) -> None:
         self._request = request

@@ -1,14 +1,23 @@
 """The answer of `lowtide review`, in three lengths: a screen, a pull request and a page."""
 
+import itertools
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from lowtide.checks.review import wording
-from lowtide.checks.review.events import Breakage, ModelChanges, ParameterFile, Reviewed
+from lowtide.checks.review.events import (
+    Breakage,
+    ModelChanges,
+    ParameterFile,
+    Reviewed,
+    TriedMutant,
+)
 from lowtide.checks.review.whole import by_cause, join
 from lowtide.core.config.errors import Exit
 from lowtide.core.config.quantities import counted
@@ -19,6 +28,8 @@ from lowtide.core.results.events import Finding, Problem
 from lowtide.core.results.model import Results
 
 T = TypeVar("T")
+_OF_A_MUTANT = ("path", "line", "name", "what", "outcome")
+_NOTHING_TO_CHECK = "No value, formula or case was edited, so none was looked at for this."
 # A list that is no longer than this is shown unfolded.
 _FEW = 10
 
@@ -35,22 +46,62 @@ def answer(results: Results) -> Answer:
         return Answer()
     review = join(found)
     if any(run.is_one_of_several_shards for run in results.runs):
-        review.unchecked = []
-        review.notes.append("This is one shard. Only `lowtide report` can say what no case reads.")
+        review.unchecked, review.changed_values, review.changed_formulas = [], 0, 0
+        review.mutants = []
+        review.notes.append("This is one shard. Only `lowtide report` can say what no case checks.")
+    examples = _name_the_examples(review)
     failing = list(map(_as_a_finding, review.broken))
-    warned = [*review.unchecked, *review.weakened]
+    leading = wording.leading_survivors(review)
+    others = [x for x in review.mutants if x.outcome == "survived" and x not in leading]
+    warned = [
+        *map(_of_a_survivor, leading),
+        *review.unchecked,
+        *review.weakened,
+        *map(_of_a_survivor, others),
+    ]
     data = msgspec.to_builtins(review)
     return Answer(
         list(_summary(review)),
         list(_page(review)),
         findings=[*failing, *warned],
         failing=() if review.all_must_pass else failing,
+        files=examples,
         data={"review": _with_named_cases(data)},
         forgives_failures=not review.all_must_pass,
         # The time and the peak are of today's run alone, and would mislead as those of the command.
         omits=frozenset({"costs", "totals", "partial run"}),
         screen=list(screen(review)),
         warned=warned,
+    )
+
+
+def _name_the_examples(review: Reviewed) -> dict[str, str]:
+    """Give each example a file, and each value that no case reads the example that would."""
+    files: dict[str, str] = {}
+    unread = {(each.path, each.line): position for position, each in enumerate(review.unchecked)}
+    for each in [*wording.leading_survivors(review), *review.mutants]:
+        position = unread.pop((each.path, each.line), None) if each.example else None
+        if each.example and not each.file and (each.outcome == "survived" or position is not None):
+            stem = "examples/" + "_".join(
+                re.findall(r"\w+", each.name.rpartition("].")[0] or each.name)[-3:]
+            )
+            names = (f"{stem}{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
+            each.file = next(name for name in names if name not in files)
+            files[each.file] = each.example
+        if position is not None and each.outcome == "not reached":
+            found = review.unchecked[position]
+            text = f"{found.message}. {wording.witness_line(each)}"
+            review.unchecked[position] = replace(found, message=text, example=each.example)
+    return files
+
+
+def _of_a_survivor(mutant: TriedMutant) -> Finding:
+    lines = [
+        wording.survivor_line(mutant),
+        *([wording.witness_line(mutant)] if mutant.example else []),
+    ]
+    return Finding(
+        "mutant-survives", mutant.path, mutant.line, " ".join(lines), mutant.name, mutant.example
     )
 
 
@@ -64,7 +115,18 @@ def _with_named_cases(data: dict[str, Any]) -> dict[str, Any]:
     """Write each case as an object, and leave out what only the journal needs."""
     fields = ("path", "line", "name")
     public = {x: data[x] for x in data if x not in ("event", "at", "unchecked", "weakened")}
-    for name in ("newly_passing", "still_failing"):
+    public["mutants"] = [
+        {key: x[key] for key in _OF_A_MUTANT}
+        for x in data["mutants"]
+        if x["outcome"] != "not reached"
+    ]
+    for name in (
+        "newly_passing",
+        "still_failing",
+        "fail_without",
+        "pass_without",
+        "cannot_run_without",
+    ):
         public[name] = [dict(zip(fields, case, strict=True)) for case in data[name]]
     for name in ("broken", "movements"):
         public[name] = [x | {"case": dict(zip(fields, x["case"], strict=True))} for x in data[name]]
@@ -78,71 +140,90 @@ def _first(items: Sequence[T], most: int, noun: str) -> tuple[Sequence[T], str]:
 
 
 def screen(review: Reviewed) -> Iterator[Block]:
+    start = wording.shared_by_parameters(review)
+
+    def short(line: str) -> str:
+        # Only what all the names share is left out, and the heading of the model's changes has it.
+        return one_line(line.replace(f"{start}.", "...") if start else line, 400)
+
     def indented(lines: Sequence[str], most: int) -> Iterator[Block]:
         shown = lines if len(lines) <= most else lines[: most - 1]
-        short = list(map(wording.for_a_screen, shown))
-        for line, text in zip(shown, short, strict=True):
-            # Two states' parameters may differ only in the part that is cut.
-            yield Text(f"  {text if short.count(text) == 1 else one_line(line, 400)}")
+        yield from (Text(f"  {short(line)}") for line in shown)
         if len(shown) < len(lines):
             yield Text(f"  and {len(lines) - len(shown):,} more")
 
-    yield Text(f"Against {review.revision}: {wording.outcomes(review)}", _tone(review))
+    yield Text(f"Against {wording.against(review)}: {wording.outcomes(review)}", _tone(review))
     for broken in review.broken[:2]:
         cause = [f"cause: {wording.causes(broken.causes)}"] if broken.causes else []
         yield Text(f"  {one_line(broken.case.label, 400)}")
-        yield from (Text(f"    {wording.for_a_screen(x)}") for x in (*broken.failure[:1], *cause))
+        yield from (Text(f"    {short(line)}") for line in (*broken.failure[:1], *cause))
     if len(review.broken) > 2:
         yield Text(f"  and {len(review.broken) - 2:,} more")
+    yield from _texts(wording.what_own_cases_show(review))
     model = []
     for file in review.model.files:
         more = f" and {len(file.values) - 1:,} more" if len(file.values) > 1 else ""
-        latest = max(file.values, key=lambda value: value.date)
+        latest = max(file.values, key=lambda value: (not value.is_as_loaded, value.date))
         line = f"{file.name} {wording.value_line(file, latest)}{more}"
         model.append(", which ".join(filter(None, [line, wording.uprates(file)])))
+        # Nobody who reads the diff can see this one.
+        loaded = [value for value in file.values if value.is_as_loaded and not latest.is_as_loaded]
+        model += [f"{file.name} {wording.value_line(file, value)}" for value in loaded[:1]]
     others = [wording.derived(review.model.derived)] if review.model.derived else []
     others += wording.code_lines(review.model.code, 3)
-    yield Text("Changed in the model:" if model or others else "The model has not changed.")
+    under = f", with parameters under {start}" if start else ""
+    yield Text(f"Changed in the model{under}:" if model or others else wording.same_model(review))
     yield from indented(model, 4)
-    yield from indented(others, 3)
+    yield from indented(others, 4)
     yield Text(wording.what_was_compared(review))
     moved = [
-        f"{each.name} {wording.extent(each) or wording.example(each)} in {wording.cases(each)}: "
-        + wording.causes(causes)
+        f"{each.name} {wording.size_of(each)} in {wording.cases(each)}: " + wording.causes(causes)
         for causes, variables in by_cause(review.movements)
         for each in variables
     ]
     yield from indented(moved, 4)
     findings = [*review.unchecked, *review.weakened]
     counts = Counter(each.rule for each in findings)
+    yield from _texts(wording.what_is_checked(review))
     if findings:
         yield Text(f"Checked by nobody: {', '.join(f'{n:,} {x}' for x, n in counts.items())}")
     lines = [text for text, _ in wording.findings(review.unchecked)]
     # Only its place tells one weakened case from the next.
     lines += [f"{os.path.basename(wording.place(x))}: {x.message}" for x in review.weakened]
     yield from indented(lines, 4)
+    yield from _texts(wording.what_mutants_show(review))
+    shown, rest = _first(wording.leading_survivors(review), 4, "line")
+    for each in shown:
+        yield Text(
+            f"{one_line(os.path.basename(each.path))}:{each.line}  {wording.survivor_line(each)}"
+        )
+        yield Text(f"  {one_line(wording.witness_line(each), 400)}")
+    yield from _texts(rest)
     yield from map(Text, review.notes)
 
 
 def _summary(review: Reviewed) -> Iterator[Block]:
     yield from map(Text, review.notes)
-    yield Heading(f"What broke since {review.revision}")
+    yield Heading(f"What broke since {wording.against(review)}")
     yield Text(wording.outcomes(review), _tone(review))
     shown, rest = _first(review.broken, 5, "new failure")
     for broken in shown:
         yield Text(title_of(broken))
         yield Tree([*(Row(0, line) for line in broken.failure[:5]), *broken.rows])
-    yield from _texts(rest)
+    yield from _texts(rest, wording.what_own_cases_show(review))
     yield from _model(review)
     yield from _results(review)
     yield Heading("What nobody checks")
     findings, rest = _first(
         list(wording.findings([*review.unchecked, *review.weakened])), 25, "finding"
     )
+    yield Text(wording.what_is_checked(review) or _NOTHING_TO_CHECK)
     if findings:
         yield Table(["Finding", "Where"], findings)
-    else:
-        yield Text("Some case exercises each changed value and formula, and no test is weaker.")
+    yield from _texts(rest, wording.what_mutants_show(review))
+    survivors, rest = _first(wording.leading_survivors(review), 25, "line")
+    if survivors:
+        yield Tree([row for each in survivors for row in _survivor_rows(each)])
     yield from _texts(rest)
 
 
@@ -154,8 +235,8 @@ def _model(review: Reviewed) -> Iterator[Block]:
         yield from parameter_table(files)
     yield from _texts(other_files, wording.derived(model.derived) if model.derived else "")
     yield from _texts(*wording.code_lines(model.code, 12))
-    if not (model.files or model.derived or model.code):
-        yield Text("No parameter, variable or formula has changed.")
+    if not model.has_changed:
+        yield Text(wording.same_model(review))
 
 
 def parameter_table(files: Sequence[ParameterFile]) -> Iterator[Block]:
@@ -208,19 +289,29 @@ def _page(review: Reviewed) -> Iterator[Block]:
     yield from map(Text, review.notes)
     findings = [*review.unchecked, *review.weakened]
     sections = {
-        f"What broke since {review.revision}": (wording.outcomes(review), _outcome_rows(review)),
-        "What changed in the model": ("", _model_rows(review.model)),
+        f"What broke since {wording.against(review)}": (
+            f"{wording.outcomes(review)} {wording.what_own_cases_show(review)}".strip(),
+            _outcome_rows(review),
+        ),
+        "What changed in the model": (
+            "" if review.model.has_changed else wording.same_model(review),
+            _model_rows(review.model),
+        ),
         "What that did to results": (wording.what_was_compared(review), _result_rows(review)),
         "What nobody checks": (
-            "",
+            wording.what_is_checked(review) or _NOTHING_TO_CHECK,
             (Row(0, f"{each.rule}: {each.message}", wording.place(each)) for each in findings),
         ),
     }
+    if lead := wording.what_mutants_show(review):
+        leading = wording.leading_survivors(review)
+        others = [x for x in review.mutants if x.outcome == "survived" and x not in leading]
+        survivors = (row for each in (*leading, *others) for row in _survivor_rows(each))
+        sections["Mistakes that no case would notice"] = lead, survivors
     for title, (lead, found) in sections.items():
         rows = list(found)
         yield Heading(title)
-        if lead or not rows:
-            yield Text(lead or "Nothing.")
+        yield from _texts(lead)
         if rows:
             yield Tree(rows)
     if review.why_every_case:
@@ -229,6 +320,12 @@ def _page(review: Reviewed) -> Iterator[Block]:
 
 def title_of(broken: Breakage) -> str:
     return broken.case.label + (" (a new case)" if broken.is_new_case else "")
+
+
+def _survivor_rows(mutant: TriedMutant) -> Iterator[Row]:
+    yield Row(0, wording.survivor_line(mutant), f"{mutant.path}:{mutant.line}", is_open=True)
+    if mutant.example:
+        yield Row(1, wording.witness_line(mutant))
 
 
 def _outcome_rows(review: Reviewed) -> Iterator[Row]:
@@ -241,6 +338,9 @@ def _outcome_rows(review: Reviewed) -> Iterator[Row]:
         if cases:
             yield Row(0, f"{title}: {counted(len(cases), 'case')}")
             yield from (Row(1, case.name, case.place) for case in cases)
+    for title, cases in wording.own_cases(review).items():
+        yield Row(0, title, is_open=len(cases) <= _FEW)
+        yield from (Row(1, case.name, case.place) for case in cases)
 
 
 def _model_rows(model: ModelChanges) -> Iterator[Row]:

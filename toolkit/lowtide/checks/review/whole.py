@@ -6,8 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from lowtide.checks.review.events import ModelChanges, Movement, Reviewed
+from lowtide.checks.review.events import ModelChanges, Movement, Reviewed, TriedMutant
 
+_ADDED_UP = (
+    *("ran", "skipped", "broken", "newly_passing", "still_failing", "edited_cases"),
+    *("fail_without", "pass_without", "cannot_run_without"),
+    *("movements", "compared", "unaffected", "uncompared"),
+)
+_SAME_IN_EACH_SHARD = ("changed_values", "changed_formulas", "all_must_pass")
+_OUTCOMES = ("noticed", "not tried", "survived", "not reached")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 
 
@@ -20,19 +27,20 @@ def join(reviews: Sequence[Reviewed]) -> Reviewed:
     )
     # A new programme's many files must not push an edit to an existing value out of a summary.
     model.files.sort(key=lambda file: file.is_new)
-    whole = Reviewed(reviews[0].revision, reviews[0].commit, model)
+    model.parameters, model.variables = models[0].parameters, models[0].variables
+    whole = Reviewed(reviews[0].revision, reviews[0].commit, model, reviews[0].branch)
     for each in reviews:
-        whole.broken += each.broken
-        whole.newly_passing += each.newly_passing
-        whole.still_failing += each.still_failing
-        whole.movements += each.movements
-        whole.compared += each.compared
-        whole.unaffected += each.unaffected
-        whole.uncompared += each.uncompared
+        for name in _ADDED_UP:
+            setattr(whole, name, getattr(whole, name) + getattr(each, name))
+        for name in _SAME_IN_EACH_SHARD:
+            setattr(whole, name, max(getattr(whole, name), getattr(each, name)))
         whole.why_every_case = whole.why_every_case or each.why_every_case
-        whole.all_must_pass |= each.all_must_pass
     whole.broken.sort(key=lambda each: each.case)
     whole.movements.sort(key=lambda each: each.case)
+    # A mutant survives only if no shard has noticed it, or has had no time for it.
+    tried = sorted((x for each in reviews for x in each.mutants), key=_weight, reverse=True)
+    whole.mutants = [*{(x.path, x.line, x.what): x for x in tried}.values()]
+    whole.mutants.sort(key=lambda each: (each.path, each.line))
     whole.notes = list(dict.fromkeys(note for each in reviews for note in each.notes))
     weakened = dict.fromkeys(finding for each in reviews for finding in each.weakened)
     whole.weakened = sorted(weakened, key=lambda each: (each.path, each.line))
@@ -44,6 +52,10 @@ def join(reviews: Sequence[Reviewed]) -> Reviewed:
         if all(finding in found for found, files in lists if finding.path in files)
     ]
     return whole
+
+
+def _weight(mutant: TriedMutant) -> tuple[int, bool]:
+    return _OUTCOMES.index(mutant.outcome), not mutant.example
 
 
 @dataclass

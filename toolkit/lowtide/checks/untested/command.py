@@ -14,7 +14,7 @@ from lowtide.core.command.parser import Group, Parser
 from lowtide.core.command.request import Command, Request
 from lowtide.core.config.errors import Exit, InputError
 from lowtide.core.plan.files import written_at
-from lowtide.core.plan.parameter_files import line_of_value
+from lowtide.core.plan.parameter_files import dated_values, line_of_value
 from lowtide.core.results import events
 from lowtide.core.results.earlier_results import read_known
 from lowtide.core.results.events import Finding
@@ -114,6 +114,7 @@ def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -
     last_read: dict[tuple[str, str], str] = {}
     latest: dict[str, tuple[str, str]] = {}
     cases: list[RecordedCase] = []
+    unreached: dict[tuple[str, str], dict[int, str]] = {}
     for record in records:
         exercised = Exercised(record, is_wanted)
         cases += exercised.cases
@@ -124,6 +125,10 @@ def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -
             for name, others in names.items():
                 dates = map(exercised.last_read, (name, *others))
                 last_read[file, name] = max(*dates, last_read.get((file, name), ""))
+                if any(map(exercised.dates_read, (name, *others))):
+                    own = dict(exercised.unreached_brackets([name, *others]))
+                    known = unreached.get((file, name), own)
+                    unreached[file, name] = {n: own[n] for n in own if n in known}
     findings = [formula_finding(*each) for each in formulas.values() if each[0] != TESTED]
     for (file, name), date in last_read.items():
         since, first_date_to_read = latest.get(name, ("", ""))
@@ -133,6 +138,17 @@ def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -
             text = f"no case reads the value of {name} from {since}"
             line = line_of_value(Path(file), name, since)
             findings.append(Finding("value-never-read", file, line, text, name, since=since))
+    for (file, name), brackets in unreached.items():
+        for index, threshold in brackets.items():
+            lines = (
+                x.line
+                for x in dated_values(Path(file))
+                if x.belongs_to(name) and x.part.startswith(f"[{index}]")
+            )
+            text = f"no case has an amount in the bracket of {name} that starts at {threshold}"
+            findings.append(
+                Finding("value-never-read", file, next(lines, 1), text, f"{name}[{index}]")
+            )
     of_formulas = Counter(formula.file for _, formula in formulas.values())
     of_parameters = Counter(file for file, _ in last_read)
     defined = {x: (of_formulas[x], of_parameters[x]) for x in sorted(of_formulas | of_parameters)}

@@ -92,9 +92,7 @@ def _blocks(untested: Untested, new: Sequence[Finding] | None) -> Iterator[Block
         f"{counted(total['parameters'], 'parameter')} were never read."
     )
     if unread := total["value-never-read"]:
-        yield Text(
-            f"Of the parameters that were read, no case read the latest value of {unread:,}."
-        )
+        yield Text(f"Latest values and brackets that no case read, in the others: {unread:,}.")
     if has_baseline:
         yield Text(f"{counted(len(listed), 'finding')} that the baseline lacks.")
     if untested.not_run:

@@ -259,6 +259,10 @@ class Engine(ABC):
     def unpin(self, baseline: System) -> None:  # noqa: B027
         """Drop the references to built systems that the engine keeps outside its runner."""
 
+    def forget_instants(self, system: System) -> None:
+        """Drop what the system has cached of `parameters(period)`."""
+        vars(system).get("_parameters_at_instant_cache", {}).clear()
+
     def back_link(self, system: System) -> object:
         return vars(system).get("simulation", ABSENT)
 

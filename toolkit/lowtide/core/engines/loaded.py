@@ -1,5 +1,6 @@
 """What a loaded country holds, in terms that need no knowledge of an engine's insides."""
 
+import enum
 import functools
 import itertools
 import sys
@@ -84,6 +85,15 @@ class LoadedCountry:
     def attributes_of(self, variable: Any) -> list[Any]:
         state = sorted(pair for pair in vars(variable).items() if pair[0] not in _BOOKKEEPING)
         return [part for pair in (*state, *variable.formulas.items()) for part in pair]
+
+    def settings_of(self, variable: Any) -> dict[str, str | list[str]]:
+        """Return the attributes that a variable's class sets, as a reviewer would read them."""
+        classes = type(variable).__mro__[: type(variable).__mro__.index(self.variable_type)]
+        names = {name for kind in classes for name in vars(kind)} & vars(variable).keys()
+        # The engine fills these in, or turns them into something else.
+        names |= {"default_value", "defined_for"} & vars(variable).keys()
+        found = ((name, vars(variable)[name]) for name in sorted(names - _BOOKKEEPING))
+        return {name: _in_words(value) for name, value in found if value is not None}
 
     def system_parts(self) -> Iterator[tuple[str, object]]:
         """Return what every simulation depends on, apart from variables and parameters."""
@@ -202,3 +212,12 @@ def _index(state: dict[str, Any]) -> str | None:
     uprating = (state.get("metadata") or {}).get("uprating")
     index = uprating.get("parameter") if isinstance(uprating, dict) else uprating
     return index if isinstance(index, str) else None
+
+
+def _in_words(value: Any) -> Any:
+    if isinstance(value, list | tuple | enum.EnumType):
+        return [str(_in_words(each)) for each in value]
+    if isinstance(value, enum.Enum):
+        return value.name
+    # An entity has a key, and a type or a function has a name.
+    return str(getattr(value, "key", None) or getattr(value, "__name__", value))

@@ -73,6 +73,9 @@ class OpenFisca(Engine):
         self._bind_entities(baseline)
         self._clear_instants()
 
+    def forget_instants(self, system: System) -> None:
+        self._clear_instants()
+
     def _bind_entities(self, system: System) -> None:
         for entity in system.entities:
             entity.set_tax_benefit_system(system)

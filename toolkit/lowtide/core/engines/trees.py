@@ -3,8 +3,10 @@
 import bisect
 import operator
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
+
+from lowtide.core.engines.patching import Patches
 
 _STEP = re.compile(r"\[(\d+)\]|([^.\[\]]+)")
 _LONG = 4
@@ -111,3 +113,24 @@ def is_replaced_at(dates: Collection[str], new: History, old: History) -> bool:
 
 def _history(leaf: Any) -> History:
     return [(entry.instant_str, repr(entry.value)) for entry in leaf.values_list]
+
+
+def replace_values(
+    patches: Patches, root: Any, name: str, values: Mapping[str, tuple[Any, Any]]
+) -> None:
+    """Give a parameter other values at some dates, for as long as `patches` lasts."""
+    if (leaf := find(root, name)) is None:
+        return
+    entries = []
+    for entry in leaf.values_list:
+        if (pair := values.get(entry.instant_str)) and entry.value == pair[0]:
+            (entry := entry.clone()).value = pair[1]
+        entries.append(entry)
+    above = [root, *(find(root, name[: step.end()]) for step in _STEP.finditer(name))]
+
+    def forget_instants() -> None:
+        for node in above:
+            vars(node).get("_at_instant_cache", {}).clear()
+
+    patches.set(leaf, "values_list", entries).on_undo(forget_instants)
+    forget_instants()

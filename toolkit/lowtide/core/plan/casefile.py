@@ -7,7 +7,7 @@ import importlib
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -275,3 +275,21 @@ def evaluate(text: str) -> float | bool | None:
     except Exception:
         return None
     return value if isinstance(value, int | float) and not math.isnan(value) else None
+
+
+def with_value(loader: Any, node: Node | None, keys: Sequence[Any], value: Any) -> Node:
+    """Return a copy of a node that has a value under these keys. The rest keeps its spelling."""
+    if not keys:
+        spelt = yaml.compose(yaml.safe_dump(value, default_flow_style=True))
+        assert spelt
+        return spelt
+    if isinstance(node, SequenceNode):
+        items = [*node.value]
+        items[keys[0]] = with_value(loader, items[keys[0]], keys[1:], value)
+        return SequenceNode(node.tag, items, flow_style=node.flow_style)
+    fields = fields_of(loader, node) if node else {}
+    old = fields.get(str(keys[0]))
+    key = old[0] if old else with_value(loader, None, (), keys[0])
+    fields[str(keys[0])] = key, with_value(loader, old[1] if old else None, keys[1:], value)
+    style = getattr(node, "flow_style", False)
+    return MappingNode("tag:yaml.org,2002:map", [*fields.values()], flow_style=style)

@@ -37,6 +37,10 @@ class Pair:
     def is_comparable(self) -> bool:
         return self.old.situation == self.new.situation
 
+    @property
+    def is_edited(self) -> bool:
+        return self.old.content != self.new.content
+
 
 # From the surest to the least sure.
 _LIKENESSES: Sequence[Callable[[WrittenCase], object]] = (

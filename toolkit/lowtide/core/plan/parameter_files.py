@@ -11,6 +11,8 @@ from yaml.nodes import MappingNode, Node, SequenceNode
 
 from lowtide.core.plan.casefile import Loader, fields_of, line_in
 
+NO_BRACKET_YET, EVERY_BRACKET = "[]", "[*]"
+"""These stand in a record where the threshold of one bracket would."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _PROSE = ("metadata", "reference", "documentation", "description")
 

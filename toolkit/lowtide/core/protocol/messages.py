@@ -59,6 +59,40 @@ class Checkout(NamedTuple):
     folder: str
 
 
+class NewCode(msgspec.Struct, tag=True):
+    """Gives new code to the functions around one line of a file."""
+
+    file: str
+    line: int
+    text: str
+    """The whole top-level statement that holds the line, as it is to be."""
+    first_line: int
+
+
+class NewValues(msgspec.Struct, tag=True):
+    names: list[str]
+    """A country may have one parameter under several names."""
+    values: dict[str, tuple[Any, Any]]
+    """By date, the loaded value and what replaces it. A reform's own value stays."""
+
+
+class NewAttribute(msgspec.Struct, tag=True):
+    variable: str
+    name: str
+    value: Any
+
+
+class ShorterList(msgspec.Struct, tag=True):
+    """Drops an entry from a list at the top level of a module."""
+
+    file: str
+    name: str
+    entry: str
+
+
+Edit = NewCode | NewValues | NewAttribute | ShorterList
+
+
 # From the supervisor.
 
 
@@ -107,8 +141,14 @@ class RunCase(Message):
     """For a trial's case from a file outside the suite: the file whose conftests apply to it."""
     probe: str | None = None
     """A trial's own probe, which takes the place of the run's."""
+    edits: list[Edit] = []
     options: dict[str, Any] = {}
     """What a trial tells the probes."""
+
+    @property
+    def is_an_experiment(self) -> bool:
+        """Check for a trial that does not repeat the run's own conditions."""
+        return bool(self.probe or self.edits)
 
 
 class Stop(Message):

@@ -16,6 +16,7 @@ from lowtide.core.report.terminal import say
 from lowtide.core.results import events
 from lowtide.core.results.earlier_results import Cost
 from lowtide.core.results.model import FINE
+from lowtide.core.run.trials import TrialProgress
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -49,6 +50,10 @@ class Display:
     def __call__(self, event: events.Event) -> None:
         now = event.at or 0.0
         match event:
+            case TrialProgress():
+                if time.monotonic() - (self._last_said or 0) > _HEARTBEAT_SECONDS:
+                    self._say(f"{event.title}, {event.done:,}/{event.total:,} cases")
+                return
             case events.Start():
                 self._case = event.case
                 self._marks = self._marks or deque([(now, 0.0)])

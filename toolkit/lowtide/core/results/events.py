@@ -250,6 +250,12 @@ class SharedChange(Event, tag="shared_change"):
     names: list[str]
 
 
+class ChangedBefore(Event, tag="changed_before"):
+    """The shared values that an earlier revision changes in the same way, which fail nothing."""
+
+    names: list[str]
+
+
 class SharedCause(Event, tag="shared_cause"):
     """A line of the country's that changes shared values. `before` and `after` are of the first."""
 

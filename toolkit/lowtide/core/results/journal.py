@@ -18,7 +18,18 @@ Listener = Callable[[Event], None]
 # are left alone, because the verdict and `--resume` depend on them.
 _QUOTING_FIELDS = frozenset(
     {"message", "output", "text", "detail", "counts", "got", "value", "chain", "pattern", "holder"}
-    | {"before", "after", "old", "new", "failure", "rows", "remarks", "doubts", "example"}
+    | {
+        "before",
+        "after",
+        "old",
+        "new",
+        "failure",
+        "rows",
+        "remarks",
+        "doubts",
+        "example",
+        "witness",
+    }
 )
 
 

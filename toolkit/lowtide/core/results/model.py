@@ -290,9 +290,14 @@ class Run(EventsByKind):
         causes: dict[str, list[events.SharedCause]] = {}
         for cause in self.all(events.SharedCause):
             causes.setdefault(cause.place, []).append(cause)
-        explained = set[str]()
+        excused = {name for each in self.all(events.ChangedBefore) for name in each.names}
+        explained = set(excused)
         for alike in causes.values():
-            names = list(dict.fromkeys(name for cause in alike for name in cause.names))
+            names = list(
+                dict.fromkeys(x for cause in alike for x in cause.names if x not in excused)
+            )
+            if not names:
+                continue
             explained.update(names)
             cases = [case for case in changers if not set(names).isdisjoint(case.changed_shared)]
             yield _problem_of(alike[0], names, cases)

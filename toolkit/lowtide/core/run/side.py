@@ -1,7 +1,7 @@
 """A side is one loaded country: the working tree's, or that of a revision that is checked out."""
 
+import itertools
 import math
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -21,9 +21,7 @@ from lowtide.core.run.loan import Loan
 from lowtide.core.run.pool import Pool
 from lowtide.core.run.spec import RunSelector, RunSpec, environment_for, job_for
 from lowtide.core.run.supervisor import Supervisor
-from lowtide.core.run.trials import Trial, Tried
-
-_SECONDS_BETWEEN_NEWS = 30.0
+from lowtide.core.run.trials import Trial, TrialProgress, Tried
 
 
 class CannotRunError(Exception):
@@ -48,7 +46,6 @@ class Side:
     ) -> None:
         self.spec, self.scratch, self.loan = spec, scratch, loan
         self._interrupts, self._listener, self._secrets = interrupts, listener, secrets
-        self._made_at = time.monotonic()
         self._gave_up_for = ""
         self.selector: RunSelector | None = None
         first = spec.resumed.workers_used if spec.resumed else 0
@@ -84,14 +81,13 @@ class Side:
     ) -> list[list[Tried]]:
         """Return the cases of each trial that ended. No case starts after the `deadline`."""
         found: list[list[Tried]] = [[] for _ in trials]
-        total, news_due = sum(len(trial.cases) for trial in trials), 0.0
+        count = itertools.count(1)
+        total = sum(len(trial.cases) for trial in trials)
 
         def tried(number: int, case: Tried) -> None:
-            nonlocal news_due
             found[number].append(case)
-            if title and (now := time.monotonic() - self._made_at) > news_due:
-                news_due, count = now + _SECONDS_BETWEEN_NEWS, sum(map(len, found))
-                self._listener(events.Phase(f"{title}, {count:,}/{total:,} cases", at=now))
+            if title:
+                self._listener(TrialProgress(title, next(count), total))
 
         if not self.supervisor.ready:
             self.supervisor.run_trials([], tried, deadline)
@@ -102,6 +98,10 @@ class Side:
         if self._interrupts.received or self._gave_up_for:
             raise CannotRunError(self._gave_up_for)
         return found
+
+    @property
+    def can_fork(self) -> bool:
+        return bool(self.supervisor.ready and self.supervisor.ready.can_fork)
 
     def close(self) -> None:
         with closing(self.pool):

@@ -109,8 +109,9 @@ class Supervisor:
         tasks = [replace(case, trial=number) for case in trial.cases]
         if trial.in_order:
             queues = [CaseQueue(deque(tasks), "rerun", own_worker=True)]
-        elif trial.stops_at_first_failure:
-            queues = [CaseQueue(deque(tasks))]
+        elif trial.stops_at_first_failure or trial.edits:
+            has_a_fork = bool(trial.edits and self.ready and self.ready.can_fork)
+            queues = [CaseQueue(deque(tasks), own_worker=has_a_fork)]
         else:
             queues = queues_in_order(tasks, "reform", self._budget.workers)
         for queue in queues:
@@ -397,7 +398,8 @@ class Supervisor:
             self.write(events.Start(task.id, assigned.worker, assigned.queue.purpose))
         elif self._trials:
             trial = self._trials[task.trial]
-            message.probe, message.options = trial.probe, dict(trial.options)
+            message.probe, message.edits = trial.probe, list(trial.edits)
+            message.options = dict(trial.options)
         self._said.pop(assigned.worker, None)
         process.channel.send(message)
 

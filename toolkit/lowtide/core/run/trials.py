@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from lowtide.core.plan.batch import CaseId
 from lowtide.core.plan.planner import PlannedCase
-from lowtide.core.protocol.messages import Log, Message
+from lowtide.core.protocol.messages import Edit, Log, Message
 from lowtide.core.results import events
 from lowtide.core.run.queues import QueuedCase
 
@@ -21,11 +21,22 @@ class Trial:
     cases: Sequence[QueuedCase]
     probe: str | None = None
     """The module that watches the cases in place of the run's own probes."""
+    edits: Sequence[Edit] = ()
+    """They hold during each case, and in a fork of the trial's own if there are forks. A trial's
+    probe applies them itself."""
     options: Mapping[str, Any] = field(default_factory=dict)
     in_order: bool = False
     """Whether one fresh worker runs all the cases, in their order, and nothing else."""
     stops_at_first_failure: bool = False
     time_limit: float | None = None
+
+
+class TrialProgress(events.Event):
+    """This is only for the display, and is in no journal."""
+
+    title: str
+    done: int
+    total: int
 
 
 @dataclass

@@ -1,15 +1,20 @@
-"""Give the functions of a loaded country their new code, where that equals loading it again."""
+"""Change a loaded country in place: for good after a file was edited, or for one trial's cases."""
 
 import ast
+import functools
 import gc
 import linecache
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from types import CodeType, FunctionType
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from lowtide.core.engines.adapter import Engine, System
+from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.trees import replace_values
 from lowtide.core.plan.files import normal
+from lowtide.core.protocol.messages import Edit, NewAttribute, NewCode, NewValues, ShorterList
 
 
 class MustLoadAgainError(Exception):
@@ -45,12 +50,20 @@ class LiveCode:
                 raise MustLoadAgainError("more than the bodies of functions changed")
             if ran := [name for name in edited if f"{file}:{name}" in self._ran]:
                 raise MustLoadAgainError(f"{min(ran)} runs while the country loads")
-            # A country may spell the folder of its variables with `..`.
-            for spelling in {x for x in self._functions if ".." in x and normal(x) == file} | {
-                file
-            }:
+            for spelling in self._spellings_of(file):
                 self._replace_in(spelling, old, new, edited)
         linecache.clearcache()
+
+    def functions_in(self, file: str) -> list[FunctionType]:
+        """Return a file's functions, with those that were made since, as by importing a reform."""
+        names = self._spellings_of(file)
+        young = (each for each in gc.get_objects() if type(each) is FunctionType)
+        found = [each for name in names for each in self._functions.get(name, ())]
+        return [*{*found, *(each for each in young if each.__code__.co_filename in names)}]
+
+    def _spellings_of(self, file: str) -> set[str]:
+        # A country may spell the folder of its variables with `..`.
+        return {file, *(name for name in self._functions if ".." in name and normal(name) == file)}
 
     def _replace_in(self, file: str, old: bytes, new: bytes, edited: set[str]) -> None:
         # Every function gets new code, even an unedited one, because its lines may have moved.
@@ -68,6 +81,63 @@ class LiveCode:
         for kind in self._classes.get(file, ()):
             line = vars(kind)["__firstlineno__"]
             type.__setattr__(kind, "__firstlineno__", lines.get((kind.__qualname__, line), line))
+
+
+class Editor:
+    """Applies a trial's edits to each system that a case gets, and undoes them afterwards."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._patches = engine, Patches()
+        self.edits: Sequence[Edit] = ()
+
+    @functools.cached_property
+    def code(self) -> LiveCode:
+        """Find the functions. Ask before the fork, which would copy each page that this touches."""
+        return LiveCode(self._engine.accepts_formula)
+
+    def system_acquired(self, system: System, key: str) -> None:
+        self._patches = self.applied(self.edits, system)
+
+    def system_released(self, system: System) -> None:
+        self._patches.undo()
+
+    def applied(self, edits: Sequence[Edit], system: System) -> Patches:
+        patches = Patches()
+        for edit in edits:
+            match edit:
+                case NewCode():
+                    text = "\n" * (edit.first_line - 1) + edit.text
+                    self.swap(patches, edit.file, edit.line, text)
+                case NewValues():
+                    for name in edit.names:
+                        replace_values(patches, system.parameters, name, edit.values)
+                    self._engine.forget_instants(system)
+                    patches.on_undo(lambda: self._engine.forget_instants(system))
+                case NewAttribute():
+                    patches.set(system.variables[edit.variable], edit.name, edit.value)
+                case ShorterList():
+                    self._shorten(patches, edit)
+        return patches
+
+    def swap(self, patches: Patches, file: str, line: int, source: str | ast.Module) -> None:
+        """Give the functions that start at or before a line the code that they have in `source`."""
+        with warnings.catch_warnings(action="ignore"):
+            pending, codes = [compile(source, file, "exec", dont_inherit=True)], {}
+        while pending:
+            code = pending.pop()
+            codes[code.co_qualname, code.co_firstlineno] = code
+            pending += (each for each in code.co_consts if type(each) is CodeType)
+        for function in self.code.functions_in(file):
+            old = function.__code__
+            new = codes.get((old.co_qualname, old.co_firstlineno))
+            if new and old.co_firstlineno <= line and new.co_freevars == old.co_freevars:
+                patches.set(function, "__code__", new.replace(co_filename=old.co_filename))
+
+    def _shorten(self, patches: Patches, edit: ShorterList) -> None:
+        modules = (vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType)
+        for held in [x[edit.name] for x in modules if x.get("__file__") == edit.file]:
+            patches.on_undo(functools.partial(held.__setitem__, slice(None), [*held]))
+            held[:] = [each for each in held if each != edit.entry]
 
 
 def edited_functions(old: bytes, new: bytes) -> set[str] | None:

@@ -23,6 +23,7 @@ from lowtide.core.protocol.messages import Data, Job, Log, Message, RunCase
 from lowtide.core.results.events import Event
 from lowtide.core.worker.case_runner import CaseRunner
 from lowtide.core.worker.country import Country
+from lowtide.core.worker.live_code import Editor
 from lowtide.core.worker.release import Release
 
 
@@ -38,6 +39,7 @@ class ProbeContext:
     runner: CaseRunner
     release: Release | None
     """None where the engine's own cache is in use."""
+    editor: Editor
 
     def log(self, event: Event) -> None:
         """Send an event to the journal. The supervisor fills in any `worker` field."""

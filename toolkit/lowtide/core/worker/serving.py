@@ -52,6 +52,7 @@ class Server:
         self._collection = collection
         self._probes = probes
         self._of_the_trial: str | None = None
+        """The probe that has taken the place of the run's, which is empty if the trial has none."""
         self._load_probe = functools.cache(lambda name: load_probe(name, context.job))
         self._counts = counts
 
@@ -89,7 +90,7 @@ class Server:
         given = self._context.runner.take_warnings()
         return replace(report, warnings=given) if given else report
 
-    def _hand_over(self, name: str | None) -> None:
+    def _hand_over(self, name: str) -> None:
         """Put a trial's probe in the place of the others. Such a worker gives no more verdicts."""
         context, plugins = self._context, self._session.config.pluginmanager
         for probe in (each for each in self._probes if not each.stays_in_every_trial):
@@ -104,8 +105,9 @@ class Server:
             probe.loaded(context)
 
     def _run(self, message: RunCase) -> Result:
-        if message.probe != self._of_the_trial:
-            self._hand_over(message.probe)
+        if message.is_an_experiment and (message.probe or "") != self._of_the_trial:
+            self._hand_over(message.probe or "")
+        self._context.editor.edits = () if message.probe else message.edits
         if message.in_place_of:
             self._collection.take_in(self._session, message.path, message.in_place_of)
         try:

@@ -31,6 +31,7 @@ from lowtide.core.worker.collection import (
 from lowtide.core.worker.country import Country
 from lowtide.core.worker.heap import on_roomy_stack, own_usage, tune_collector
 from lowtide.core.worker.isolation import Isolation
+from lowtide.core.worker.live_code import Editor
 from lowtide.core.worker.plugins import Plugins
 from lowtide.core.worker.probe import Probe, ProbeContext
 from lowtide.core.worker.release import Release
@@ -225,8 +226,11 @@ class Session:
         observer.trees_by_date = country.in_cases.trees_by_date
         observer.baseline = country.baseline
         observer.trees = country.copies.trees if country.copies else None
+        editor = Editor(self._engine)
+        if release:
+            release.listeners.append(editor)
         self._context = ProbeContext(
-            self._job, self._engine, observer, country, session, self._runner, release
+            self._job, self._engine, observer, country, session, self._runner, release, editor
         )
         ready = self._prepare(session)
         self._channel.send(ready)

@@ -110,7 +110,8 @@ class SharedEdits(Probe):
             self._change_key(_KEY_OF_PYTHON_TESTS)
         else:
             # OpenFisca's own parameters of a case are no part of its reform key.
-            self._change_key((request.key, repr(situations.fields_of(item).get("parameters"))))
+            own = situations.fields_of(item).get("parameters")
+            self._change_key((request.key, repr([own, request.edits])))
 
     @contextlib.contextmanager
     def watching(self, case: str, item: pytest.Item) -> Iterator[None]:
@@ -168,12 +169,13 @@ class SharedEdits(Probe):
             channel.send(ChangedShared(names, self._only_aliases))
         self._changed, self._only_aliases = [], True
         is_affordable = self._seconds_allowed >= self._seconds_to_compare
+        is_affordable &= not request.is_an_experiment
         is_due = request.options.get("compares_shared") or self._must_compare or is_affordable
         if is_due and not self._is_inside_a_python_file:
             self._compare(covers_running_case=True)
 
     def finish(self) -> None:
-        if self._has_unchecked_cases:
+        if self._has_unchecked_cases and not self._request.is_an_experiment:
             self._compare()
 
     def _note(self, changes: list[Change]) -> None:

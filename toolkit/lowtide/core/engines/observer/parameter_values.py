@@ -1,7 +1,6 @@
 """Tell of each parameter value that is read, with that value. It is for one case at a time.
 
-`reads` serves whole suites, and so notes only names. It also takes a read through an array of keys
-for a read of the whole node, where this follows the keys.
+`reads` serves whole suites, and so notes only names. It uses this only to follow an array of keys.
 """
 
 import enum
@@ -30,9 +29,15 @@ class ParameterValues:
         for leaf in (engine.leaf_type, engine.scale_type):
             patches.set(leaf, "get_at_instant", self._of_a_leaf(leaf.get_at_instant))
         patches.set(kind, "__getattribute__", self._of_a_node(kind.__getattribute__))
-        for owner in (kind, self._vector_type):
-            for name in ("__getattr__", "__getitem__"):
-                patches.set(owner, name, self._of_a_node(getattr(owner, name)))
+        self._watch_steps(patches, kind)
+        self.watch_vectors(patches)
+
+    def watch_vectors(self, patches: Patches) -> None:
+        self._watch_steps(patches, self._vector_type)
+
+    def _watch_steps(self, patches: Patches, owner: type) -> None:
+        for name in ("__getattr__", "__getitem__"):
+            patches.set(owner, name, self._of_a_node(getattr(owner, name)))
 
     def _of_a_leaf(self, get: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         to_instant = self._engine.find("periods", "instant")
@@ -58,15 +63,16 @@ class ParameterValues:
             # Before each variable, policyengine-core asks whether it has been abolished.
             is_routine = caller.startswith(f"{prefix}simulations") and found is not True
             if not (is_routine or caller.startswith((f"{prefix}parameters", "lowtide.", "copy"))):
-                self._step(node, key, found)
+                self.step(node, key, found)
             return found
 
         return getting
 
-    def _step(self, node: Any, key: Any, found: Any) -> None:
+    def step(self, node: Any, key: Any, found: Any) -> None:
+        """Tell of the values that a key has picked from a node, or from a vector of nodes."""
         is_a_vector = isinstance(node, self._vector_type)
         nodes = vars(node).get(_STANDS_FOR, []) if is_a_vector else [node]
-        is_named = isinstance(key, str | int) and key != "_children"
+        is_named = isinstance(key, str | int | np.integer) and key != "_children"
         names = [key] if is_named else [] if isinstance(key, str) else _names(key)
         below = []
         for each in nodes:

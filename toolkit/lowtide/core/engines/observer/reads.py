@@ -13,15 +13,23 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from lowtide.core.engines.adapter import Engine, System
 from lowtide.core.engines.lazy.nodes import LazyTrees
 from lowtide.core.engines.loaded import SYSTEM_PROSE
+from lowtide.core.engines.observer.parameter_values import ParameterValues
 from lowtide.core.engines.patching import ABSENT, Patches
 from lowtide.core.engines.shortcuts.trees_by_date import LATE_NODE_HOOK
 from lowtide.core.engines.trees import find, joined
+from lowtide.core.plan.parameter_files import EVERY_BRACKET, NO_BRACKET_YET
 
 VALUE, EXISTS, ENTRIES, UNDER, VARIABLES = "value", "exists", "entries", "under", "variables"
 SYSTEM_TEXT = "text"
+INDEXED = "indexed"
+"""A node was indexed by an array. The values that this picked are noted too."""
+BRACKET = "bracket"
+"""Its key is the threshold of a bracket that an amount fell in, or stands for none or for all."""
 
 Read = str | tuple[str, str, str, str]
 """A variable's name, or one of the kinds above with a node's name, a child's key and a date."""
@@ -59,6 +67,11 @@ _PROTOCOLS = (
     "__array_struct__",
     "__array_interface__",
 )
+_IS_MARGINAL = {
+    "MarginalRateTaxScale": True,
+    "MarginalAmountTaxScale": True,
+    "SingleAmountTaxScale": False,
+}
 _OURS = "(lowtide or the copy module)"
 _LAZY_HOOKS = {"LazyTrees._make_lazy_type.<locals>.get", LATE_NODE_HOOK}
 _own = object.__getattribute__
@@ -76,6 +89,8 @@ class Reads:
         self._engine = engine
         self._prefix = f"{engine.package}."
         self._own_values: set[Read] = set()
+        self.scales: dict[int, tuple[Any, str, str]] = {}
+        """The scales that the running case was given, by their id, each with its name and date."""
         self.table_type = _table_type(self)
 
     @functools.cached_property
@@ -161,6 +176,7 @@ class Reads:
 
     def watch_parameters(self, patches: Patches, trees: LazyTrees | None) -> None:
         self._watch_instants(patches)
+        self._watch_brackets(patches)
         if not self.has_whole_tree:
             self._watch_nodes(patches)
             self._watch_values(patches, trees)
@@ -173,14 +189,30 @@ class Reads:
 
     def _watch_instants(self, patches: Patches) -> None:
         kind = self._engine.at_instant_type
-        get_item = kind.__getitem__
+        get_item, get_late = kind.__getitem__, kind.__getattr__
+        index, scale_types = self.ignoring(get_item), self._scale_types
+        picks = ParameterValues(
+            self._engine, lambda *read: self.current.add((VALUE, read[0], "", read[1]))
+        )
         inside = {"_children", "__dict__", "_ParameterNodeAtInstant__state"}
         others = {*dir(kind), *_PROTOCOLS, *inside, "_name", "_instant_str", "_vectorial_node"}
+
+        def handed_out(found: Any, node: Any, key: str) -> Any:
+            if type(found) in scale_types:
+                name, date = joined(_own(node, "_name"), key), _own(node, "_instant_str")
+                self.scales[id(found)] = found, name, date
+                self.current.add((BRACKET, name, NO_BRACKET_YET, date))
+            return found
 
         def attribute(node: Any, name: str) -> Any:
             if name not in others:
                 self.current.add((VALUE, _own(node, "_name"), name, _own(node, "_instant_str")))
-            elif name in inside and not self._is_harmless(sys._getframe(1)):
+                try:
+                    found = _own(node, name)
+                except AttributeError:
+                    found = get_late(node, name)
+                return handed_out(found, node, name) if type(found) in scale_types else found
+            if name in inside and not self._is_harmless(sys._getframe(1)):
                 state = _own(node, "__dict__")
                 if "_instant_str" in state:
                     self.current.add((UNDER, state["_name"], "", state["_instant_str"]))
@@ -188,11 +220,53 @@ class Reads:
 
         def item(node: Any, key: Any) -> Any:
             name, date = _own(node, "_name"), _own(node, "_instant_str")
-            is_named = isinstance(key, str)
-            self.current.add((VALUE, name, key, date) if is_named else (UNDER, name, "", date))
-            return get_item(node, key)
+            if isinstance(key, str):
+                self.current.add((VALUE, name, key, date))
+                return handed_out(get_item(node, key), node, key)
+            self.current.add((INDEXED, name, "", date))
+            picks.step(node, key, found := index(node, key))
+            return found
 
         patches.set(kind, "__getattribute__", attribute).set(kind, "__getitem__", item)
+        picks.watch_vectors(patches)
+
+    @functools.cached_property
+    def _scale_types(self) -> set[type]:
+        found, pending = set(), [self._engine.tax_scale_type]
+        while pending:
+            found.add(kind := pending.pop())
+            pending += kind.__subclasses__()
+        return found
+
+    def _watch_brackets(self, patches: Patches) -> None:
+        def noting(calc: Any, *, is_marginal: bool) -> Any:
+            @functools.wraps(calc)
+            def noted(scale: Any, *amounts: Any, **named: Any) -> Any:
+                # With a factor, or in any other use, there is no telling which brackets matter.
+                if len(amounts) != 1 or named.keys() - {"right"} or id(scale) not in self.scales:
+                    return calc(scale, *amounts, **named)
+                _, name, date = known = self.scales.pop(id(scale))
+                try:
+                    found, thresholds = calc(scale, *amounts, **named), scale.thresholds
+                finally:
+                    self.scales[id(scale)] = known
+                side: Any = "left" if is_marginal or named.get("right") else "right"
+                ends = set(np.searchsorted(thresholds, np.ravel(amounts[0]), side).tolist())
+                # A marginal scale also uses each bracket below the amount.
+                for end in range(1, max(ends | {1}) + 1) if is_marginal else ends - {0}:
+                    for threshold in thresholds[end - 1 : end]:
+                        self.current.add((BRACKET, name, f"[{float(threshold)!r}]", date))
+                return found
+
+            return noted
+
+        for name, is_marginal in _IS_MARGINAL.items():
+            kind = self._engine.find("taxscales", name)
+            patches.set(kind, "calc", noting(kind.calc, is_marginal=is_marginal))
+
+    def note_use_of_scale(self, scale: Any) -> None:
+        if known := self.scales.get(id(scale)):
+            self.current.add((BRACKET, known[1], EVERY_BRACKET, known[2]))
 
     def _watch_nodes(self, patches: Patches) -> None:
         engine, node_type, no_child = self._engine, self._engine.node_type, self._no_child
