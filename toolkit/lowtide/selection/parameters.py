@@ -28,7 +28,11 @@ def add_history(histories: dict[str, str], part: TreePart, digest: Callable[[obj
     for name in part.names:
         known = histories.setdefault(name, text)
         if known != text and text not in (parts := known.split(_BETWEEN_PARTS)):
-            histories[name] = _BETWEEN_PARTS.join([*parts, text])
+            # The part that formulas read comes before a copy that only has the same name.
+            is_the_original = len(part.names) == 1
+            histories[name] = _BETWEEN_PARTS.join(
+                [text, *parts] if is_the_original else [*parts, text]
+            )
 
 
 class ChangedParameters:

@@ -11,6 +11,7 @@ from lowtide.core.results.events import Event, Finding
 from lowtide.core.results.model import CasePlace
 
 PROBE = "lowtide.checks.review.probe"
+SCREENING_PROBE = "lowtide.checks.review.readers"
 WITNESS_PROBE = "lowtide.checks.review.witness"
 TOPIC = "values"
 
@@ -20,6 +21,12 @@ class Gave(Message):
 
     case: str
     values: OutputValues
+
+
+class Unchanged(Message):
+    """The positions of the trial's edits that change no result of the running case."""
+
+    edits: list[int]
 
 
 class Witness(Message):

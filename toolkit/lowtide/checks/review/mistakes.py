@@ -95,6 +95,18 @@ def with_mistake(lines: list[bytes], top: ast.stmt, mistake: Mistake) -> str:
     return b"".join([*start, middle.encode(), *end]).decode("utf-8-sig", "replace")
 
 
+def texts_behind(function: ast.FunctionDef, line: int) -> Iterator[str]:
+    """Yield the texts, such as variables' names, that a line's values come from, nearest first."""
+    needed: set[str] = set()
+    for statement in reversed([x for x in _statements_of(function) if _expression_of(x)]):
+        is_the_line = statement.lineno <= line <= (_expression_of(statement).end_lineno or 0)
+        if is_the_line or needed & _assigned(statement):
+            for node in ast.walk(_expression_of(statement)):
+                needed |= {node.id} if isinstance(node, ast.Name) else set()
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    yield node.value
+
+
 def first_line(statement: ast.stmt) -> int:
     return min(each.lineno for each in [statement, *getattr(statement, "decorator_list", ())])
 

@@ -93,9 +93,9 @@ class Mutants:
         elif isinstance(now, int | float) and math.isfinite(now):
             # Some countries fill in a zero before a parameter's first date.
             numbers = (x for x in before if type(x) in (int, float) and x and x != now)
-            tenth_more = (
-                math.ceil(now * 1.1) if isinstance(now, int) and now > 1 else round(now * 1.1, 6)
-            )
+            tenth_more = round(now * 1.1, 2 if abs(now) > 1 else 6)
+            if isinstance(now, int) and now > 1:
+                tenth_more = math.ceil(tenth_more)
             if other := next(numbers, tenth_more or int("threshold" not in written.value.part)):
                 yield other, f"{value_text(other)} in place of {value_text(now)}", {}
 
@@ -116,7 +116,7 @@ class Mutants:
             shown, line = self._new.place_of(name, key)
             if key in _LISTS_OF_VARIABLES:
                 line = _line_of(self._new.files.path(file), entry, line)
-            edit, hints = NewAttribute(name, key, value), {"entry": entry, "variable": name}
+            edit, hints = NewAttribute(name, key, value), {"entry": entry}
             return Mutant(shown, line, name, what, edit, [d.VARIABLE + name], hints=hints)
 
         earlier = self._old.snapshot.variables.get(name) if file not in self._whole else None
@@ -141,8 +141,8 @@ class Mutants:
                 for mistake in mistakes_in(function, old_functions.get(qualified), edited):
                     kind, line, what, *_ = mistake
                     text = with_mistake(lines, statement, mistake)
-                    edit = NewCode(path, line, text, first_line(statement))
-                    hints = {"file": path, "line": line}
+                    edit = NewCode(path, qualified, text, first_line(statement))
+                    hints = {"line": line}
                     yield Mutant(new.shown(file), line, name, what, edit, [key], None, kind, hints)
 
     def _of_a_list(self, file: str, statement: ast.stmt, edited: set[int]) -> Iterator[Mutant]:

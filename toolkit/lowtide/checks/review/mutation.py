@@ -3,18 +3,26 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.checks.review.events import PROBE, WITNESS_PROBE, TriedMutant, Witness
+from lowtide.checks.review.events import (
+    PROBE,
+    SCREENING_PROBE,
+    WITNESS_PROBE,
+    TriedMutant,
+    Unchanged,
+    Witness,
+)
 from lowtide.checks.review.loaded_side import NO_END, LoadedSide
 from lowtide.checks.review.mutants import Mutant
 from lowtide.checks.review.sides import Sides
 from lowtide.core.plan.planner import PlannedCase
+from lowtide.core.process.machine import usable_cores
 from lowtide.core.results.model import FINE, RED
 from lowtide.core.run.trials import Trial, case_from, own_case
 from lowtide.selection import dependencies as d
@@ -23,9 +31,9 @@ from lowtide.selection.parameters import covering
 from lowtide.selection.record import Record, Row
 
 # Most mutants fail one of their first cases, and must not wait behind a survivor's thousand.
-_FIRST_CASES = 8
+_FIRST_CASES, _GROWTH = 8, 8
 _CASES_TO_VARY, _CASES_TO_VARY_TWICE = 4, 2
-_SECONDS_TO_VARY_A_CASE = (1.0, 8.0)
+_SECONDS_TO_VARY_A_CASE = (2.0, 8.0)
 # A case has hung once it takes this many times as long as it did, and this many seconds more.
 _SLOWDOWN, _GRACE_SECONDS = 10, 10.0
 _SHARE_FOR_MUTANTS = 0.6
@@ -36,6 +44,8 @@ class _Case(NamedTuple):
     seconds: float
     gave_a_value: bool
     """Whether the mutated variable's formula gave more than its default there."""
+    can_be_screened: bool
+    """It cannot if it reads a whole node or a history, which names no value to its readers."""
 
 
 @dataclass(eq=False)
@@ -43,7 +53,14 @@ class _Candidate:
     mutant: Mutant
     result: TriedMutant
     cases: list[_Case] = field(default_factory=list)
-    passed: int = 0
+    passed: set[str] = field(default_factory=set)
+    unchanged: set[str] = field(default_factory=set)
+    """The cases that passed on the mutant, and those in which it changes no result."""
+
+    def left(self, most: int) -> list[_Case]:
+        """Return those of its first cases that may still notice it."""
+        cases = (x for x in self.cases[:most] if x.entry.id not in self.passed)
+        return [x for x in cases if x.entry.id not in self.unchanged]
 
     @property
     def time_limit(self) -> float:
@@ -73,10 +90,11 @@ class Mutation:
         rows = itertools.islice(record.rows(), len(record.head.links), None)
         for case, flags in zip(record.head.cases, rows, strict=True):
             if case.passed and case.id in entries and not case.changed_shared:
-                for each, (needed, of_a_value) in zip(self._candidates, wanted, strict=True):
+                for each, (needed, *others) in zip(self._candidates, wanted, strict=True):
                     if flags[needed].any():
-                        gave_a_value = bool(flags[of_a_value].any())
-                        each.cases.append(_Case(entries[case.id], case.seconds, gave_a_value))
+                        gave, is_indirect = (bool(flags[x].any()) for x in others)
+                        entry = entries[case.id]
+                        each.cases.append(_Case(entry, case.seconds, gave, not is_indirect))
         for each in self._candidates:
             # The change's own cases are the likeliest to notice.
             each.cases.sort(key=lambda case: (case.entry.id not in sides.own_cases, case.seconds))
@@ -89,65 +107,88 @@ class Mutation:
     def run(self, seconds: float) -> list[TriedMutant]:
         # Without forks the survivors are tried twice.
         start, share = time.monotonic(), _SHARE_FOR_MUTANTS / (1 if self._side.can_fork else 2)
-        for turn in self._turns("not tried"):
-            self._try(turn, start + seconds * share, _FIRST_CASES)
-            self._try(turn, start + seconds * share)
+        self._decide(self._with("not tried"), start + seconds * share)
         survivors = self._with("survived")
         if survivors and not self._side.can_fork:
             # An earlier mutant may have left something behind in the one process.
             self._side.pool.empty()
             for each in survivors:
-                each.result.outcome, each.passed = "not tried", 0
-            self._try(survivors, time.monotonic() + seconds * share)
-        first, *later = [*self._turns("survived")] or [[]]
-        for turn in (first + next(self._turns("not reached"), []), *later):
+                each.result.outcome, each.passed, each.unchanged = "not tried", set(), set()
+            self._decide(survivors, time.monotonic() + seconds * share)
+        first, others = _in_turns(self._with("survived"))
+        for turn in (first + _in_turns(self._with("not reached"))[0], others):
             self._find_witnesses([each for each in turn if each.cases], start + seconds)
         return [each.result for each in self._candidates]
 
     def _with(self, outcome: str) -> list[_Candidate]:
         return [each for each in self._candidates if each.result.outcome == outcome]
 
-    def _turns(self, outcome: str) -> Iterator[list[_Candidate]]:
-        """Yield the first mutant of each line, then the second of each, and so on."""
-        by_line: dict[tuple[str, int], list[_Candidate]] = {}
-        for each in self._with(outcome):
-            by_line.setdefault((each.mutant.path, each.mutant.line), []).append(each)
-        return ([*filter(None, turn)] for turn in itertools.zip_longest(*by_line.values()))
+    def _decide(self, candidates: list[_Candidate], deadline: float) -> None:
+        """Give every mutant its first few cases, and those that are left more and more."""
+        most = _FIRST_CASES
+        for turn in _in_turns(candidates):
+            self._try(turn, most, deadline)
+        while left := [x for x in candidates if x.result.outcome == "not tried" and x.cases[most:]]:
+            most *= _GROWTH
+            self._try([*itertools.chain(*_in_turns(left))], most, deadline)
 
-    def _try(self, candidates: list[_Candidate], deadline: float, most: int | None = None) -> None:
-        left = [each for each in candidates if each.result.outcome == "not tried"]
-        left.sort(key=lambda each: sum(case.seconds for case in each.cases[each.passed : most]))
+    def _screen(self, candidates: list[_Candidate], most: int, deadline: float) -> None:
+        cases = {x.entry.id: x for each in candidates for x in each.left(most) if x.can_be_screened}
+        edits = [each.mutant.edit for each in candidates]
+        limit = max(each.time_limit for each in candidates)
+        queue = [own_case(case.entry) for case in cases.values()]
+        workers = self._side.spec.setup.workers or usable_cores()
+        # A mutant that hangs stops this, and is then found by itself.
         trials = [
             Trial(
-                [own_case(case.entry) for case in each.cases[each.passed : most]],
+                queue[n::workers],
+                SCREENING_PROBE,
+                edits,
+                stops_at_first_failure=True,
+                time_limit=limit,
+            )
+            for n in range(workers)
+        ]
+        allowed = [{x.entry.id for x in each.cases if x.can_be_screened} for each in candidates]
+        for case in itertools.chain(*self._side.run(trials, "screening mutants", deadline)):
+            found = case.last(Unchanged) if case.end.outcome == "passed" else None
+            for number in found.edits if found else ():
+                candidates[number].unchanged |= allowed[number] & {case.case.id}
+
+    def _try(self, candidates: list[_Candidate], most: int, deadline: float) -> None:
+        # For one mutant, screening a case takes as long as running it.
+        if len(candidates) > 1:
+            self._screen(candidates, most, deadline)
+        trials = [
+            Trial(
+                [own_case(case.entry) for case in each.left(most)],
                 edits=[each.mutant.edit],
                 stops_at_first_failure=True,
                 time_limit=each.time_limit,
             )
-            for each in left
+            for each in candidates
         ]
-        for each, tried in zip(
-            left, self._side.run(trials, "trying mutants", deadline), strict=True
-        ):
-            outcomes = [case.end.outcome for case in tried]
-            each.passed += sum(outcome in FINE for outcome in outcomes)
-            if any(outcome not in (*FINE, "not_run") for outcome in outcomes):
+        found = self._side.run(trials, "trying mutants", deadline)
+        for each, tried in zip(candidates, found, strict=True):
+            each.passed |= {case.case.id for case in tried if case.end.outcome in FINE}
+            if any(case.end.outcome not in (*FINE, "not_run") for case in tried):
                 each.result.outcome = "noticed"
-            elif each.passed == len(each.cases):
+            elif not each.left(len(each.cases)):
                 each.result.outcome = "survived"
 
     def _find_witnesses(self, candidates: list[_Candidate], deadline: float) -> None:
-        def promise(case: _Case) -> tuple[bool, bool, float]:
-            return not case.gave_a_value, case.entry.id not in self._sides.own_cases, case.seconds
+        def likeliest(each: _Candidate) -> list[_Case]:
+            # The mutant changes a result in a case that had to run, though none that it checks.
+            return sorted(
+                each.cases, key=lambda x: (x.entry.id not in each.passed, not x.gave_a_value)
+            )
 
         least, most = _SECONDS_TO_VARY_A_CASE
         rounds = [(rank, False) for rank in range(_CASES_TO_VARY)]
         for rank, is_double in rounds + [(rank, True) for rank in range(_CASES_TO_VARY_TWICE)]:
             left = [x for x in candidates if not x.result.example and rank < len(x.cases)]
             seconds = min(max((deadline - time.monotonic()) / (len(left) or 1) / 2, least), most)
-            entries = [
-                (x.cases if is_double else sorted(x.cases, key=promise))[rank].entry for x in left
-            ]
+            entries = [(x.cases if is_double else likeliest(x))[rank].entry for x in left]
             trials = [
                 Trial(
                     [own_case(entry)],
@@ -181,6 +222,16 @@ class Mutation:
                 each.result.witness, each.result.example = witness.description, witness.text
 
 
+def _in_turns(candidates: list[_Candidate]) -> tuple[list[_Candidate], list[_Candidate]]:
+    """Return the first mutant of each line; and the second of each, the third, and so on."""
+    by_line: dict[tuple[str, int], list[_Candidate]] = {}
+    for each in candidates:
+        by_line.setdefault((each.mutant.path, each.mutant.line), []).append(each)
+    turns = itertools.zip_longest(*by_line.values())
+    ordered = [each for turn in turns for each in turn if each]
+    return ordered[: len(by_line)], ordered[len(by_line) :]
+
+
 class _Columns:
     """Finds the columns of a record that mark the cases which could notice a mutant."""
 
@@ -193,8 +244,8 @@ class _Columns:
                 name = d.GAVE_A_VALUE + name.removeprefix(d.GAVE_A_VALUE).partition(" ")[0]
             self._by_name.setdefault(name, []).append((number, dates))
 
-    def of(self, mutant: Mutant, exercised: Exercised) -> tuple[Row, Row]:
-        """Return those columns, and the ones that say that its variable had a value."""
+    def of(self, mutant: Mutant, exercised: Exercised) -> tuple[Row, ...]:
+        """Return those columns, and the ones behind the two flags of a `_Case`."""
         names, (start, until) = mutant.needs, ("", NO_END)
         if value := mutant.value:
             names = {name for each in self._model.names_of(value) for name in covering(each)}
@@ -209,4 +260,10 @@ class _Columns:
             if not dates or any(start <= date < until for date in dates)
         ]
         of_a_value = [number for number, _ in self._by_name.get(d.GAVE_A_VALUE + mutant.name, ())]
-        return np.array(needed, np.uint32), np.array(of_a_value, np.uint32)
+        indirect = [
+            number
+            for name in (names if value else ())
+            for number, dates in self._by_name.get(name, ())
+            if not dates or name.startswith(d.UNDER)
+        ]
+        return tuple(np.array(each, np.uint32) for each in (needed, of_a_value, indirect))

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,6 +30,9 @@ from lowtide.core.results.model import Results
 
 T = TypeVar("T")
 _OF_A_MUTANT = ("path", "line", "name", "what", "outcome")
+_LISTS_OF_CASES = (
+    *("newly_passing", "still_failing", "fail_without", "pass_without", "cannot_run_without"),
+)
 _NOTHING_TO_CHECK = "No value, formula or case was edited, so none was looked at for this."
 # A list that is no longer than this is shown unfolded.
 _FEW = 10
@@ -82,9 +86,7 @@ def _name_the_examples(review: Reviewed) -> dict[str, str]:
     for each in [*wording.leading_survivors(review), *review.mutants]:
         position = unread.pop((each.path, each.line), None) if each.example else None
         if each.example and not each.file and (each.outcome == "survived" or position is not None):
-            stem = "examples/" + "_".join(
-                re.findall(r"\w+", each.name.rpartition("].")[0] or each.name)[-3:]
-            )
+            stem = "examples/" + re.sub(r"\W", "_", Path(each.path).stem)
             names = (f"{stem}{f'-{n}' * (n > 1)}.yaml" for n in itertools.count(1))
             each.file = next(name for name in names if name not in files)
             files[each.file] = each.example
@@ -120,13 +122,7 @@ def _with_named_cases(data: dict[str, Any]) -> dict[str, Any]:
         for x in data["mutants"]
         if x["outcome"] != "not reached"
     ]
-    for name in (
-        "newly_passing",
-        "still_failing",
-        "fail_without",
-        "pass_without",
-        "cannot_run_without",
-    ):
+    for name in _LISTS_OF_CASES:
         public[name] = [dict(zip(fields, case, strict=True)) for case in data[name]]
     for name in ("broken", "movements"):
         public[name] = [x | {"case": dict(zip(fields, x["case"], strict=True))} for x in data[name]]

@@ -44,6 +44,7 @@ class Variations:
     def __init__(self, engine: Engine, item: Any, index: int) -> None:
         self._engine, self._item, self._index = engine, item, index
         self._variables = item.tax_benefit_system.variables
+        self._plurals = {entity.plural for entity in item.tax_benefit_system.entities}
         self._period = situations.fields_of(item).get("period")
         self._input = situations.input_of(item)
 
@@ -136,7 +137,9 @@ class Variations:
     def _slots_in(self, value: Any, keys: Keys, name: str) -> Iterator[Slot]:
         if isinstance(value, dict):
             for key, inner in value.items():
-                variable = name or (key if key in self._variables else "")
+                # An entity's plural can also be the name of a variable.
+                is_a_variable = key in self._variables and key not in self._plurals
+                variable = name or (key if is_a_variable else "")
                 yield from self._slots_in(inner, (*keys, key), variable)
         elif name and isinstance(value, list):
             yield from (Slot((*keys, n), name, x) for n, x in enumerate(value[:MOST_MEMBERS]))

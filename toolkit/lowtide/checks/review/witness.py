@@ -10,30 +10,28 @@ import contextlib
 import copy
 import itertools
 import re
-import sys
 import time
-from collections.abc import Generator, Iterator, Sequence
+import traceback
+from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 
 from lowtide.checks.review.events import Witness
-from lowtide.checks.review.mistakes import LIMITS
-from lowtide.checks.review.variations import MOST_MEMBERS, Asked, Changes, Slot, Variations
-from lowtide.core.engines.calculations import period_asked
-from lowtide.core.engines.observer import Subscriber
-from lowtide.core.engines.outputs import output_values
+from lowtide.checks.review.mistakes import LIMITS, functions_in, texts_behind
+from lowtide.checks.review.readers import Readers
+from lowtide.checks.review.variations import MOST_MEMBERS, Changes, Slot, Variations
+from lowtide.core.engines.calculations import run_formula
 from lowtide.core.engines.patching import Patches
 from lowtide.core.plan.batch import CaseId
 from lowtide.core.plan.files import content_of, is_the_projects
-from lowtide.core.protocol.messages import Job, RunCase
-from lowtide.core.worker.probe import Probe, ProbeContext
+from lowtide.core.protocol.messages import Job, NewCode, RunCase
+from lowtide.core.worker.probe import Probe
 
 _NOTE = "_lowtide_note"
 _MOST_READERS, _MOST_CHOICES, _MOST_GAPS, _MOST_STEPS = 3, 6, 6, 3
-# Switching to the mutant can be slow, so this many variations are tried on each side in turn.
-_BATCH = 8
 
 
 class _Comparison(NamedTuple):
@@ -48,141 +46,127 @@ Gaps = dict[_Comparison, float]
 """How far each comparison is from equality."""
 
 
-class WitnessSearch(Probe, Subscriber):
-    """Finds the *readers* first: the variables whose formulas use what the mutant changes."""
-
-    def loaded(self, context: ProbeContext) -> None:
-        self._context = context
-        self._stack: list[Asked] = []
-        self._simulation: Any = None
-        context.observer.subscribe(self)
-        context.session.config.pluginmanager.register(self)
-
+class WitnessSearch(Readers):
     def case_starting(self, request: RunCase, item: pytest.Item) -> None:
-        self._request, self._hints = request, request.options
-        self._deadline = time.monotonic() + self._hints["seconds"]
-        self._readers: dict[Asked, None] = {}
-        self._asked_by: dict[Asked, dict[Asked, None]] = {}
-        self._place: tuple[str, int] | None = None
-        """The line that the mutant is on, or that reads the mutated parameter."""
+        super().case_starting(request, item)
+        (self._edit,), self._hints = request.edits, request.options
         self._sides: dict[tuple[int, int], dict[int, Any]] = {}
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: Any) -> Generator[None, object, object]:
-        result = yield
-        self._item = item
-        if "file" in self._hints:
-            self._place = self._hints["file"], self._hints["line"]
-        with Patches() as patches, contextlib.suppress(TimeoutError):
-            if witness := self._search(patches):
-                self._context.send(witness)
-        return result
-
-    # What the observer tells, while the case is calculated as it is.
-
-    def calculation_started(self, name: str, simulation: Any, arguments: Any, named: Any) -> None:
-        if self._simulation is simulation:
-            asked = name, period_asked(self._context.engine, simulation, arguments, named)
-            if self._stack:
-                self._asked_by.setdefault(self._stack[-1], {})[asked] = None
-                if name == self._hints.get("entry") and "variable" not in self._hints:
-                    self._readers[self._stack[-1]] = None
-            if name == self._hints.get("variable"):
-                self._readers[asked] = None
-        # Whatever a branch calculates counts for the variable that made the branch.
-        self._stack += [asked] if self._simulation is simulation else self._stack[-1:]
-
-    def calculation_ended(self, value: Any) -> None:
-        del self._stack[-1:]
+        self._gaps_after: dict[Changes, Gaps] = {}
+        self._place = (
+            (self._edit.file, self._hints["line"]) if isinstance(self._edit, NewCode) else None
+        )
+        """The line that the mutant is on, or that reads the mutated parameter."""
 
     def parameter_read(self, name: str, date: str, value: Any) -> None:
-        if self._stack and name == self._hints.get("parameter"):
-            self._readers[self._stack[-1]] = None
-            frame: Any = sys._getframe()
-            while frame and not is_the_projects(
-                frame.f_code.co_filename, self._context.job.packages
-            ):
-                frame = frame.f_back
-            self._place = self._place or (frame and (frame.f_code.co_filename, frame.f_lineno))
+        super().parameter_read(name, date, value)
+        if not self._place and name == self._hints.get("parameter"):
+            places = ((x.f_code.co_filename, line) for x, line in traceback.walk_stack(None))
+            packages = self._context.job.packages
+            self._place = next((x for x in places if is_the_projects(x[0], packages)), None)
 
-    def _note(self, line: int, column: int, side: int, value: Any) -> Any:
-        """Hear one side of a comparison. With no column, hear that the mutant's function runs."""
-        if column < 0 and self._stack:
-            self._readers[self._stack[-1]] = None
-        # A later statement may change an array in place.
-        self._sides.setdefault((line, column), {}).setdefault(side, copy.copy(value))
-        return value
-
-    # The search.
-
-    def _search(self, patches: Patches) -> Witness | None:
-        engine, item = self._context.engine, self._item
-        self._variations = Variations(
-            engine, item, int(CaseId.parse(self._request.case).within or 0)
-        )
-        self._instrument(patches.set(builtins, _NOTE, self._note))
-        has_a_place, self._simulation = bool(self._place), self._variations.build(())
-        output_values(engine, item, self._simulation)
-        base, self._simulation = self._simulation, None
-        if not has_a_place:
-            self._instrument(patches)
+    def case_passed(self) -> None:
+        self._deadline = time.monotonic() + self._hints["seconds"]
         self._context.observer.stop()
-        self._targets = [*self._readers][:_MOST_READERS]
-        slots = self._slots(base)
-        pending = self._double_changes(slots) if self._hints["is_double"] else self._changes(slots)
-        while batch := [*itertools.islice(pending, _BATCH)]:
-            plain = {n: found for n, x in enumerate(batch) if (found := self._calculate(x)[0])}
-            with self._as_the_mutant():
-                mutated = {n: self._calculate(batch[n])[0] for n in plain}
-            for n in (n for n in plain if _are_apart(plain[n], mutated[n])):
-                if witness := self._write(batch[n]):
+        index = int(CaseId.parse(self._request.case).within or 0)
+        self._variations = Variations(self._context.engine, self._item, index)
+        self._targets = [*filter(None, self.readers_of(self._edit))][:_MOST_READERS]
+        self._is_plain = bool(self.plain_readers_of(self._edit))
+        with Patches() as patches, contextlib.suppress(TimeoutError):
+            slots = self._slots(self._note_comparisons(patches))
+            is_double = self._hints["is_double"]
+            if found := self._search(self._doubles(slots) if is_double else self._singles(slots)):
+                self._context.send(found)
+
+    def _note_comparisons(self, patches: Patches) -> list[str]:
+        """Make the function near the mutant report its comparisons. Return what feeds its line."""
+        if not self._place:
+            return []
+
+        def note(line: int, column: int, side: int, value: Any) -> Any:
+            # A later statement may change an array in place.
+            self._sides.setdefault((line, column), {}).setdefault(side, copy.copy(value))
+            return value
+
+        file, line = self._place
+        tree = ast.parse(content_of(file))
+        tree.body = [x for x in tree.body if x.lineno <= line <= (x.end_lineno or 0)]
+        names = [
+            name for _, function in functions_in(tree) for name in texts_behind(function, line)
+        ]
+        noting = ast.fix_missing_locations(_Noting(line).visit(tree))
+        self._context.editor.swap(patches.set(builtins, _NOTE, note), file, noting)
+        return names
+
+    def _search(self, pending: Iterator[Changes]) -> Witness | None:
+        for changes in pending:
+            simulation, plain, _ = self._calculate(changes)
+            if plain and (not self._is_plain or self._could_differ(simulation, changes)):
+                with self._as_the_mutant():
+                    _, mutated, _ = self._calculate(changes)
+                if _are_apart(plain, mutated) and (witness := self._write(changes)):
                     return witness
         return None
 
+    def _could_differ(self, simulation: Any, changes: Changes) -> bool:
+        """Run only the readers' formulas on the mutant, which spares most variations a new run."""
+        asked = [self._variations.moved(each, changes) for each in self._targets]
+        try:
+            plain = [copy.copy(run_formula(simulation, *each)) for each in asked]
+            with self._as_the_mutant():
+                return not all(
+                    map(np.array_equal, plain, (run_formula(simulation, *x) for x in asked))
+                )
+        except Exception:
+            return True
+
     def _as_the_mutant(self) -> Patches:
-        return self._context.editor.applied(self._request.edits, self._item.tax_benefit_system)
+        return self._context.editor.applied([self._edit], self._item.tax_benefit_system)
 
-    def _instrument(self, patches: Patches) -> None:
-        if self._place:
-            file, line = self._place
-            tree = ast.parse(content_of(file))
-            tree.body = [x for x in tree.body if x.lineno <= line <= (x.end_lineno or 0)]
-            noting = _Noting(line, is_mutated="file" in self._hints).visit(tree)
-            self._context.editor.swap(patches, file, line, ast.fix_missing_locations(noting))
-
-    def _calculate(self, changes: Changes) -> tuple[list[Any] | None, Gaps]:
-        """Return the readers' values, or None after an error, and the gaps that were seen."""
+    def _calculate(self, changes: Changes) -> tuple[Any, list[Any] | None, Gaps]:
+        """Return the simulation, the readers' values or None after an error, and the gaps."""
         if time.monotonic() > self._deadline:
             raise TimeoutError
         self._sides = {}
         try:
             simulation = self._variations.build(changes)
             asked = (self._variations.moved(each, changes) for each in self._targets)
-            return [simulation.calculate(*each) for each in asked], dict(_gaps(self._sides))
+            values = [copy.copy(simulation.calculate(*each)) for each in asked]
         except Exception:
-            return None, {}
+            return None, None, {}
+        return simulation, values, dict(_gaps(self._sides))
 
-    def _slots(self, simulation: Any) -> list[Slot]:
+    def _slots(self, feeding: list[str]) -> list[Slot]:
         """Return the given inputs, and those that the readers asked for, the likeliest first."""
         slots, entry = self._variations.given(), self._hints.get("entry", "")
-        near = dict(x for reader in self._targets for x in self._asked_by.get(reader, ()))
+        used = (each for reader in self._targets for each in self._used[reader])
+        near: dict[str, Any] = dict(each for each in used if type(each) is tuple)
         if self._targets and entry in self._item.tax_benefit_system.variables:
             near.setdefault(entry, self._targets[0][1])
         known = {*(slot.name for slot in slots), *dict(self._targets)}
         for name in (each for each in near if each not in known):
             with contextlib.suppress(Exception):
-                slots += self._variations.not_given(name, near[name], simulation)
-        return sorted(slots, key=lambda x: (x.name != entry, not x.is_given, x.name not in near))
+                slots += self._variations.not_given(name, near[name], self._simulation)
+        likeliest = [entry, *feeding]
 
-    def _changes(self, slots: list[Slot]) -> Iterator[Changes]:
+        def rank(slot: Slot) -> tuple[int, bool, bool]:
+            position = [*likeliest, slot.name].index(slot.name)
+            return position, not slot.is_given, slot.name not in near
+
+        return sorted(slots, key=rank)
+
+    def _singles(self, slots: list[Slot]) -> Iterator[Changes]:
         """Give each input its likeliest values before any gets its next."""
         yield ()
         yield from self._variations.from_the_date(self._hints.get("date", ""))
-        for turn in itertools.zip_longest(*map(self._values_for, slots), fillvalue=()):
-            for slot, values in zip(slots, turn, strict=True):
+        # Working out an input's values takes calculations, so each waits until it is needed.
+        waiting = deque((slot, self._values_for(slot)) for slot in slots)
+        while waiting:
+            slot, turns = waiting.popleft()
+            if (values := next(turns, None)) is not None:
                 yield from (((slot, value),) for value in values)
+                waiting.append((slot, turns))
 
-    def _double_changes(self, slots: list[Slot]) -> Iterator[Changes]:
+    def _doubles(self, slots: list[Slot]) -> Iterator[Changes]:
         """Solve again after another choice, as when a bound can be met exactly only by a couple."""
         for first in ((slot, value) for slot in slots for value in self._choices_for(slot)):
             for slot in filter(self._is_a_number, slots):
@@ -193,7 +177,9 @@ class WitnessSearch(Probe, Subscriber):
         if not self._is_a_number(slot):
             yield self._choices_for(slot)
             return
-        yield from self._solutions(slot, ())
+        solutions = self._solutions(slot, ())
+        yield next(solutions, [])
+        yield from solutions
         now = slot.value
         yield _plain(slot, [0, now * 2 or 1000, now // 2])
         yield _plain(slot, [now * 10 or 100_000, now + 1, -1000 if now < 0 else 10])
@@ -213,11 +199,14 @@ class WitnessSearch(Probe, Subscriber):
         """Yield the values at and around each point where a comparison turns, the nearest first."""
 
         def gaps_at(value: float) -> Gaps:
-            return self._calculate((*others, (slot, round(value) if is_whole else value)))[1]
+            return self._calculate((*others, (slot, round(value) if is_whole else value)))[2]
+
+        if others not in self._gaps_after:
+            self._gaps_after[others] = self._calculate(others)[2]
 
         is_whole = self._item.tax_benefit_system.variables[slot.name].value_type is int
         further = slot.value + (1 if is_whole else max(100, round(abs(slot.value) / 10)))
-        first, second = gaps_at(slot.value), gaps_at(further)
+        first, second = self._gaps_after[others], gaps_at(further)
         moving = [key for key in first if second.get(key, first[key]) != first[key]]
         for key in sorted(moving, key=self._distance)[:_MOST_GAPS]:
             # The secant method needs one step on a straight piece, and one more for each kink.
@@ -250,18 +239,16 @@ class WitnessSearch(Probe, Subscriber):
 class _Noting(ast.NodeTransformer):
     """Makes a function report both sides of each comparison, floor, cap and scale."""
 
-    def __init__(self, line: int, *, is_mutated: bool) -> None:
-        self._line, self._is_mutated = line, is_mutated
+    def __init__(self, line: int) -> None:
+        self._line = line
 
     def _noted(self, site: ast.expr, side: int, value: ast.expr) -> ast.Call:
-        return _note_call(site.lineno, site.end_col_offset or 0, side, value)
+        place = map(ast.Constant, (site.lineno, site.end_col_offset, side))
+        return ast.Call(ast.Name(_NOTE, ast.Load()), [*place, value], [])
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if node.lineno <= self._line <= (node.end_lineno or 0):
-            self.generic_visit(node)
-            if self._is_mutated:
-                node.body.insert(0, ast.Expr(_note_call(node.lineno, -1, 0, ast.Constant(0))))
-        return node
+        is_near = node.lineno <= self._line <= (node.end_lineno or 0)
+        return self.generic_visit(node) if is_near else node
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
@@ -278,11 +265,6 @@ class _Noting(ast.NodeTransformer):
             case ast.Call(func=ast.Name(id=x) | ast.Attribute(attr=x), args=[_, _]) if x in LIMITS:
                 node.args = [self._noted(node, side, each) for side, each in enumerate(node.args)]
         return node
-
-
-def _note_call(line: int, column: int, side: int, value: ast.expr) -> ast.Call:
-    arguments = [*map(ast.Constant, (line, column, side)), value]
-    return ast.Call(ast.Name(_NOTE, ast.Load()), arguments, [])
 
 
 def _plain(slot: Slot, values: Sequence[float]) -> list[float]:

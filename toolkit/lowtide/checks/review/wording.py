@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any
 
 from lowtide.checks.review.events import (
@@ -266,9 +266,12 @@ def what_mutants_show(review: Reviewed) -> str:
 
 
 def leading_survivors(review: Reviewed) -> list[TriedMutant]:
-    """Return the survivors that have a witness, at most one for each line."""
-    shown = (each for each in review.mutants[::-1] if each.outcome == "survived" and each.example)
-    return [*{(each.path, each.line): each for each in shown}.values()][::-1]
+    """Return the survivors that have a witness: one for each line, and each file's by turns."""
+    files: dict[str, dict[int, TriedMutant]] = {}
+    for each in (x for x in review.mutants if x.outcome == "survived" and x.example):
+        files.setdefault(each.path, {}).setdefault(each.line, each)
+    turns = zip_longest(*(lines.values() for lines in files.values()))
+    return [each for turn in turns for each in turn if each]
 
 
 def survivor_line(mutant: TriedMutant) -> str:

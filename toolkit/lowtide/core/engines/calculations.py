@@ -114,3 +114,9 @@ def brackets_of(scale: Any) -> list[tuple[Any, Any]]:
     """Return each threshold of a scale at one date, with its rate or its amount."""
     values = getattr(scale, "rates", None) or getattr(scale, "amounts", ())
     return list(zip(getattr(scale, "thresholds", ()), values, strict=False))
+
+
+def run_formula(simulation: Any, name: str, period: Any) -> Any:
+    """Run a variable's formula again, on the inputs that the simulation has by now."""
+    variable = simulation.tax_benefit_system.get_variable(name)
+    return simulation._run_formula(variable, simulation.get_variable_population(name), period)

@@ -60,12 +60,10 @@ class Checkout(NamedTuple):
 
 
 class NewCode(msgspec.Struct, tag=True):
-    """Gives new code to the functions around one line of a file."""
-
     file: str
-    line: int
+    function: str
     text: str
-    """The whole top-level statement that holds the line, as it is to be."""
+    """The whole top-level statement that holds the function, as it is to be."""
     first_line: int
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -94,7 +95,8 @@ class Side:
         # Recording doubles the time of a load, and only the first load needs it.
         probes = [name for name in self.spec.setup.probes if name != RECORDING_PROBE]
         self.pool.job = replace_fields(self.pool.job, setup=replace(self.spec.setup, probes=probes))
-        self.supervisor.run_trials(trials, tried, deadline)
+        if time.monotonic() < deadline:
+            self.supervisor.run_trials(trials, tried, deadline)
         if self._interrupts.received or self._gave_up_for:
             raise CannotRunError(self._gave_up_for)
         return found

@@ -107,7 +107,7 @@ class Editor:
             match edit:
                 case NewCode():
                     text = "\n" * (edit.first_line - 1) + edit.text
-                    self.swap(patches, edit.file, edit.line, text)
+                    self.swap(patches, edit.file, text)
                 case NewValues():
                     for name in edit.names:
                         replace_values(patches, system.parameters, name, edit.values)
@@ -119,8 +119,8 @@ class Editor:
                     self._shorten(patches, edit)
         return patches
 
-    def swap(self, patches: Patches, file: str, line: int, source: str | ast.Module) -> None:
-        """Give the functions that start at or before a line the code that they have in `source`."""
+    def swap(self, patches: Patches, file: str, source: str | ast.Module) -> None:
+        """Give a file's functions the code that they have in `source`, which is a part of it."""
         with warnings.catch_warnings(action="ignore"):
             pending, codes = [compile(source, file, "exec", dont_inherit=True)], {}
         while pending:
@@ -130,7 +130,8 @@ class Editor:
         for function in self.code.functions_in(file):
             old = function.__code__
             new = codes.get((old.co_qualname, old.co_firstlineno))
-            if new and old.co_firstlineno <= line and new.co_freevars == old.co_freevars:
+            # Two lambdas on one line could not be told apart.
+            if new and old.co_name != "<lambda>" and new.co_freevars == old.co_freevars:
                 patches.set(function, "__code__", new.replace(co_filename=old.co_filename))
 
     def _shorten(self, patches: Patches, edit: ShorterList) -> None:
