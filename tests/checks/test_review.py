@@ -1,9 +1,11 @@
 """`lowtide review` tells what a change does to the model and to its results."""
 
 import json
+import shutil
 
 import pytest
 
+import review_trial
 from lowtide.checks.review.comparison import weakened_in
 from lowtide.checks.review.events import ModelChanges, ParameterFile, Reviewed, ValueChange
 from lowtide.checks.review.report import parameter_table, screen
@@ -16,7 +18,14 @@ from lowtide.core.plan.planner import make_plan
 from lowtide.core.report.markdown import to_markdown
 from lowtide.selection.parameters import add_history, start_as_loaded
 from marsh_files import add_variable, marsh, marsh_case, replace_in
-from support import ENGINE, TEMPLATE, policyengine_only, slow_on_policyengine
+from shire_files import value
+from support import (
+    ENGINE,
+    IS_POLICYENGINE,
+    TEMPLATE,
+    Project,
+    policyengine_only,
+)
 
 PAY = {"pay": 1000}
 CASES = [
@@ -31,17 +40,12 @@ def git(project, words):
     return project.shell(f"git -c user.name=T -c user.email=t@example.org {words}").exited(0)
 
 
-def commit(project):
-    git(project, "add -A")
-    git(project, "commit -qm change")
-
-
 @pytest.fixture
 def project(tmp_path):
     project = marsh(tmp_path)
     project.write("t/a.yaml", CASES)
-    git(project, "init -q -b main")
-    commit(project)
+    project.write("pyproject.toml", '[tool.lowtide]\ncountry = "marsh"\nmutation-time = 0\n')
+    project.commit()
     return project
 
 
@@ -67,11 +71,10 @@ RAISED = {
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
     git(project, "switch -qc topic")
     raise_the_rate(project)
-    commit(project)
+    project.commit()
     result = project.call("review t", GITHUB_ACTIONS="true").exited(1)
     review = result.data["review"]
     assert moved(result) == RAISED
@@ -82,7 +85,7 @@ def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
     assert [(x["parameter"], x["old"], x["new"]) for x in file["values"]] == [
         ("tax.rate", "0.1", "0.12")
     ]
-    assert "net -20 in 1 case (1 inside the margin): parameter tax.rate" in result.text
+    assert "net 1403 -> 1383 in 1 case (1 inside the margin): parameter tax.rate" in result.text
     assert "::error file=t/a.yaml,line=1,title=newly-fails::" in result.text
     assert len(result.text.splitlines()) <= 24
     for name in ("summary.md", "report.html"):
@@ -116,7 +119,7 @@ def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_mod
     replace_in(project, "marsh/api.py", "FLOOR =", keeps + "FLOOR =")
     project.write("marsh/zones.csv", "fen,1\n")
     project.write(".gitignore", "*.h5\n")
-    commit(project)
+    project.commit()
     replace_in(project, "marsh/api.py", "PARTS = 2", "PARTS = 4")
     project.write("marsh/zones.csv", "fen,2\n")
     project.write("marsh/downloaded.h5", "")
@@ -171,12 +174,16 @@ def test_an_edited_index_is_the_cause_of_what_it_uprates(project):
     project.write(
         "marsh/parameters/tax/rate.yaml", "values: {2000-01-01: 0.05}\nmetadata: {uprating: cpi}\n"
     )
-    commit(project)
+    project.commit()
     replace_in(project, "marsh/parameters/cpi.yaml", "200\n", "240\n")
     result = project.call("review t").exited(1)
     assert moved(result)["exact"] == ("100", "120", ["parameter cpi"])
     assert "cpi from 2010-01-01: 200 -> 240, which uprates 1 parameter" in result.text
     assert findings(result) == [("newly-fails", "exact")]
+    # A later value stops the uprating of the years before it, which no line of the diff shows.
+    git(project, "checkout marsh/parameters/cpi.yaml")
+    replace_in(project, "marsh/parameters/tax/rate.yaml", "0.05}", "0.05, 2024-01-01: 0.1}")
+    assert "tax.rate from 2010-01-01, once loaded: 0.1 -> 0.05" in project.call("review t").text
 
 
 def test_a_new_case_that_fails_is_a_new_failure_and_a_changed_requirement_is_named(project):
@@ -190,11 +197,127 @@ def test_a_new_case_that_fails_is_a_new_failure_and_a_changed_requirement_is_nam
 def test_an_old_side_that_cannot_load_is_never_a_pass(project):
     replace_in(project, "marsh/api.py", "FLOOR = 3", "FLOOR = 3 / 0")
     project.write("t/a.yaml", CASES[:1])
-    commit(project)
+    project.commit()
     replace_in(project, "marsh/api.py", "3 / 0", "3")
     result = project.call("review t --against HEAD").exited(3)
     assert "nothing was compared, because HEAD cannot be run: cannot load" in result.text
     assert "ZeroDivisionError" in result.text
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("seed", range(3 if IS_POLICYENGINE else 8))
+def test_each_count_of_a_random_change_is_what_the_engine_gives_on_both_sides(tmp_path, seed):
+    expected, found = review_trial.try_change(tmp_path, seed)
+    assert found == expected
+
+
+def test_a_failing_output_that_becomes_an_input_is_a_weaker_test(project):
+    replace_in(project, "marsh/variables/tax/tax.py", "return ", "return 2 * ")
+    project.write("t/a.yaml", [marsh_case("exact", PAY | {"tax": 100}, tax=100), *CASES[2:]])
+    result = project.call("review t").exited(0)
+    assert findings(result) == [
+        ("case-deleted", "loose"),
+        ("input-edited", "exact"),
+        ("never-run", "tax"),
+    ]
+    assert "as it was it fails now: tax for 2020-01: expected 100, got 200" in result.text
+    assert "1 of 1 edited case became weaker" in result.text
+
+
+def reads_a_file(project, path):
+    add_variable(project, "read", f"return person('pay', period) * float(open({path}).read())")
+    project.write("t/a.yaml", [marsh_case("read", PAY, read=1000)])
+
+
+BESIDE_THE_PACKAGE = "__file__.rpartition('/marsh/')[0] + '/data/share'"
+
+
+def test_the_old_side_has_the_files_that_git_ignores(project):
+    reads_a_file(project, BESIDE_THE_PACKAGE)
+    project.write("data/share", "1")
+    project.write(".gitignore", "data/\n")
+    project.commit()
+    replace_in(project, "marsh/variables/read.py", "return ", "return 2 * ")
+    result = project.call("review t").exited(1)
+    assert moved(result)["read"][:2] == ("1000", "2000")
+    assert "Both sides ran with today's data/share, which git ignores" in result.text
+
+
+def test_the_old_side_has_a_submodule_at_its_own_commit(project, tmp_path_factory):
+    data = Project(tmp_path_factory.mktemp("data"))
+    data.write("share", "1")
+    data.commit()
+    git(project, f"-c protocol.file.allow=always submodule add -q {data.root} data")
+    reads_a_file(project, BESIDE_THE_PACKAGE)
+    project.commit()
+    project.write("data/share", "3")
+    git(project, "-C data commit -qam more")
+    shutil.rmtree(data.root)
+    assert moved(project.call("review t").exited(1))["read"][:2] == ("1000", "3000")
+
+
+def test_a_pointer_of_git_lfs_stays_one_and_no_filter_runs(project):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 1\n"
+    project.write("marsh/large.h5", pointer)
+    project.write(".gitattributes", "*.h5 filter=lfs\n")
+    project.commit()
+    git(project, "config filter.lfs.smudge false")
+    git(project, "config filter.lfs.clean cat")
+    git(project, "config filter.lfs.required true")
+    assert "are the same on both sides" in project.call("review t").exited(0).text
+
+
+def test_a_shared_value_is_a_new_failure_only_if_the_old_side_left_it_alone(project):
+    edit = "parameters.tax.old_rate.values_list[0].value += 1\n"
+    add_variable(project, "edits", "return person('pay', period)")
+    project.write("t/a.yaml", [marsh_case("edits", PAY, edits=1000)])
+    project.commit()
+    add_variable(project, "edits", f"{edit}return person('pay', period)")
+    assert "tax.old_rate" in project.call("review t").exited(1).text
+    project.commit()
+    result = project.call("review t").exited(0)
+    assert "on both sides, which fails `lowtide run`" in result.text
+    project.call("review t --all-must-pass").exited(1)
+
+
+def test_in_a_fork_the_base_is_the_nearest_of_the_remotes(project):
+    git(project, "remote add origin nowhere")
+    git(project, "remote add upstream nowhere")
+    git(project, "update-ref refs/remotes/origin/main HEAD")
+    raise_the_rate(project)
+    project.commit("By another person")
+    git(project, "update-ref refs/remotes/upstream/main HEAD")
+    result = project.call("review t").exited(0)
+    assert "the merge base with upstream/main: No new failure" in result.text
+    assert result.data["review"]["model"]["files"] == []
+
+
+def test_attributes_have_their_two_values_and_a_moved_file_is_no_edit(project):
+    replace_in(project, "marsh/variables/size.py", "default_value = 1", "default_value = 2")
+    replace_in(
+        project, "marsh/variables/aid/bonus.py", "    label", "    end = '2030-12-31'\n    label"
+    )
+    git(project, "mv marsh/variables/tax/toll.py marsh/variables/toll.py")
+    code = project.call("review t").exited(0).data["review"]["model"]["code"]
+    assert {x["name"]: (x["old"], x["new"]) for x in code} == {
+        "bonus.end": (None, "2030-12-31"),
+        "size.default_value": ("1", "2"),
+    }
+
+
+@pytest.mark.engine
+def test_a_bracket_or_a_tables_value_counts_as_read_only_if_a_case_got_it(project):
+    brackets = [(0, 0.01), (500, 0.01), (5000, 0.25)]
+    scale = [{"threshold": value(start), "rate": value(rate)} for start, rate in brackets]
+    project.write("marsh/parameters/tax/bands.yaml", {"brackets": scale})
+    replace_in(project, "marsh/parameters/aid/grant.yaml", "value: 10", "value: 11")
+    replace_in(project, "marsh/parameters/aid/grant.yaml", "value: 40", "value: 41")
+    result = project.call("review t").exited(0)
+    assert findings(result) == [
+        ("value-never-read", "aid.grant.fen.large"),
+        ("value-never-read", "tax.bands[2].rate"),
+    ]
+    assert "Cases read 4 of 6 changed values." in result.text
 
 
 def test_a_revision_that_is_not_there_and_one_given_as_a_record_are_explained(project):

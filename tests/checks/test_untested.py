@@ -41,7 +41,8 @@ def test_each_rule_names_exactly_what_no_case_exercises(listed):
     assert result.outcomes == ["passed", "passed"]
     assert names(result, "never-run") == {*NEVER_RUN, "dated"}
     assert names(result, "always-default") == {"bonus", "is_rich", "moves_to"}
-    assert names(result, "never-read") == {"tax.old_rate"}
+    unpicked = {f"aid.grant.{keys}" for keys in ("fen.large", "fen.small", "town.large")}
+    assert names(result, "never-read") == {"tax.old_rate", *unpicked}
     places = {each["name"]: (each["path"], each["line"]) for each in result.data["findings"]}
     assert places["tax.old_rate"] == ("marsh/parameters/tax/old_rate.yaml", 1)
     path, line = places["dated"]

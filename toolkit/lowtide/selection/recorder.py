@@ -256,7 +256,7 @@ class Recorder(Subscriber, InputListener):
         with self.inner_scope() as scope:
             module = load()
         if keys := self._top_level_of(module):
-            self.links.append((keys, self._dependencies(self.to_remember(scope))))
+            self.links.append((keys, self._dependencies(self._to_remember(scope))))
             self._state.find_functions()
         return module
 
@@ -298,7 +298,11 @@ class Recorder(Subscriber, InputListener):
         outer.functions |= inner.functions
         self.add_to_case(Scope(inner.reads, set(), inner.others))
 
-    def to_remember(self, scope: Scope) -> Scope:
+    def to_cache(self, scope: Scope) -> Scope:
+        self.links.append(([d.SOME_CACHE], self._dependencies(scope := self._to_remember(scope))))
+        return scope
+
+    def _to_remember(self, scope: Scope) -> Scope:
         """Return what a cached result depends on.
 
         If it read a variable, that is all that the case did.
@@ -365,7 +369,7 @@ class Recorder(Subscriber, InputListener):
             self._return_to(outer)
             changes = self._state.take_changes_of(state)
             if keys := {key for change in changes for key in self._keys(*change)}:
-                self.links.append((sorted(keys), self._dependencies(self.to_remember(inner))))
+                self.links.append((sorted(keys), self._dependencies(self._to_remember(inner))))
 
         self._tracer.call_at_end(frame, ended)
 

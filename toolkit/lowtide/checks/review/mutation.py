@@ -23,6 +23,7 @@ from lowtide.checks.review.mutants import Mutant
 from lowtide.checks.review.sides import Sides
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.process.machine import usable_cores
+from lowtide.core.protocol.messages import NewCode
 from lowtide.core.results.model import FINE, RED
 from lowtide.core.run.trials import Trial, case_from, own_case
 from lowtide.selection import dependencies as d
@@ -53,6 +54,8 @@ class _Candidate:
     mutant: Mutant
     result: TriedMutant
     cases: list[_Case] = field(default_factory=list)
+    is_remembered: bool = False
+    """Whether a memo may keep what it gives. Then only a new process can try it."""
     passed: set[str] = field(default_factory=set)
     unchanged: set[str] = field(default_factory=set)
     """The cases that passed on the mutant, and those in which it changes no result."""
@@ -78,23 +81,25 @@ class Mutation:
     ) -> None:
         """Find each mutant's cases. The model and the record are large, and are not kept."""
         self._sides, self._side = sides, sides.new
-        self._candidates = [
-            _Candidate(x, TriedMutant(x.path, x.line, x.name, x.what, "not reached"))
-            for x in {
-                (x.path, x.line, x.what): x for x in sorted(mutants, key=lambda x: x.kind)
-            }.values()
-        ]
         columns = _Columns(record, model)
-        wanted = [columns.of(each.mutant, exercised) for each in self._candidates]
+        in_order = sorted(mutants, key=lambda each: each.kind)
+        distinct = {(x.path, x.line, x.what): x for x in in_order}.values()
+        wanted = {
+            _Candidate(x, TriedMutant(x.path, x.line, x.name, x.what, "not reached")): marks
+            for x in distinct
+            if (marks := columns.of(x, exercised))
+        }
+        self._candidates = [*wanted]
         entries = {entry.id: entry for entry in self._side.spec.plan.entries if entry.is_case}
         rows = itertools.islice(record.rows(), len(record.head.links), None)
         for case, flags in zip(record.head.cases, rows, strict=True):
             if case.passed and case.id in entries and not case.changed_shared:
-                for each, (needed, *others) in zip(self._candidates, wanted, strict=True):
-                    if flags[needed].any():
-                        gave, is_indirect = (bool(flags[x].any()) for x in others)
-                        entry = entries[case.id]
-                        each.cases.append(_Case(entry, case.seconds, gave, not is_indirect))
+                for each, marks in wanted.items():
+                    each.is_remembered = marks.is_remembered
+                    if marks.is_anywhere or flags[marks.needed].any():
+                        gave = bool(flags[marks.gave_a_value].any())
+                        is_plain = not (marks.is_remembered or flags[marks.indirect].any())
+                        each.cases.append(_Case(entries[case.id], case.seconds, gave, is_plain))
         for each in self._candidates:
             # The change's own cases are the likeliest to notice.
             each.cases.sort(key=lambda case: (case.entry.id not in sides.own_cases, case.seconds))
@@ -117,7 +122,9 @@ class Mutation:
             self._decide(survivors, time.monotonic() + seconds * share)
         first, others = _in_turns(self._with("survived"))
         for turn in (first + _in_turns(self._with("not reached"))[0], others):
-            self._find_witnesses([each for each in turn if each.cases], start + seconds)
+            self._find_witnesses(
+                [x for x in turn if x.cases and not x.is_remembered], start + seconds
+            )
         return [each.result for each in self._candidates]
 
     def _with(self, outcome: str) -> list[_Candidate]:
@@ -157,12 +164,13 @@ class Mutation:
 
     def _try(self, candidates: list[_Candidate], most: int, deadline: float) -> None:
         # For one mutant, screening a case takes as long as running it.
-        if len(candidates) > 1:
-            self._screen(candidates, most, deadline)
+        if len(plain := [each for each in candidates if not each.is_remembered]) > 1:
+            self._screen(plain, most, deadline)
         trials = [
             Trial(
                 [own_case(case.entry) for case in each.left(most)],
                 edits=[each.mutant.edit],
+                in_order=each.is_remembered,
                 stops_at_first_failure=True,
                 time_limit=each.time_limit,
             )
@@ -232,11 +240,27 @@ def _in_turns(candidates: list[_Candidate]) -> tuple[list[_Candidate], list[_Can
     return ordered[: len(by_line)], ordered[len(by_line) :]
 
 
+class _Marks(NamedTuple):
+    """The columns that mark a mutant's cases, and the ones behind the two flags of a `_Case`."""
+
+    needed: Row
+    gave_a_value: Row
+    indirect: Row
+    is_remembered: bool
+    is_anywhere: bool
+    """Whether the memo is a country's own, of which the record cannot say who uses it."""
+
+
 class _Columns:
     """Finds the columns of a record that mark the cases which could notice a mutant."""
 
     def __init__(self, record: Record, model: LoadedSide) -> None:
-        self._model = model
+        head = record.head
+        self._model, self._digests = model, head.digests
+        self._in_reforms, self._in_caches, self._in_state = np.zeros((3, len(head.columns)), bool)
+        for link, flags in zip(head.links, record.rows(), strict=False):
+            kept = self._in_caches if link == d.SOME_CACHE else self._in_state
+            (self._in_reforms if link.startswith(d.SYSTEM) else kept)[flags] = True
         self._by_name: dict[str, list[tuple[int, list[str]]]] = {}
         for number, column in enumerate(record.head.columns):
             name, dates = d.split_dates(column)
@@ -244,8 +268,8 @@ class _Columns:
                 name = d.GAVE_A_VALUE + name.removeprefix(d.GAVE_A_VALUE).partition(" ")[0]
             self._by_name.setdefault(name, []).append((number, dates))
 
-    def of(self, mutant: Mutant, exercised: Exercised) -> tuple[Row, ...]:
-        """Return those columns, and the ones behind the two flags of a `_Case`."""
+    def of(self, mutant: Mutant, exercised: Exercised) -> _Marks | None:
+        """Return None if loading or a reform's build uses it, since no mutant repeats those."""
         names, (start, until) = mutant.needs, ("", NO_END)
         if value := mutant.value:
             names = {name for each in self._model.names_of(value) for name in covering(each)}
@@ -266,4 +290,10 @@ class _Columns:
             for number, dates in self._by_name.get(name, ())
             if not dates or name.startswith(d.UNDER)
         ]
-        return tuple(np.array(each, np.uint32) for each in (needed, of_a_value, indirect))
+        is_loaded = any(d.LOADING + name in self._digests for name in mutant.needs)
+        if is_loaded or (isinstance(mutant.edit, NewCode) and self._in_reforms[needed].any()):
+            return None
+        first, second, third = (np.array(x, np.uint32) for x in (needed, of_a_value, indirect))
+        is_in_state = bool(self._in_state[needed].any())
+        is_remembered = is_in_state or bool(self._in_caches[needed].any())
+        return _Marks(first, second, third, is_remembered, is_in_state)

@@ -262,7 +262,8 @@ def what_mutants_show(review: Reviewed) -> str:
     doubtful = sum(each.outcome == "survived" and not each.example for each in review.mutants)
     more = f" No case was found for {counted(doubtful, 'survivor')}, which may be harmless."
     total = counted(counts.total(), "wrong version")
-    return f"Of {total} of the change: {', '.join(parts)}.{more if doubtful else ''}"
+    cases = ", tried on the cases that pass" if review.broken or review.still_failing else ""
+    return f"Of {total} of the change{cases}: {', '.join(parts)}.{more if doubtful else ''}"
 
 
 def leading_survivors(review: Reviewed) -> list[TriedMutant]:
