@@ -21,7 +21,7 @@ import psutil
 import yaml
 
 from marsh_files import PAY, marsh, marsh_case, replace_in
-from shire_files import value, variable
+from shire_files import SYSTEM, value, variable
 from support import wait_until
 
 USED_THE_WATCH = "used the country that `lowtide watch` keeps loaded."
@@ -81,7 +81,9 @@ KINDS = {
     "a shared value": (
         variable_file("edits"),
         lambda n: formula(
-            "edits", 0, before="parameters.tax.old_rate.description = 'x'\n" * bool(n)
+            "edits",
+            0,
+            before=f"{SYSTEM}.parameters.tax.old_rate.values_list[0].value += 1\n" * bool(n),
         ),
     ),
     "a helper": ("marsh/helper.py", lambda n: f"def helped():\n    return {n}\n"),
@@ -90,6 +92,10 @@ KINDS = {
     "a late module outside the project": ("../packages/late_package.py", "NUMBER = {}\n".format),
     "an optional module": ("../packages/optional.py", lambda n: f"NUMBER = {n}\n" if n else None),
     "a parameter": ("marsh/parameters/tax/rate.yaml", lambda n: yaml.safe_dump(value(n))),
+    "a broken parameter": (
+        "marsh/parameters/tax/old_rate.yaml",
+        lambda n: "values: [" if n else yaml.safe_dump(value(0.5)),
+    ),
     "data that is read unseen": ("marsh/table.txt", str),
     "data that a case reads": ("data/late.csv", lambda n: str(n) if n else None),
     "data outside the project": ("../outside.csv", str),

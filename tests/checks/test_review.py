@@ -18,7 +18,7 @@ from lowtide.core.plan.planner import make_plan
 from lowtide.core.report.markdown import to_markdown
 from lowtide.selection.parameters import add_history, start_as_loaded
 from marsh_files import add_variable, marsh, marsh_case, replace_in
-from shire_files import value
+from shire_files import SYSTEM, value
 from support import (
     ENGINE,
     IS_POLICYENGINE,
@@ -268,7 +268,7 @@ def test_a_pointer_of_git_lfs_stays_one_and_no_filter_runs(project):
 
 
 def test_a_shared_value_is_a_new_failure_only_if_the_old_side_left_it_alone(project):
-    edit = "parameters.tax.old_rate.values_list[0].value += 1\n"
+    edit = f"{SYSTEM}.parameters.tax.old_rate.values_list[0].value += 1\n"
     add_variable(project, "edits", "return person('pay', period)")
     project.write("t/a.yaml", [marsh_case("edits", PAY, edits=1000)])
     project.commit()

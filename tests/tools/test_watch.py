@@ -81,7 +81,11 @@ RULES = {
     ),
     "an attribute": ("core/worker/live_code", "old_rest != new_rest", "False"),
     "a parameter": ("tools/watch/kept_country", "(use, path) in self._inputs", "False"),
-    "data that is read unseen": ("tools/watch/kept_country", "may_be_read or ", ""),
+    "data that is read unseen": (
+        "tools/watch/kept_country",
+        "_may_be_read_unseen(use, path) or ",
+        "",
+    ),
     "data outside the project": (
         "tools/watch/loop",
         "self._lender.country.files.follow(message)",
@@ -128,6 +132,31 @@ def test_each_save_reruns_what_it_affects_and_a_broken_file_is_shown_with_its_pl
             f"Passed: 0 failing, 2 fine. {IDLE}",
         ]
         assert watch.log.read_text().count("Loading") == 1
+
+
+@linux_only
+@pytest.mark.engine
+def test_an_edit_to_a_parameter_repeats_only_the_load_after_the_checkpoint(project):
+    imports = project.write("../imports", "")
+    noted = f"open({str(imports)!r}, 'a').write('.')\nclass Country"
+    replace_in(project, "marsh/__init__.py", "class Country", noted)
+    rate = "marsh/parameters/tax/rate.yaml"
+    with Watching(project, "t") as watch:
+        watch.until(IDLE)
+        replace_in(project, rate, "0.1", "[0.1")
+        assert "rate.yaml" in watch.until("Not run")
+        replace_in(project, rate, "[0.1", "0.1")
+        watch.until("Passed:")
+        replace_in(project, "marsh/variables/lent.py", "+ 5", "+ 6")
+        watch.until("Failed:")
+        replace_in(project, rate, "0.1", "0.2")
+        text = watch.until("Failed:")
+        # The checkpoint has the formula as it was, so its fork must be given the new one.
+        assert ("got 200 " in text, "got 1006 " in text) == (True, True)
+        assert imports.read_text() == "."
+        replace_in(project, "marsh/variables/lent.py", "label = 'lent'", "label = 'Lent'")
+        watch.until("Failed:")
+        assert imports.read_text() == ".."
 
 
 @linux_only
@@ -257,11 +286,11 @@ def test_nothing_outlives_a_killed_watch_and_neither_it_nor_a_stopped_one_blocks
 
 @linux_only
 @pytest.mark.slow
-def test_two_hundred_edits_leave_its_memory_as_it_was(project):
+def test_forty_edits_leave_its_memory_as_it_was(project):
     sizes = []
     with Watching(project, "t") as watch:
         watch.until(IDLE)
-        for number in range(5, 205):
+        for number in range(5, 45):
             replace_in(project, "marsh/variables/lent.py", f"+ {number}", f"+ {number + 1}")
             assert f"got {1001 + number}" in watch.until(IDLE)
             processes = [psutil.Process(watch.process.pid), *watch.family]

@@ -12,10 +12,19 @@ import pytest
 
 from lowtide.core.engines import load_engine
 from lowtide.core.engines.patching import Patches
-from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts, periods
+from lowtide.core.engines.shortcuts import (
+    FROM_THE_CACHE,
+    IN_CASES,
+    WHILE_LOADING_FROM_THE_CACHE,
+    Shortcuts,
+    periods,
+)
+from lowtide.core.engines.shortcuts.cached import Uprating
+from lowtide.core.engines.shortcuts.cloning import Cloning
 from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
 from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
 from lowtide.core.engines.shortcuts.shortcut import outcome_of
+from lowtide.core.engines.shortcuts.store import Store
 from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
 from support import ENGINE
 
@@ -31,7 +40,7 @@ def turned_on(kind, engine):
     if not kind.suits(engine):
         pytest.skip(f"this engine needs no shortcut for {kind.subject}")
     patches = Patches()
-    kind(engine).apply(patches)
+    kind(engine, Store()).apply(patches)
     return patches
 
 
@@ -72,7 +81,7 @@ def warm_up(tree):
 
 
 def test_every_shortcut_that_suits_the_installed_engine_passes_its_own_check(engine):
-    shortcuts = Shortcuts(engine, (*WHILE_LOADING, *IN_CASES))
+    shortcuts = Shortcuts(engine, (*FROM_THE_CACHE, *WHILE_LOADING_FROM_THE_CACHE, *IN_CASES))
     assert shortcuts.notes == []
     assert shortcuts.chosen
 
@@ -212,3 +221,44 @@ def test_the_search_for_randomness_agrees_on_random_formulas(engine):
         maker = eval(f"lambda given: lambda: ({', '.join(chance.choices(words, k=2))})", names)
         calls.append(functools.partial(search, maker(chance.choice([1, random]))))
     assert_agrees(RandomnessSearch, engine, calls)
+
+
+def every_entry(tree):
+    leaves = (each for each in tree.get_descendants() if hasattr(each, "values_list"))
+    return [[(type(entry), vars(entry)) for entry in leaf.values_list] for leaf in leaves]
+
+
+def test_uprating_agrees_on_random_histories_and_indexes(engine):
+    chance, calls = random.Random(6), []
+
+    def uprated(data):
+        tree = engine.node_type("", data=copy.deepcopy(data))
+        engine.find("parameters.operations.uprate_parameters").uprate_parameters(tree)
+        return every_entry(tree)
+
+    def uprating(index):
+        rounding = {
+            "type": chance.choice(["nearest", "upwards"]),
+            "interval": chance.choice([1, 5]),
+        }
+        more = chance.choice([{"rounding": rounding}, {"start_instant": "2005-01-01"}, {}])
+        return chance.choice([index, {"parameter": index} | more])
+
+    for _ in range(60):
+        data = {"index": {"values": history(chance, (1, 2, 2.5)) | {"1999-01-01": 1}}}
+        for name, indexes in (("a", ["index"]), ("b", ["index", "a"]), ("c", ["index", "b"])):
+            metadata = {"uprating": uprating(chance.choice(indexes))}
+            data[name] = {"values": history(chance, (1, 1.0, 40)), "metadata": metadata}
+        calls.append(functools.partial(uprated, data))
+    assert_agrees(Uprating, engine, calls)
+
+
+def test_a_clone_equals_the_engines_and_shares_nothing_with_its_original(engine):
+    chance = random.Random(7)
+    trees = [engine.node_type("", data={"top": random_tree(chance)}) for _ in range(10)]
+    assert_agrees(Cloning, engine, [lambda x=x: every_entry(x.clone()) for x in trees])
+    tree = small_tree(engine)
+    tree.tax.cap.metadata["reference"] = [{"title": "An act"}]
+    with turned_on(Cloning, engine):
+        tree.clone().tax.cap.metadata["reference"][0].clear()
+    assert tree.tax.cap.metadata["reference"] == [{"title": "An act"}]

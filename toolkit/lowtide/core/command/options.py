@@ -106,6 +106,7 @@ def add_run(parser: Parser) -> None:
     )
     parser.group = Group.LOADING
     parser.switch("--exact", "take no shortcut: load, collect and copy the engine's own way")
+    parser.switch("--no-load-cache", "load the country without the cache of parsed files")
     parser.switch("--no-fork", "start each worker as a fresh process")
     parser.group = Group.CASES
     parser.add("-k --keyword", "only tests that match, as in pytest", metavar="EXPRESSION")

@@ -39,6 +39,7 @@ class Setup:
     """Whether the run restarts workers to stay under its memory limit, instead of stopping."""
     may_borrow: bool = False
     """Whether it may use a country that another process keeps loaded."""
+    load_cache: bool = False
     order: str = "file"
     workers: int | None = 1
     """The most that may run at once. None leaves it to the cores and the budget."""

@@ -104,6 +104,9 @@ class Engine(ABC):
             raise self._lacks(f"{module}.{name}".rstrip(".") + f" ({error})") from None
         return found
 
+    def has_module(self, name: str) -> bool:
+        return (self.folder / f"{name.replace('.', '/')}.py").exists()
+
     def _lacks(self, what: str) -> InputError:
         return InputError(f"{self.package} {self.version} lacks {what}, which lowtide relies on")
 

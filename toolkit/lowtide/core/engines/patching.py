@@ -44,6 +44,22 @@ class Patches:
         self.undo()
 
 
+class YieldingPatches(Patches):
+    """Patches for the time in which a country loads. What it sets over one of them stays."""
+
+    def set(self, owner: object, name: str, value: object) -> Self:
+        patch = Patches().set(owner, name, value)
+
+        def restore() -> None:
+            now = vars(owner).get(name)
+            patch.undo()
+            if now is not value:
+                setattr(owner, name, now)
+
+        self.on_undo(restore)
+        return self
+
+
 def unpatched_attributes(owner: Any) -> Mapping[str, Any]:
     """Return an object's attributes as they would be without lowtide's patches."""
     attributes: Mapping[str, Any] = vars(owner)

@@ -60,6 +60,12 @@ class Channel:
         self._read_all()
         return self.closed
 
+    def become(self, descriptor: int) -> None:
+        """Give a fork's copy of the channel another socket, and so a life of its own."""
+        os.dup2(descriptor, self.socket.fileno(), inheritable=False)
+        os.close(descriptor)
+        self._owner = os.getpid()
+
     def close(self) -> None:
         self.closed = True
         self.socket.close()

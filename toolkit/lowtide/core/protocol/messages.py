@@ -110,6 +110,8 @@ class Job(Message):
     packages: Sequence[str] = ()
     """Where the country, its extensions and its reforms are."""
     checkout: Checkout | None = None
+    load_cache: str | None = None
+    """The folder of the load cache, if it may be used."""
 
 
 class Serve(Message):

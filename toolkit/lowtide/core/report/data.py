@@ -75,6 +75,7 @@ def _run(run: Run, answer: Answer) -> dict[str, Any]:
         "recorded": run.setup.records,
         "metric": header.metric,
         **_totals(run),
+        "cpu_seconds_saved": run.cpu_seconds_saved,
         "budget_bytes": run.setup.memory,
         "runner": run.setup.runner,
         "headroom_bytes": run.headroom,

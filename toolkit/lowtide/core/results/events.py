@@ -285,6 +285,15 @@ class LoadWarnings(Event, tag="load_warnings"):
     counts: dict[str, int]
 
 
+class LoadCache(Event, tag="load_cache"):
+    """What a process has taken from the load cache, and had to work out, since it last said."""
+
+    hits: int = 0
+    misses: int = 0
+    seconds_saved: float = 0.0
+    """The CPU time that the hits took when they were worked out, less what the cache took."""
+
+
 class SessionWidePlugins(Event, tag="judges"):
     plugins: list[str]
 
@@ -454,6 +463,7 @@ class PreviousRun(Struct):
     cases: list[PreviousCase]
     part: str | None = None
     recorded: bool | None = None
+    cpu_seconds_saved: float = 0.0
     """Whether it made a record, which costs time and memory. None if the results do not say."""
     variables: list[dict[str, Any]] = []
     """The figures of each variable, if the run's command measured them."""

@@ -69,7 +69,13 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
     for old, new in compared:
         for name, before, after, limit, least in (
             ("peak", old.peak_bytes, new.peak_bytes, gate.max_peak_growth, LEAST_PEAK_GROWTH),
-            ("CPU", old.cpu_seconds, new.cpu_seconds, gate.max_cpu_growth, LEAST_CPU_GROWTH),
+            (
+                "CPU",
+                _with_no_cache(old),
+                _with_no_cache(new),
+                gate.max_cpu_growth,
+                LEAST_CPU_GROWTH,
+            ),
         ):
             if limit is not None and before and after - before > max(before * limit, least):
                 change = show_change(before, after)
@@ -78,6 +84,11 @@ def _misses(gate: Gate, runs: Sequence[Run]) -> Iterator[str]:
     whole = [run for run in runs if run.is_complete and run.is_repeatable]
     if gate.baseline is not None and has_limit and whole and not compared:
         yield f"nothing was compared: {whole[0].title} {why_not_compared(gate, whole[0])}"
+
+
+def _with_no_cache(run: PreviousRun | Run) -> float:
+    """Return a run's CPU time. One that was made under no limit may have used the load cache."""
+    return run.cpu_seconds and run.cpu_seconds + run.cpu_seconds_saved
 
 
 def pairs(gate: Gate, runs: Sequence[Run]) -> list[tuple[PreviousRun, Run]]:

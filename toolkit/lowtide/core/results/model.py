@@ -141,6 +141,11 @@ class Run(EventsByKind):
         return self.header.batch.name
 
     @property
+    def cpu_seconds_saved(self) -> float:
+        """Return how much more CPU time the run would have taken without the load cache."""
+        return round(sum(each.seconds_saved for each in self.all(events.LoadCache)), 2)
+
+    @property
     def size(self) -> int | str:
         return cache_label(self.setup.reform_cache_size)
 

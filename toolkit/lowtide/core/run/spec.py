@@ -133,7 +133,16 @@ def job_for(spec: RunSpec, scratch: str) -> Job:
         scratch=scratch,
         packages=list(map(str, package_homes(plan))),
         checkout=spec.checkout,
+        load_cache=_cache_folder()
+        if spec.setup.load_cache and spec.setup.takes_shortcuts
+        else None,
     )
+
+
+def _cache_folder() -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.environ.get("LOWTIDE_CACHE_DIR") or os.path.join(caches, "lowtide")
+    return os.path.abspath(os.path.expanduser(folder))
 
 
 def environment_for(spec: RunSpec) -> dict[str, str]:

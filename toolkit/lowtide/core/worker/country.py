@@ -20,10 +20,18 @@ from lowtide.core.engines.adapter import Engine, System, Watcher
 from lowtide.core.engines.edits import lists_in
 from lowtide.core.engines.lazy.at_instant import stand_in_for_type
 from lowtide.core.engines.lazy.copies import CheapCopies, UnrecognisedError
-from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.patching import Patches, YieldingPatches
 from lowtide.core.engines.reuse import ImportedSystem
-from lowtide.core.engines.shortcuts import IN_CASES, WHILE_LOADING, Shortcuts
-from lowtide.core.protocol.messages import Job
+from lowtide.core.engines.shortcuts import (
+    FROM_THE_CACHE,
+    IN_CASES,
+    WHILE_LOADING,
+    WHILE_LOADING_FROM_THE_CACHE,
+    Shortcuts,
+)
+from lowtide.core.engines.shortcuts.store import Store
+from lowtide.core.protocol.channel import Channel
+from lowtide.core.protocol.messages import Job, Log
 from lowtide.core.worker.causes import describe_warning, unwrapped
 from lowtide.core.worker.forking import OpenFiles
 from lowtide.core.worker.modules import CountryModules
@@ -33,7 +41,7 @@ from lowtide.core.worker.release import Release
 class Country:
     """The loaded country. Once it is settled, only a case's own system leads to `baseline`."""
 
-    def __init__(self, engine: Engine, job: Job) -> None:
+    def __init__(self, engine: Engine, job: Job, store: Store | None = None) -> None:
         self.engine = engine
         self.open_files = OpenFiles()
         self._release: Release | None = None
@@ -41,7 +49,11 @@ class Country:
         self._batch = job.batch
         self._is_exact = job.setup.exact or not engine.has_lazy_copies
         self._may_cut_short = job.setup.takes_shortcuts
-        self._while_loading = Shortcuts(engine, WHILE_LOADING if self._may_cut_short else ())
+        self.store = store or Store(job.load_cache)
+        self._cached = Shortcuts(engine, FROM_THE_CACHE if job.load_cache else (), self.store)
+        self._cached.apply(Patches())
+        kinds = WHILE_LOADING_FROM_THE_CACHE if job.load_cache else WHILE_LOADING
+        self._while_loading = Shortcuts(engine, kinds if self._may_cut_short else (), self.store)
         self.in_cases = Shortcuts(engine, ())
         self._imported: ImportedSystem | None = None
         self._shortcuts: Patches | None = None
@@ -156,7 +168,7 @@ class Country:
 
     @property
     def notes_on_shortcuts(self) -> list[str]:
-        return [*self._while_loading.notes, *self.in_cases.notes]
+        return [*self._cached.notes, *self._while_loading.notes, *self.in_cases.notes]
 
     def has_been_reached(self) -> bool:
         """Check whether the system that the country built on import can no longer be shared."""
@@ -184,6 +196,12 @@ class Country:
         elif self._shortcuts and not on:
             self._shortcuts.undo()
             self._shortcuts = None
+
+    def save_the_cache(self, channel: Channel) -> None:
+        """Save what is new in the load cache, and say what it has served since the last time."""
+        self.store.save()
+        if (counts := self.store.take_counts()).hits or counts.misses:
+            channel.send(Log.of(counts))
 
     def check_variable_names(self) -> Iterator[str]:
         options = self._batch.options
@@ -236,7 +254,8 @@ class Country:
 
         try:
             # `catch_warnings` would also undo the filters that the country sets as it loads.
-            with self._while_loading.apply(Patches().set(warnings, "showwarning", show)):
+            showing = Patches().set(warnings, "showwarning", show)
+            with showing, self._while_loading.apply(YieldingPatches()):
                 yield
         except (Exception, SystemExit) as raised:
             traceback.print_exception(raised)
@@ -246,3 +265,5 @@ class Country:
                 place = f"{self._layout.name(Path(error.filename))}:{error.lineno}"
                 reason = f"{type(error).__name__} at {place}: {error.msg}"
             raise InputError(f"cannot load the country {self._batch.country!r}: {reason}") from None
+        finally:
+            self.store.save()

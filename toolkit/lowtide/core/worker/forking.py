@@ -55,7 +55,16 @@ def _fork_a_worker(config: pytest.Config, channel: Channel, work: Work) -> int:
 
 
 def fork(life: Callable[[], object], handed_on: Iterable[int] = ()) -> int:
-    """Call `life` in a fork with its own process group, and close our copies of `handed_on`."""
+    """Call `life` in a fork, and close our copies of `handed_on`."""
+    if not (pid := split()):
+        live_and_exit(life)
+    for descriptor in handed_on:
+        os.close(descriptor)
+    return pid
+
+
+def split() -> int:
+    """Return in this process and, with 0, in a fork that has its own process group."""
     # Python seeds `random` afresh in a fork, which would undo a seed that was set on import.
     seeded = random.getstate()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -63,9 +72,6 @@ def fork(life: Callable[[], object], handed_on: Iterable[int] = ()) -> int:
     if not pid:
         os.setpgid(0, 0)
         random.setstate(seeded)
-        live_and_exit(life)
-    for descriptor in handed_on:
-        os.close(descriptor)
     return pid
 
 

@@ -21,6 +21,7 @@ _DUTY = 1 / 100
 _LOOK_EVERY = 0.01
 # A case allocates many objects that all live until it ends, so early collections find nothing.
 _YOUNG_THRESHOLD = 50_000
+_TOO_MANY_TO_COLLECT = 2_000_000
 _NEVER = 2**30
 _STACK_SLOTS = 2**17
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
@@ -41,7 +42,9 @@ class Heap:
 
     def freeze(self) -> None:
         """Put all that is alive beyond the collector's reach: it lives for the whole run."""
-        gc.collect()
+        # Looking through a large country takes a tenth of its load, and finds almost nothing.
+        if gc.get_count()[0] < _TOO_MANY_TO_COLLECT:
+            gc.collect()
         gc.freeze()
         self.collect()
 

@@ -68,6 +68,7 @@ class Server:
             if request := internals.take_stop_request(self._session):
                 text = f"a plugin or conftest stopped pytest: {request}"
                 self._context.log(Problem(Exit.FAILED, text))
+            self._context.country.save_the_cache(self._channel)
             self._channel.send(answer)
         self._tear_down()
         for probe in self._probes:

@@ -252,6 +252,7 @@ class Session:
             )
         for probe in self._probes:
             probe.prepared()
+        country.save_the_cache(self._channel)
         self._session_wide = self._plugins.session_wide()
         why_fresh = None
         if self._setup.fork:

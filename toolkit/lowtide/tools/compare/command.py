@@ -80,7 +80,7 @@ def _compare(request: Request, batches: list[Batch], package: str, requirements:
         runner_named(unaided.runner, available_memory()).memory, request.default_budget()
     )
     aided = request.budgeted(budget).changed(
-        mode="run", hash_seed=unaided.hash_seed, runner=unaided.runner
+        load_cache=False, mode="run", hash_seed=unaided.hash_seed, runner=unaided.runner
     )
     ways = {"unaided": unaided, "lowtide": aided}
     setups = [setup for name, setup in ways.items() if asked.only in (None, name)]

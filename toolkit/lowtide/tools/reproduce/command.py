@@ -112,6 +112,7 @@ def _with_verification(request: Request, specs: list[RunSpec]) -> list[RunSpec]:
     verifying = []
     for spec in specs:
         setup = request.budgeted(spec.setup.memory or _memory_of(spec.setup.runner))
+        setup = setup.changed(load_cache=False)
         setup = replace(setup, mode="run", hash_seed=spec.setup.hash_seed, runner=spec.setup.runner)
         replayed = None if spec.replayed is None else ()
         verifying.append(replace(spec, setup=setup, verifies=True, replayed=replayed))

@@ -6,6 +6,7 @@ import socket
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lowtide.core.config.quantities import show_size
@@ -16,7 +17,15 @@ from lowtide.core.protocol import lending
 from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Refused
 from lowtide.core.worker.live_code import edited_functions
-from lowtide.tools.watch.messages import CodeReplaced, Input, Kept, ReplaceCode, Used
+from lowtide.tools.watch.messages import (
+    AtCheckpoint,
+    CodeReplaced,
+    Input,
+    Kept,
+    ReplaceCode,
+    Resume,
+    Used,
+)
 from lowtide.tools.watch.watched_files import CODE_AND_YAML, WatchedFiles
 
 _METER = system_meter()
@@ -25,6 +34,21 @@ _READ_UNSEEN = (
     *("PYTHON", "LC_", "LANG", "TZ", "LD_", "DYLD_", "GLIBC_", "MALLOC_", "NPY_", "NUMPY_"),
     *("OMP_", "OPENBLAS_", "MKL_", "VECLIB_", "NUMEXPR_", "HDF5_", "ARROW_", "SQLITE_"),
 )
+
+
+# A country may grow to three times this, and must then leave room for its workers.
+_LARGEST_CHECKPOINT = 1 / 8
+
+
+@dataclass
+class _Checkpoint:
+    channel: Channel
+    size: int
+    inputs: set[Input]
+    sources: dict[str, bytes]
+    """The project's Python files, as it has them."""
+    changes: set[Input] = field(default_factory=set)
+    """All that has changed since."""
 
 
 class KeptCountry:
@@ -43,6 +67,8 @@ class KeptCountry:
         self._tree: Tree | None = None
         self._given_away: list[Tree] = []
         self.channel: Channel | None = None
+        self._checkpoint: _Checkpoint | None = None
+        self.wants_a_checkpoint = True
         self._has_loaded = False
         self._kept = Kept(0, False, [], False)
         """What the latest load that ended has said of itself."""
@@ -51,7 +77,7 @@ class KeptCountry:
         """The project's Python files, as the keeper has them."""
         self._changes: set[Input] = set()
         """What has changed, and has yet to be acted on."""
-        self._started = 0
+        self._started, self._day = 0, datetime.date.today()
         self.running_since: int | None = None
         """When the watch's own run began, if there is one."""
         self.error = ""
@@ -63,11 +89,15 @@ class KeptCountry:
 
     @property
     def is_loading(self) -> bool:
-        return self._tree is not None and not self._has_loaded
+        return self.channel is not None and not self._has_loaded
 
     @property
     def can_fork(self) -> bool:
         return self._kept.can_fork
+
+    @property
+    def size_of_the_checkpoint(self) -> int:
+        return self._checkpoint.size if self._checkpoint else 0
 
     def differences(self, other: lending.Ask) -> list[str]:
         """Name all that could make a command's own load differ from this one, apart from files."""
@@ -77,6 +107,8 @@ class KeptCountry:
         """Compare the files, and note what has changed."""
         changes = self.files.look(self._started if self.is_loading else self.running_since)
         self._changes.update(x for x in changes if not self.files.holds_only_cases(*x))
+        if self._checkpoint:
+            self._checkpoint.changes |= self._changes
         if changes:
             self._on_changes(changes)
 
@@ -91,7 +123,7 @@ class KeptCountry:
         if self._has_loaded:
             if why := self._why_load_again():
                 self._load(f"Loading the country again: {why}.")
-        elif self._changes or not (self._tree or self.error):
+        elif self._changes or not (self.channel or self.error):
             # A failed load is tried again only after an edit.
             self._load("Loading the country.")
 
@@ -105,14 +137,18 @@ class KeptCountry:
                 case Used():
                     self.files.follow(message)
                     self._inputs.update(message.inputs)
+                case AtCheckpoint():
+                    self._keep_the_checkpoint(_size_of([message.pid]), memory)
+                    return
                 case Kept():
                     self._finish_loading(message)
                     return
                 case Refused():
-                    self._fail(message.text)
+                    self._fail(message.text, keeps_checkpoint=True)
                     return
-        if ending := self._tree.poll():
-            how, log = describe_death(ending.code), self._log.read_text("utf-8", "replace")
+        if (ending := self._tree.poll()) or (self._checkpoint and self.channel.closed):
+            how = describe_death(ending.code) if ending else "died"
+            log = self._log.read_text("utf-8", "replace")
             self._fail(f"the process that keeps the country {how}: {log[-1000:]}")
         elif self.is_loading and (size := _size_of(self._tree.members())) > memory:
             self._fail(f"loading the country reached {show_size(size)}, which is over the budget")
@@ -139,9 +175,60 @@ class KeptCountry:
     def stop(self) -> None:
         if self._tree:
             self._tree.kill()
+        if self._checkpoint:
+            self._checkpoint.channel.close()
+        self._tree = self._checkpoint = None
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self.channel:
             self.channel.close()
-        self._tree, self.channel, self._has_loaded = None, None, False
+        self.channel, self._has_loaded = None, False
+
+    def _keep_the_checkpoint(self, size: int, memory: int) -> None:
+        assert self.channel
+        sources = self._sources_read()
+        self.look()
+        is_sure = not self._changes
+        if is_sure and self.wants_a_checkpoint and size <= memory * _LARGEST_CHECKPOINT:
+            self._checkpoint = _Checkpoint(self.channel, size, {*self._inputs}, sources)
+            self._resume(self._checkpoint)
+        else:
+            self.channel.send(Resume())
+
+    def _resume(self, checkpoint: _Checkpoint) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            checkpoint.channel.send(Resume(), theirs.fileno())
+        self.channel, self._inputs = Channel(ours), {*checkpoint.inputs}
+
+    def _code_behind(self) -> set[Input]:
+        """Return what the checkpoint has used, and has in an earlier version."""
+        return self._checkpoint.changes & self._checkpoint.inputs if self._checkpoint else set()
+
+    def _can_resume(self, checkpoint: _Checkpoint) -> bool:
+        """Check that the checkpoint lacks nothing but new bodies of functions."""
+
+        def has_only_new_bodies(use: Use, path: str) -> bool:
+            if use is not Use.READ or path not in checkpoint.sources or self._syntax_error(path):
+                return False
+            return edited_functions(checkpoint.sources[path], content_of(path)) is not None
+
+        return (
+            not checkpoint.channel.has_hung_up()
+            and datetime.date.today() == self._day
+            and not any(_may_be_read_unseen(*each) for each in checkpoint.changes)
+            and all(has_only_new_bodies(*each) for each in self._code_behind())
+        )
+
+    def _sources_read(self) -> dict[str, bytes]:
+        code = (x for use, x in self._inputs if use is Use.READ and x.endswith(".py"))
+        known = self._checkpoint.sources if self._checkpoint else {}
+        return {
+            path: known[path] if path in known else content_of(path)
+            for path in code
+            if path in known or is_the_projects(path, self.job.packages)
+        }
 
     def _conditions(self, asked: lending.Ask) -> Iterator[tuple[str, str]]:
         job, read = asked.job, self._kept.variables
@@ -161,28 +248,31 @@ class KeptCountry:
 
     def _finish_loading(self, kept: Kept) -> None:
         seconds = (time.time_ns() - self._started) / 1e9
-        code = (x for use, x in self._inputs if use is Use.READ and x.endswith(".py"))
-        self._sources = {x: content_of(x) for x in code if is_the_projects(x, self.job.packages)}
+        self._sources = self._sources_read()
         self._kept, self.size = kept, _size_of([kept.pid])
         # There is no telling which version it has read of a file that changed meanwhile.
         self.look()
         if touched := self._changes & self._inputs:
             self._load(f"Loading the country again: {self._name(min(touched))} changed.")
+        elif self._checkpoint and not kept.can_fork:
+            # Such a keeper is given away with its whole tree, of which it must be the head.
+            self.wants_a_checkpoint = False
+            self.stop()
+            self._load("Loading the country again: it cannot be forked.")
         else:
+            self._changes |= self._code_behind()
             self._has_loaded = True
             self._say(f"Loaded the country in {seconds:.1f} s.")
             self.update()
 
     def _why_load_again(self) -> str | None:
         """Give the keeper any new code, or else return why it must load again."""
-        if datetime.date.today() != datetime.date.fromtimestamp(self._started / 1e9):
+        if datetime.date.today() != self._day:
             return "the date changed"
         edited = []
         for use, path in sorted(self._changes):
             is_code = use is Use.READ and path in self._sources and os.path.isfile(path)
-            # Code in C can open a file unseen, but it is not known to read Python or YAML.
-            may_be_read = use is Use.READ and not path.endswith(CODE_AND_YAML)
-            if not is_code and (may_be_read or (use, path) in self._inputs):
+            if not is_code and (_may_be_read_unseen(use, path) or (use, path) in self._inputs):
                 return f"{self._name((use, path))} changed"
             edited += [path] if is_code else []
         self.error = next(filter(None, map(self._syntax_error, edited)), "")
@@ -195,7 +285,9 @@ class KeptCountry:
         self._sources |= {path: new for path, (_, new) in versions.items()}
         self.channel.send(ReplaceCode(versions))
         answer = self.channel.receive()
-        return answer.why_not if isinstance(answer, CodeReplaced) else "its process died"
+        if why_not := answer.why_not if isinstance(answer, CodeReplaced) else "its process died":
+            self.stop()
+        return why_not
 
     def _versions(self, path: str) -> tuple[bytes, bytes]:
         return self._sources[path], content_of(path)
@@ -214,10 +306,16 @@ class KeptCountry:
 
     def _load(self, news: str) -> None:
         # The old process goes first, so that two never share the budget.
-        self.stop()
+        self._hang_up()
+        if not (self._checkpoint and self._can_resume(self._checkpoint)):
+            self.stop()
         self._say(news)
         self.error, self._started = "", time.time_ns()
         self._changes, self._inputs = set(), set()
+        if self._checkpoint:
+            self._resume(self._checkpoint)
+            return
+        self._day = datetime.date.today()
         env: Mapping[str, str] = self._asked.env | {"PYTHONHASHSEED": str(self.job.setup.hash_seed)}
         ours, theirs = socket.socketpair()
         with self._log.open("wb") as log:
@@ -225,11 +323,21 @@ class KeptCountry:
         self.channel = Channel(ours)
         self.channel.send(self.job)
 
-    def _fail(self, text: str) -> None:
+    def _fail(self, text: str, *, keeps_checkpoint: bool = False) -> None:
         # The cause may have been mended already.
         self.look()
-        self.stop()
-        self.error = text
+        is_for_old_code = bool(self._code_behind())
+        if keeps_checkpoint and self._checkpoint and not is_for_old_code:
+            self._hang_up()
+        else:
+            self.stop()
+        # With no error, the next update loads the country from its start.
+        self.error = "" if is_for_old_code else text
+
+
+def _may_be_read_unseen(use: Use, path: str) -> bool:
+    # Code in C can open a file unseen, but it is not known to read Python or YAML.
+    return use is Use.READ and not path.endswith(CODE_AND_YAML)
 
 
 def _size_of(pids: list[int]) -> int:

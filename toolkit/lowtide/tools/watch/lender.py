@@ -63,8 +63,9 @@ class Lender:
         return [self._listener, *(each.socket for each in channels if each and not each.closed)]
 
     @property
-    def memory_of_the_old_side(self) -> int:
-        return self.country.size if self._old else 0
+    def memory_on_the_side(self) -> int:
+        """Return what is held besides today's country: its checkpoint, and the old side."""
+        return self.country.size_of_the_checkpoint + (self.country.size if self._old else 0)
 
     @property
     def is_in_use(self) -> bool:
@@ -87,7 +88,7 @@ class Lender:
             self._commands.remove(command)
             command.channel.close()
             command.on_their_way.close()
-        self.country.poll(self.memory - self.memory_of_the_old_side)
+        self.country.poll(self.memory - (self.country.size if self._old else 0))
         if self._old:
             self._old.poll(self.memory - self.country.size)
         is_due = time.monotonic() >= self._heartbeat_due
@@ -180,6 +181,7 @@ class Lender:
             job = replace(job, setup=job.setup.changed(hash_seed=seed))
             files = WatchedFiles(job.batch.folder, job.packages, (), today.files.ignore)
             self._old = KeptCountry(replace(request, job=job), files, self._scratch / "old.log")
+            self._old.wants_a_checkpoint = False
         return self._old
 
     def _drop_the_old_side(self) -> None:

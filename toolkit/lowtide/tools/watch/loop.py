@@ -110,7 +110,7 @@ class Watch:
         own = system_meter().usage(os.getpid())
         budget = self._configuration.spec.setup.memory or 0
         self._lender.memory = budget - (own.resident if own else 0)
-        return self._lender.memory - self._lender.memory_of_the_old_side
+        return self._lender.memory - self._lender.memory_on_the_side
 
     def _on_request(self, request: Ask) -> None:
         self._cases.take_up(request.case_files)
@@ -274,6 +274,8 @@ class Watch:
             self._screen.begin("Rerunning every case.")
             self._cases.make_all_due()
             # The cause of a failed load may have been outside the project.
+            if not self._lender.country.channel:
+                self._lender.country.stop()
             self._lender.country.error = self._shown_error = ""
             self._must_update = True
         elif key == b"f" and failures:

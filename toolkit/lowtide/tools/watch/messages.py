@@ -21,6 +21,16 @@ class Used(Message):
 # Between the watch and a keeper.
 
 
+class AtCheckpoint(Message):
+    """The load has come to its first parameter file, and waits for `Resume`."""
+
+    pid: int
+
+
+class Resume(Message):
+    """Go on loading: in a fork if this carries a socket for one, in place of any earlier fork."""
+
+
 class Kept(Message):
     """The country is loaded."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
+from lowtide.core.engines.shortcuts.store import Store
 
 _MOST_RESULTS = 4096
 """The most results that are kept for each memoised function."""
@@ -23,8 +24,8 @@ class PeriodArithmetic(Shortcut):
 
     subject = "period arithmetic"
 
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(engine)
+    def __init__(self, engine: Engine, store: Store) -> None:
+        super().__init__(engine, store)
         self._periods = engine.find("periods")
         period, helpers = self._periods.Period, engine.find("periods.helpers")
         self._targets = [(period, name) for name in _OF_A_PERIOD if name in vars(period)]

@@ -24,7 +24,7 @@ class RandomnessSearch(Shortcut):
 
     @classmethod
     def suits(cls, engine: Engine) -> bool:
-        return (engine.folder / f"{_MODULE.replace('.', '/')}.py").exists()
+        return engine.has_module(_MODULE)
 
     def relies_on(self) -> list[Any]:
         return [self.engine.find(_MODULE, "_referenced_randomness")]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
+from lowtide.core.engines.shortcuts.store import Store
 
 
 class Shortcut(ABC):
@@ -15,8 +16,8 @@ class Shortcut(ABC):
     subject: ClassVar[str]
     """What it speeds up, as the user would call it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, store: Store) -> None:
+        self.engine, self.store = engine, store
 
     @classmethod
     def suits(cls, engine: Engine) -> bool:

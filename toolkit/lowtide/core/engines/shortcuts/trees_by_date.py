@@ -19,6 +19,7 @@ from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.lazy.at_instant import REAL_CLASS
 from lowtide.core.engines.patching import ABSENT, Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
+from lowtide.core.engines.shortcuts.store import Store
 from lowtide.core.plan.keys import OPENFISCA
 
 LATE_NODE_HOOK = "TreesByDate._make_stand_ins.<locals>.read_late_node"
@@ -101,8 +102,8 @@ class TreesByDate(Shortcut):
 
     subject = "parameter trees by date"
 
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(engine)
+    def __init__(self, engine: Engine, store: Store) -> None:
+        super().__init__(engine, store)
         self.on_scale: Callable[[Any, str], None] = lambda scale, name: None
         """Is told of each scale that is built, which the hooks on the engine's class miss."""
         self._bracket_type = engine.find("parameters", "ParameterScaleBracket")
