@@ -61,7 +61,8 @@ def test_every_nox_session_is_still_there(project):
 
 
 def without_added_fields(data):
-    runs = [{name: x for name, x in run.items() if name != "recorded"} for run in data["runs"]]
+    added = ("recorded", "cpu_seconds_saved")
+    runs = [{name: x for name, x in run.items() if name not in added} for run in data["runs"]]
     return data | {"runs": runs}
 
 

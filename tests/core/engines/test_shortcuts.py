@@ -21,12 +21,14 @@ from lowtide.core.engines.shortcuts import (
 )
 from lowtide.core.engines.shortcuts.cached import Uprating
 from lowtide.core.engines.shortcuts.cloning import Cloning
+from lowtide.core.engines.shortcuts.lookups import EnumDecoding, TableIndexing
 from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
 from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
+from lowtide.core.engines.shortcuts.registering import LateRegistering
 from lowtide.core.engines.shortcuts.shortcut import outcome_of
 from lowtide.core.engines.shortcuts.store import Store
 from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
-from support import ENGINE
+from support import ENGINE, policyengine_only
 
 pytestmark = pytest.mark.engine
 
@@ -262,3 +264,60 @@ def test_a_clone_equals_the_engines_and_shares_nothing_with_its_original(engine)
     with turned_on(Cloning, engine):
         tree.clone().tax.cap.metadata["reference"][0].clear()
     assert tree.tax.cap.metadata["reference"] == [{"title": "An act"}]
+
+
+@policyengine_only
+def test_decoding_agrees_on_random_codes(engine):
+    chance, enums, calls = random.Random(8), engine.find("enums"), []
+    kinds = [enums.Enum("Zone", {name: name for name in names}) for names in ("ab", ["a" * 9, "b"])]
+    for _ in range(100):
+        codes = np.array(chance.choices([0, 0, 1, 1, 2, -1], k=chance.randint(0, 3)), np.int16)
+        array = enums.EnumArray(codes, chance.choice(kinds))
+        calls += [lambda x=array: x.decode(), lambda x=array: x.decode_to_str()]
+    assert_agrees(EnumDecoding, engine, calls)
+
+
+@policyengine_only
+def test_indexing_agrees_on_random_keys_and_each_caller_may_edit_its_result(engine):
+    chance, calls = random.Random(9), []
+
+    def picked(node, keys):
+        for key in keys:
+            node = node[key]
+        found = repr(array := getattr(node, "vector", node)), type(node)
+        array[:] = 0
+        return found
+
+    def table(depth):
+        if not depth:
+            return {"2000-01-01": chance.randint(1, 3)}
+        return {name: table(depth - 1) for name in chance.sample(["1", "2", "True"], 2)}
+
+    for _ in range(40):
+        node = engine.node_type("", data=table(2))("2020-01-01")
+        for _ in range(10):
+            keys = [chance.choices([1, 2, "1", True], k=2) for _ in range(chance.randint(1, 2))]
+            keys = [np.array(key, chance.choice([object, None])) for key in keys]
+            # Of several missing keys, the engine names any.
+            if "NotFound" not in outcome_of(call := functools.partial(picked, node, keys)):
+                calls.append(call)
+    assert_agrees(TableIndexing, engine, calls)
+
+
+@policyengine_only
+def test_late_registering_serves_axes_and_still_refuses_a_variable_of_an_unknown_entity(engine):
+    template = engine.find("country_template")
+    axes = [[{"name": "salary", "count": 2, "min": 0, "max": 9, "period": "2020-01"}]]
+
+    def salaries(system):
+        builder = engine.find("simulations").SimulationBuilder()
+        simulation = builder.build_from_dict(system, {"persons": {"ann": {}}, "axes": axes})
+        return list(simulation.get_array("salary", "2020-01")), len(builder.variable_entities)
+
+    sound, broken = (template.CountryTaxBenefitSystem() for _ in range(2))
+    broken.variables["age"].entity = engine.find("entities").Entity("firm", "firms", "", "")
+    with turned_on(LateRegistering, engine):
+        found = salaries(sound), outcome_of(lambda: salaries(broken))
+    assert salaries(sound) == ([0, 9], len(sound.variables))
+    assert found == (([0, 9], 0), "raised KeyError: 'firm'")
+    assert outcome_of(lambda: salaries(broken)) == found[1]

@@ -6,8 +6,10 @@ from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.cached import CompiledFiles, ParsedFiles, Uprating
 from lowtide.core.engines.shortcuts.cloning import Cloning
+from lowtide.core.engines.shortcuts.lookups import EnumDecoding, TableIndexing
 from lowtide.core.engines.shortcuts.periods import PeriodArithmetic
 from lowtide.core.engines.shortcuts.randomness import RandomnessSearch
+from lowtide.core.engines.shortcuts.registering import LateRegistering
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.engines.shortcuts.store import Store
 from lowtide.core.engines.shortcuts.trees_by_date import TreesByDate
@@ -16,7 +18,7 @@ FROM_THE_CACHE = (CompiledFiles, ParsedFiles)
 """These stay on, and so also serve reforms and the systems that Python tests build."""
 WHILE_LOADING = (RandomnessSearch,)
 WHILE_LOADING_FROM_THE_CACHE = (*WHILE_LOADING, Uprating)
-IN_CASES = (PeriodArithmetic, TreesByDate, Cloning)
+IN_CASES = (PeriodArithmetic, TreesByDate, Cloning, EnumDecoding, TableIndexing, LateRegistering)
 
 
 class Shortcuts:
