@@ -37,7 +37,8 @@ HAS_INLINE_PARAMETERS = not IS_POLICYENGINE and ENGINE_VERSION[0] >= 44
 prints_its_log = pytest.mark.skipif(
     ENGINE_VERSION[0] == 41, reason="openfisca-core 41 prints no log"
 )
-# It takes a second and a half just to import, so each change runs these on OpenFisca alone.
+# PolicyEngine takes a second and a half just to import, so each change runs these on OpenFisca
+# alone. No promise may depend on them.
 slow_on_policyengine = pytest.mark.slow if IS_POLICYENGINE else lambda test: test
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

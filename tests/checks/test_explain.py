@@ -57,7 +57,7 @@ def test_the_tree_has_values_parameters_and_places(project):
     assert project.call("report").exited(0).text == result.text
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_failure_ends_with_the_command_that_explains_it(project):
     failed = project.call("run t").exited(1)
@@ -98,7 +98,7 @@ def test_against_names_each_first_cause_and_nothing_else(project):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
+@slow_on_policyengine
 def test_against_with_a_new_case_a_constant_or_no_change(project):
     assert "Every output has the same value" in project.call("explain fen --against HEAD").text
     replace_in(project, "marsh/api.py", "FLOOR = 3", "FLOOR = 4")
@@ -135,7 +135,6 @@ def test_against_neither_uses_nor_writes_a_generated_file_of_the_working_tree(pr
     assert not (project.root / "here.cache").exists()
 
 
-@pytest.mark.slow
 def test_against_says_so_if_the_revision_needs_a_file_that_git_ignores(project):
     project.write(".gitignore", "*.cache\n")
     project.write("marsh/built.cache", "3")

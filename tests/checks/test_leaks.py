@@ -102,7 +102,6 @@ def test_a_session_that_cannot_run_is_never_green(project):
     project.lowtide(f"leaks a.yaml {QUICK} -c atlantis").exited(2)
 
 
-@pytest.mark.slow
 def test_the_audit_measures_rather_than_knows(project):
     project.write("a.yaml", [case()])
     project.write("site/magpie-1.0.dist-info/METADATA", "Name: magpie\nVersion: 1.0\n")

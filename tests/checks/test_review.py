@@ -98,7 +98,6 @@ def test_a_changed_rate_is_followed_from_its_file_to_each_output(project):
     assert moved(again) == RAISED
 
 
-@pytest.mark.slow
 def test_a_refactoring_moves_nothing_even_if_its_cases_move(project):
     replace_in(project, "marsh/api.py", "amount / 2", "amount * 0.5")
     project.write("t/moved/b.yaml", CASES[:0:-1])
@@ -134,7 +133,6 @@ def test_a_change_outside_the_formulas_and_the_parameters_is_a_change_to_the_mod
     assert moved(result)["apart"][:2] == ("503", "253")
 
 
-@pytest.mark.slow
 @pytest.mark.engine
 def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
     rate = {
@@ -165,7 +163,6 @@ def test_what_nobody_checks_is_found_in_shards_and_fails_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
-@pytest.mark.slow
 def test_an_edited_index_is_the_cause_of_what_it_uprates(project):
     uprate = "        self.parameters = uprate_parameters(self.parameters)\n    def get_package"
     replace_in(project, "marsh/__init__.py", "    def get_package", uprate)

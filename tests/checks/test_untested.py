@@ -79,7 +79,6 @@ def test_what_never_runs_can_raise_and_only_a_new_finding_fails(listed, tmp_path
     assert "3 findings that the baseline lacks" in text
 
 
-@pytest.mark.slow
 def test_a_test_that_goes_through_every_parameter_tests_none(tmp_path):
     project = marsh(tmp_path)
     project.write("marsh/parameters/many.yaml", {f"p{n}": value(n) for n in range(150)})
@@ -91,7 +90,6 @@ def test_a_test_that_goes_through_every_parameter_tests_none(tmp_path):
     assert ("many.p7" in unread, "many.p8" in unread) == (False, True)
 
 
-@pytest.mark.slow
 def test_skipped_cases_and_shards_count_and_an_unfinished_run_lists_nothing(listed, tmp_path):
     project, result = listed
     for shard in (1, 2):
@@ -133,7 +131,7 @@ def test_a_replaced_parameter_and_an_unread_latest_value_are_not_tested(tmp_path
 
 
 @pytest.mark.engine
-@pytest.mark.slow
+@slow_on_policyengine
 def test_a_value_counts_as_read_from_the_date_that_the_country_moved_it_to(tmp_path):
     project = marsh(tmp_path)
     april = {"values": {"2000-01-01": {"value": 0.01}, "2020-04-06": {"value": 0.02}}}
@@ -150,7 +148,7 @@ def test_a_value_counts_as_read_from_the_date_that_the_country_moved_it_to(tmp_p
 
 
 @pytest.mark.engine
-@pytest.mark.slow
+@slow_on_policyengine
 def test_the_engines_own_template_has_formulas_to_check(project):
     tests = Path(importlib.util.find_spec(TEMPLATE).origin).parent / "tests"
     result = project.call(f"untested {tests} -c {TEMPLATE}").exited(0)
@@ -159,7 +157,6 @@ def test_the_engines_own_template_has_formulas_to_check(project):
 
 @policyengine_only
 @pytest.mark.engine
-@pytest.mark.slow
 def test_the_engines_copies_are_not_listed_as_unread_and_the_real_ones_stay(tmp_path):
     project = marsh(tmp_path)
     copies = (

@@ -9,7 +9,7 @@ import pytest
 from lowtide.checks.update.case_file import CaseFile, EditedError, spell
 from lowtide.checks.update.events import NewValue, WrongValue
 from marsh_files import add_a_formula_that_edits_tax, add_variable, marsh, marsh_case
-from support import ENGINE_COMMAND, ENGINE_VERSION, slow_on_policyengine
+from support import ENGINE_COMMAND, ENGINE_VERSION
 
 # Each {old|new} is a value that must change. All else must stay.
 EVERY_KIND = """\
@@ -70,7 +70,6 @@ def after(text):
     return _CHANGE.sub(r"\2", text).encode()
 
 
-@slow_on_policyengine
 @pytest.mark.engine
 def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
     project = marsh(tmp_path)
@@ -87,7 +86,6 @@ def test_every_wrong_value_changes_and_then_passes_under_the_engine(tmp_path):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_without_write_it_gives_a_diff_and_names_what_it_leaves(tmp_path):
     project = marsh(tmp_path)
     file = project.write("t/a.yaml", before(LEFT))
@@ -130,7 +128,6 @@ def as_saved(text, chance):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_however_a_file_was_saved_no_other_byte_changes_and_once_is_enough(tmp_path):
     project, chance = marsh(tmp_path), random.Random(1)
     texts = {f"t/{number}.yaml": as_saved(EVERY_KIND, chance) for number in range(12)}
@@ -142,7 +139,6 @@ def test_however_a_file_was_saved_no_other_byte_changes_and_once_is_enough(tmp_p
     assert [file.stat().st_mtime_ns for file in files] == stamps
 
 
-@pytest.mark.slow
 @pytest.mark.engine
 def test_a_file_that_is_edited_or_that_another_batch_needs_is_left(tmp_path):
     project = marsh(tmp_path)
@@ -230,7 +226,6 @@ def test_a_new_value_is_spelt_like_the_old(old, new, text):
     assert spell(new, old) == text
 
 
-@slow_on_policyengine
 @pytest.mark.engine
 def test_a_value_that_a_formula_edited_is_left_and_an_unread_input_is_pointed_out(tmp_path):
     project = marsh(tmp_path)

@@ -275,7 +275,6 @@ def test_an_interrupted_command_offers_resume_only_if_it_would_work(tmp_path, co
 
 
 @policyengine_only
-@pytest.mark.slow
 def test_a_value_that_the_country_stores_under_another_branch_is_no_input(tmp_path):
     project = at(tmp_path)
     write_formulas(project, {"net": PAY})
@@ -309,7 +308,6 @@ def made_again(person, period):
 
 
 @policyengine_only
-@pytest.mark.slow
 def test_two_branches_with_one_name_are_kept_apart(tmp_path):
     project = at(tmp_path)
     valid = {name: f"{name}(person, period)" for name in ("nested", "made_again")}

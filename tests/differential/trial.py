@@ -19,6 +19,8 @@ WAYS = [
     "--workers 1 --order file",
     "--workers 1 --shard",
     "--workers 2 --shard",
+    "--workers 1 --record",
+    "--workers 2 --record",
 ]
 
 

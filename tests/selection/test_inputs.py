@@ -18,7 +18,6 @@ from support import (
     REPOSITORY,
     openfisca_only,
     policyengine_only,
-    slow_on_policyengine,
 )
 
 ZERO = "person('pay', period) * 0"
@@ -59,7 +58,6 @@ def stored_record(project, folder="old"):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_what_a_formula_imports_from_a_variables_file(project):
     kinds = "class Kind(Enum):\n    one = 'one'\n"
     project.write("marsh/variables/cap.py", "from marsh.api import *\nLIMIT = 1\n")
@@ -105,7 +103,6 @@ def test_files_that_python_is_not_seen_to_open(project, tmp_path):
 
 @policyengine_only
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_data_set_outside_the_repository_and_a_table_that_is_filled_in_place(project, tmp_path):
     h5py, file = pytest.importorskip("h5py"), str(tmp_path / "rents.h5")
 
@@ -161,7 +158,6 @@ def test_environment_variables_and_the_clock(project):
     assert "hunter22" not in repr(stored_record(project).head) + repr(result.events("dependencies"))
 
 
-@pytest.mark.slow
 def test_a_variable_that_the_load_reads_selects_everything(project):
     with_cases(project, "import os\nif os.getenv('YEAR'): pass", one="1")
     record(project)
@@ -184,7 +180,6 @@ def test_an_engine_or_another_package_that_is_edited_in_place(project, tmp_path)
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_what_a_systems_clone_reads(project):
     clone = (
         "    def clone(self):\n        twin = super().clone()\n"
@@ -198,7 +193,6 @@ def test_what_a_systems_clone_reads(project):
     assert select(project)["one"] == "failed"
 
 
-@pytest.mark.slow
 def test_a_label_that_is_reached_by_a_name_made_at_run_time(project):
     with_cases(project, one=f"getattr({SYSTEM}.variables['pay'], 'lebal'[::-1]) == 'pay'")
     record(project)
@@ -234,7 +228,6 @@ def test_stale_bytecode_does_not_pass_for_its_source(project):
     assert select(project)["one"] == "failed"
 
 
-@pytest.mark.slow
 def test_only_what_a_call_with_no_arguments_read_is_passed_on_with_what_it_filled(project):
     loader = (
         "TABLE = None\ndef load():\n    global TABLE\n    if TABLE is None: TABLE = {'a': one()}"
@@ -310,7 +303,6 @@ def test_a_package_that_is_reached_through_a_link_is_listed_once(project, tmp_pa
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_description_of_the_system_selects_only_the_cases_that_read_it(project):
     name = "modelled_policies" if IS_POLICYENGINE else "open_api_config"
     setting = (

@@ -79,7 +79,6 @@ def reasons(result):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("name", shire.ROUNDS)
-@slow_on_policyengine
 def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name):
     for changes, _, _ in shire.ROUNDS[name]:
         apply(project, changes, name)
@@ -106,14 +105,12 @@ def test_a_change_that_no_rule_claims_selects_everything_and_is_named(project):
 
 @pytest.mark.engine
 @pytest.mark.parametrize("seed", [0])
-@slow_on_policyengine
 def test_no_edit_to_a_drawn_country_misses_a_case(tmp_path, seed):
     trials = list(try_edits(tmp_path, seed, 3, wanted=lambda edit: edit.what == "a value"))
     assert [each.missed for each in trials] == [set()] * 3
     assert any(each.changed and each.selected for each in trials)
 
 
-@pytest.mark.slow
 def test_the_drawn_edits_find_a_rule_that_is_missing(tmp_path):
     (tmp_path / "no_links.py").write_text(
         "from lowtide.selection.state import State\nState.changes = lambda self: []\n"
@@ -135,7 +132,6 @@ def test_the_audit_notices_a_record_that_lacks_a_read(project):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_what_changes_no_case_selects_nothing(project):
     for name in (
         "shire/parameters/fee.yaml",
@@ -206,8 +202,7 @@ PYTHON_TESTS = {
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("way", ["", pytest.param("--exact", marks=pytest.mark.slow)])
-@slow_on_policyengine
+@pytest.mark.parametrize("way", ["", "--exact"])
 def test_python_tests_are_selected_by_file(project, way):
     for name, content in PYTHON_TESTS.items():
         project.write(name, content)
@@ -238,7 +233,6 @@ LEFT_BY_PYTHON_TESTS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("order", "also"), [("reform", set()), ("file", {"in_memory"})])
 def test_what_a_python_test_leaves_reaches_a_yaml_case_only_if_it_can(project, order, also):
     for name, content in LEFT_BY_PYTHON_TESTS.items():
@@ -249,7 +243,6 @@ def test_what_a_python_test_leaves_reaches_a_yaml_case_only_if_it_can(project, o
     assert selected(result) == {"test_fills", "test_writes", "in_a_file", *also}
 
 
-@pytest.mark.slow
 def test_resume_finishes_a_killed_run_of_the_affected_cases(project):
     waits = (
         "while __import__('os').path.exists('docs/hold'): open('docs/held', 'w').close()\n        "
@@ -296,7 +289,6 @@ def test_to_set_a_global_by_its_name_is_to_read_no_other(tmp_path, code, reads):
     assert Outline(str(file)).pieces["<module>"].reads_any_global == reads
 
 
-@pytest.mark.slow
 def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_them(project):
     makes = "OTHER = 1\nfor name in 'ab':\n    globals()[name] = 1\n"
     for loop, is_everything in ((makes, False), (makes.replace("] =", "] = globals() and"), True)):
@@ -307,7 +299,7 @@ def test_a_loop_that_makes_globals_depends_on_the_others_only_if_it_can_read_the
         assert bool(result.run["selection"]["everything"]) == is_everything
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project):
     formula = shire.variable("logs", f"log.debug(NAMES)\nreturn {shire.ONE}10")
@@ -318,7 +310,7 @@ def test_a_logger_that_is_named_after_a_variables_module_selects_nothing(project
     assert reasons(project.lowtide("run u --affected-since old").exited(0)) == {}
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cases(project):
     table = "STEPS = tuple(sum(n for n in range(m)) for m in sorted([5, 1], key=lambda m: m))\n"
@@ -331,7 +323,6 @@ def test_a_module_that_loads_again_for_a_new_system_leaves_nothing_for_other_cas
     assert selected(project.lowtide("run u --affected-since old").exited(0)) == {"test_b"}
 
 
-@pytest.mark.slow
 def test_the_first_case_inside_a_package_depends_only_on_what_pytest_looks_for_there(project):
     project.write("shire/tests/a.yaml", [case("first", output={"salary": 1000})])
     project.lowtide("run shire/tests --record --out old").exited(0)
@@ -342,7 +333,6 @@ def test_the_first_case_inside_a_package_depends_only_on_what_pytest_looks_for_t
     assert "shire/__init__.py" in reasons(result)["first"]
 
 
-@pytest.mark.slow
 def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     project.write(
         "t/conftest.py",
@@ -353,7 +343,6 @@ def test_a_conftest_that_keeps_the_systems_address_selects_nothing(project):
     assert selected(project.lowtide("run t --affected-since old").exited(0)) == set()
 
 
-@pytest.mark.slow
 def test_runs_chain_and_keep_what_failed(project):
     project.write("t/test_c.py", "def test_c(): pass\n")
     project.write("t/b.yaml", [case("new", output={"net": 0}), *shire.FILES["t/b.yaml"]])
@@ -370,7 +359,7 @@ def test_runs_chain_and_keep_what_failed(project):
 
 
 @pytest.mark.engine
-@pytest.mark.slow
+@slow_on_policyengine
 def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(project):
     spare = "person.simulation.tax_benefit_system.parameters.spare"
     body = f"{spare}.update(period='year:2000:50', value=2)\nreturn {shire.ONE}0"
@@ -394,7 +383,7 @@ def test_a_case_that_changed_a_shared_system_runs_unless_it_only_made_an_alias(p
     assert chosen & {"aliases", "lists"} == {"aliases"}
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_clone_method_that_lists_the_variables_does_not_tie_every_case_to_them(project):
     method = "    def clone(self):\n        list(self.variables)\n        return super().clone()\n"
@@ -418,7 +407,6 @@ def test_affected_says_why_and_what_no_case_reads_and_runs_nothing(project):
 
 @policyengine_only
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
     apply(project, shire.edit("shire/variables/gated.py", "+ 1", "+ 2"))
     result = project.lowtide("run t --affected-since old").exited(0)
@@ -426,13 +414,11 @@ def test_a_formula_that_defined_for_kept_from_running_is_no_dependency(project):
 
 
 @pytest.mark.engine
-@slow_on_policyengine
 def test_a_cache_ties_only_the_cases_that_turned_to_its_helper(project):
     apply(project, shire.parameter("tithe"))
     assert selected(project.lowtide("run t --affected-since old").exited(1)) == {"memoised"}
 
 
-@pytest.mark.slow
 def test_a_label_is_a_dependency_only_where_a_formula_could_read_it(project):
     system = "person.simulation.tax_benefit_system"
     body = f"return {shire.ONE}len({system}.get_variable('salary').label)"
@@ -455,7 +441,7 @@ def selected_by_a_new_tithe(project, bodies):
     return selected(project.lowtide("run u --affected-since old").exited(1))
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_readers(project):
     attribute = "variable_module_metadata" if IS_POLICYENGINE else "open_api_config"
@@ -467,7 +453,7 @@ def test_a_value_that_is_kept_among_the_systems_own_descriptions_ties_its_reader
     assert "takes" in selected_by_a_new_tithe(project, bodies)
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_get_it(project):
     tree, mark = "person.simulation.tax_benefit_system.parameters", "'_kram'[::-1]"
@@ -480,7 +466,7 @@ def test_an_attribute_that_is_set_on_the_shared_tree_ties_only_the_cases_that_ge
     assert selected_by_a_new_tithe(project, bodies) == {"sets", "gets", "lists"}
 
 
-@pytest.mark.slow
+@slow_on_policyengine
 @pytest.mark.engine
 def test_building_from_entities_reads_only_the_variables_that_are_given(project):
     situation = {
@@ -505,7 +491,6 @@ def test_without_a_usable_record_everything_runs(project, fault):
     assert (set(result.exited(0).outcomes), fault in result.text) == ({"passed"}, True)
 
 
-@pytest.mark.slow
 def test_a_country_that_cannot_be_fingerprinted_says_that_it_left_no_record(project):
     odd = "type('Odd', (), {'__repr__': None})()"
     apply(project, shire.edit("shire/views.py", "target, {}", f"target, {{'odd': {odd}}}"))
@@ -514,7 +499,6 @@ def test_a_country_that_cannot_be_fingerprinted_says_that_it_left_no_record(proj
     assert not (project.root / "lowtide-results/records").exists()
 
 
-@pytest.mark.slow
 def test_shards_divide_the_selected_work_and_their_records_merge(project):
     apply(project, shire.edit("shire/variables/rent.py", "share", "share * 1"))
     ran = []

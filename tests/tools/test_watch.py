@@ -96,9 +96,7 @@ RULES = {
 
 
 @linux_only
-@pytest.mark.parametrize(
-    "kind", [next(iter(RULES)), *(pytest.param(x, marks=pytest.mark.slow) for x in [*RULES][1:])]
-)
+@pytest.mark.parametrize("kind", RULES)
 def test_the_comparison_fails_when_a_rule_of_the_watch_is_removed(tmp_path, kind):
     country, (module, old, new) = Country(tmp_path), RULES[kind]
     shutil.copytree(REPOSITORY / "toolkit/lowtide", tmp_path / "packages/lowtide")

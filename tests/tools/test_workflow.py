@@ -49,7 +49,6 @@ def test_a_pull_request_always_selects_against_the_default_branch(country, runne
     assert [ref for ref, _ in runner.cache.entries] == ["refs/heads/main"]
 
 
-@pytest.mark.slow
 def test_a_pull_request_is_reviewed_in_the_one_run_that_gives_its_verdict(country, runner):
     runner = runner(review=True)
     country.shell("git init -q").exited(0)
@@ -65,7 +64,6 @@ def test_a_pull_request_is_reviewed_in_the_one_run_that_gives_its_verdict(countr
     assert ("report.html" in kept, "journals" in kept) == (True, False)
 
 
-@pytest.mark.slow
 def test_a_baseline_that_cannot_be_used_is_named_and_replaced(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     runner = runner(arguments="-n eagle")
@@ -80,7 +78,6 @@ def test_a_baseline_that_cannot_be_used_is_named_and_replaced(country, runner):
     assert len(runner.cache.entries) == 3
 
 
-@pytest.mark.slow
 def test_a_limit_on_growth_is_applied_to_the_merged_shards_and_then_moves_on(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     runner = runner(arguments="--max-peak-growth 10%", shards=2)
@@ -91,7 +88,6 @@ def test_a_limit_on_growth_is_applied_to_the_merged_shards_and_then_moves_on(cou
     assert len(runner.cache.entries) == 2
 
 
-@pytest.mark.slow
 def test_vectors_fails_only_on_a_finding_that_the_default_branch_lacks(tmp_path):
     project = marsh(tmp_path / "marsh")
     project.write("pyproject.toml", "")
@@ -149,7 +145,7 @@ def test_each_secret_value_reaches_the_tests_whole_and_is_masked(country, runner
     assert "just-a-token" not in runner.log
 
 
-@pytest.mark.parametrize("is_killed", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_killed", [False, True])
 def test_no_artifact_holds_a_secret_that_the_tests_printed(country, runner, is_killed):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     country.write("tests/a/conftest.py", "import os\nprint('PIN', os.environ['PIN'])")
@@ -164,7 +160,6 @@ def test_no_artifact_holds_a_secret_that_the_tests_printed(country, runner, is_k
     assert (".jsonl" in kinds, ".log" in kinds) == (True, True)
 
 
-@pytest.mark.slow
 def test_the_workflow_that_the_last_release_wrote_still_works(country, runner):
     country.settings('[tool.lowtide.batches.a]\npaths = ["tests/a"]')
     shutil.copytree(REPOSITORY / "tests/released-workflows", country.root / ".github/workflows")

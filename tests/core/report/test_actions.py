@@ -3,7 +3,6 @@
 import re
 from xml.etree import ElementTree
 
-import pytest
 from markdown_it import MarkdownIt
 
 from support import case, failing, fault
@@ -49,7 +48,6 @@ def test_a_metered_commands_output_is_inert_too(project):
     assert commands == []
 
 
-@pytest.mark.slow
 def test_long_lists_are_cut_and_say_so(project):
     project.write("a.yaml", [failing("n" * 5000), *[failing()] * 59, case()])
     nearly_full = "x" * (2**20 - 4000)

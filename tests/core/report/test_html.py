@@ -78,7 +78,6 @@ def test_light_and_dark(visit, sweep):
     assert background() == light
 
 
-@pytest.mark.slow
 def test_restarts_and_kills_are_marked(visit, project):
     project.write("a.yaml", [fault("hoards", 20)] * 15 + [fault("swells", 2000)])
     budget = project.loaded_mib() + 250
@@ -86,7 +85,6 @@ def test_restarts_and_kills_are_marked(visit, project):
     assert [page.locator(f"svg .{kind}").count() for kind in ("restart", "kill")] == [1, 1]
 
 
-@pytest.mark.slow
 def test_fifty_thousand_cases_put_one_page_of_rows_in_the_document(visit, sweep, project):
     header = sweep[1].events("run")[0] | {"planned_runs": 1, "concludes": False}
     header["entries"] = [["a.yaml", n, n + 1, f"case {n}"] for n in range(50_000)]

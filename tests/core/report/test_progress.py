@@ -15,7 +15,6 @@ from lowtide.core.results.earlier_results import Cost
 from support import Result, case, failing, fault, wait_until
 
 
-@pytest.mark.slow
 def test_a_cramped_budget_is_named_before_the_first_case_with_a_better_one(project):
     project.write("a.yaml", [case()] * 3)
     budget = project.loaded_mib() + 400 + 60

@@ -78,7 +78,6 @@ def test_a_red_run_gives_each_cause_once_and_then_one_line(project):
     assert page.index("expected 2, got 100") < page.index('id="charts"')
 
 
-@pytest.mark.slow
 def test_an_affected_run_says_what_changed(project):
     shutil.copytree(COUNTRIES / "tideland", project.root / "tideland")
     project.env["PYTHONPATH"] = str(project.root)

@@ -126,7 +126,6 @@ def test_a_shard_without_its_record_is_named(project, fault):
         assert f"shard 2/2) {fault}" in project.call(command).exited(1).text
 
 
-@pytest.mark.slow
 @linux_only
 def test_a_file_whose_name_is_not_utf8_is_recorded(project):
     shutil.copytree(COUNTRIES / "tideland", project.root / "own/tideland")

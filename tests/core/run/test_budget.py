@@ -96,7 +96,7 @@ def test_an_order_dependent_failure_stays_red_and_names_what_ran_before(project)
 
 
 @pytest.mark.engine
-@pytest.mark.slow
+@slow_on_policyengine
 def test_failing_cases_do_not_pile_up_under_a_retaining_plugin(project):
     heavy = fault("carries", 20, expect=0)
     project.write("one.yaml", [heavy])
@@ -202,7 +202,6 @@ def test_container_limits(project, line, files):
     assert available_memory(project.root / "no limits") > 150 * MIB
 
 
-@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_log_gets_a_heartbeat(project):
     project.write("a.yaml", [fault("sleeps", 0.4)] * 3)
     on_a_terminal = "import pty; pty.spawn(['lowtide', 'run', 'a.yaml'])"

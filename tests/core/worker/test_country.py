@@ -54,7 +54,18 @@ def manifest_of(result):
 
 
 @policyengine_only
-@pytest.mark.parametrize("start", ["['pay']", pytest.param("[]", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("way", ["", "--record"])
+def test_a_build_that_only_fills_a_cache_is_made_once(project, way):
+    append_to(
+        project, "marsh/api.py", "import functools\n@functools.cache\ndef table(): return [1]"
+    )
+    add_formulas(project, "table()", zero=f"return {ZERO}")
+    project.write("t/a.yaml", expecting(zero=0))
+    assert manifest_of(project.call(f"run t {way}").exited(0))["loaded_once"]
+
+
+@policyengine_only
+@pytest.mark.parametrize("start", ["['pay']", "[]"])
 def test_a_build_that_changes_a_modules_list_is_made_twice(project, start):
     project.write("marsh/lists.py", f"SOURCES = {start}\n")
     heading = "from marsh.lists import SOURCES\nSOURCES += ['levy']"
@@ -157,9 +168,10 @@ def with_shared_values(project, bodies):
     project.write("t/a.yaml", expecting(**dict.fromkeys(bodies, 0)))
 
 
-def test_each_kind_of_change_to_a_shared_value_fails_the_run_and_no_cache_does(project):
+@pytest.mark.parametrize("way", ["", "--record"])
+def test_each_kind_of_change_to_a_shared_value_fails_the_run_and_no_cache_does(project, way):
     with_shared_values(project, HARMLESS | {name: body for name, (body, _) in CHANGES.items()})
-    result = project.call("run t --workers 1").exited(1)
+    result = project.call(f"run t --workers 1 {way}").exited(1)
     assert set(result.outcomes) == {"passed"}
     found = {each["name"]: each.get("changed_shared") for each in result.run["cases"]}
     assert found == dict.fromkeys(HARMLESS) | {name: [what] for name, (_, what) in CHANGES.items()}

@@ -49,7 +49,6 @@ def test_it_sees_them_all_in_a_sharded_run_too(suite, limit, code):
     assert merged(suite).exited(code).outcomes == ["passed"] * 4
 
 
-@pytest.mark.slow
 def test_if_a_restart_hides_some_from_it_the_run_is_incomplete_unless_it_is_let_off(suite):
     suite.write("t/conftest.py", plugin("counts tests", 2))
     suite.write("t/a.yaml", [fault("hoards", 130), fault("swells", 300)])
@@ -201,7 +200,6 @@ def test_a_check_that_a_hook_reaches_through_the_config_fails_the_merged_shards(
     assert merged(suite).code in (1, 3)
 
 
-@pytest.mark.slow
 def test_a_session_fixture_that_checks_in_its_teardown_sees_every_test(project):
     project.write(
         "t/conftest.py",

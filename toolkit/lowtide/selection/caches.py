@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, Protocol
 
+from lowtide.core.engines.cells import NotedResult
 from lowtide.core.engines.patching import Patches
 from lowtide.core.worker.inputs import STARTS_A_SUBPROCESS
 
@@ -53,16 +54,18 @@ def watch_lru_caches(recorder: CacheListener, name_of: Callable[[str], str | Non
 
 def _remembering(function: Any, cache: Any, recorder: CacheListener) -> Any:
     name = getattr(function, "__qualname__", "")
-    filled_while_loading: list[object] = []
 
+    # As the function itself, so that the check on shared values takes the cache for the project's.
+    @functools.wraps(function)
     def miss(*arguments: Any, **named: Any) -> Any:
         if recorder.is_loading:
             # What it reads is not seen yet, so its digest has the value instead.
-            filled_while_loading.append(value := function(*arguments, **named))
-            return value, None
+            value = function(*arguments, **named)
+            vars(cached)["filled_while_loading"] += (value,)
+            return NotedResult(value, None)
         with recorder.inner_scope() as scope:
             value = function(*arguments, **named)
-        return value, recorder.to_cache(scope)
+        return NotedResult(value, recorder.to_cache(scope))
 
     remembering = cache(miss)
 
@@ -77,7 +80,7 @@ def _remembering(function: Any, cache: Any, recorder: CacheListener) -> Any:
 
     methods = ("cache_info", "cache_clear", "cache_parameters")
     vars(cached).update({each: getattr(remembering, each) for each in methods})
-    vars(cached)["filled_while_loading"] = filled_while_loading
+    vars(cached)["filled_while_loading"] = ()
     return cached
 
 

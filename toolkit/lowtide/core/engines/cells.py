@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -225,6 +225,13 @@ class CollectionCell(Cell):
         return Way.ADDED if has_grown or not self.saved else Way.EDITED
 
 
+class NotedResult(NamedTuple):
+    """What an `lru_cache` holds during a recording: its result, and what that was made from."""
+
+    value: Any
+    scope: Any
+
+
 class CacheCell(Cell):
     """The results that an `lru_cache` holds."""
 
@@ -251,7 +258,7 @@ class CacheCell(Cell):
         return bool(self._fills() == self.saved)
 
     def members(self) -> Members:
-        return "()", (("", result) for result in self.results)
+        return "()", (("", x.value if type(x) is NotedResult else x) for x in self.results)
 
     def put_back(self, change: Change) -> None:
         self.owner.cache_clear()
