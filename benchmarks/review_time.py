@@ -34,6 +34,8 @@ def main():
     parser.add_argument("old", help="the text to replace")
     parser.add_argument("new")
     parser.add_argument("--keep-record", action="store_true", help="use the last call's record")
+    text = "an option for the review alone, as in --reviewing=--mutation-time=0"
+    parser.add_argument("--reviewing", action="append", default=[], help=text)
     parser.add_argument("arguments", nargs="+")
     options = parser.parse_args()
     # `reproduce` would draw a seed for each command, and another seed looks like a change.
@@ -47,7 +49,7 @@ def main():
     options.file.write_bytes(original.replace(options.old.encode(), options.new.encode()))
     try:
         run = measure("run", "run", *selecting)
-        review = measure("review", "review", *selecting, "--against", "HEAD")
+        review = measure("review", "review", *selecting, "--against", "HEAD", *options.reviewing)
     finally:
         options.file.write_bytes(original)
     print(f"The review took {review / run:.2f} times as long.")

@@ -31,6 +31,16 @@ def edited(file, change):
         file.write_bytes(before)
 
 
+@contextlib.contextmanager
+def added(file, text):
+    with file.open("x") as opened:
+        opened.write(text)
+    try:
+        yield
+    finally:
+        file.unlink()
+
+
 def with_a_statement(text):
     return FORMULA.sub(lambda heading: f"{heading[0]}        unused = 1\n", text, count=1)
 
@@ -97,6 +107,9 @@ def main():
                 print(f"{kind}: median {statistics.median(seconds):.1f} s", flush=True)
             with edited(parameter, lambda text: NUMBER.sub(r"\g<1>1", text, count=1)):
                 print(f"a parameter: {time_a_run(files[0], arguments):.1f} s")
+            wait_until_idle(watch)
+            with added(code[0].with_name("a_new_variable.py"), "NOTHING = 0\n"):
+                print(f"a new file of variables: {time_a_run(files[0], arguments):.1f} s")
         finally:
             watch.terminate()
 

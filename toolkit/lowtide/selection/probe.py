@@ -90,6 +90,7 @@ class Recording(Probe):
             context.release.listeners.append(self)
 
     def take_snapshot(self, context: ProbeContext) -> None:
+        self._recorder.store = context.country.store
         # Before the fork, which would otherwise get its own copy of each page that this touches.
         self._recorder.find_functions()
         if not self._snapshot_file.exists():

@@ -94,7 +94,12 @@ class Record:
     def to_bytes(self) -> bytes:
         file, text = io.BytesIO(), as_json(self.head).encode()
         head = np.frombuffer(text, np.uint8)
-        np.savez_compressed(file, head=head, differences=self.differences, lengths=self.lengths)
+        arrays = {"head": head, "differences": self.differences, "lengths": self.lengths}
+        # `np.savez_compressed` has no choice of level, and takes seconds for the US.
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=2) as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, np.asarray(array), allow_pickle=False)
         return file.getvalue()
 
     @classmethod

@@ -15,6 +15,7 @@ from lowtide.core.engines.calculations import formula_in_force, is_default
 from lowtide.core.engines.edits import is_part_of
 from lowtide.core.engines.observer import Observer, Subscriber, reads
 from lowtide.core.engines.observer.reads import Read
+from lowtide.core.engines.shortcuts.store import Store
 from lowtide.core.engines.trees import History, is_replaced_at
 from lowtide.core.plan.files import Use
 from lowtide.core.worker.inputs import InputListener, watch_inputs
@@ -93,7 +94,9 @@ class Recorder(Subscriber, InputListener):
         self._name_of = functools.cache(files.name)
         self._key_of = functools.cache(functools.partial(key_of, name_of=self._name_of))
         self._not_the_projects: dict[str, object] = {}
-        self._outline = functools.cache(lambda path: Outline(path, keeps_code=False))
+        self.store = Store()
+        """The load cache, once the country has opened it."""
+        self._outline = functools.cache(lambda path: Outline.without_code(path, self.store))
         self._state = State(observer.engine, self._name_of)
         self.loading = self._scope = Scope()
         self.opened_by_the_loader: set[str] = set()

@@ -43,6 +43,7 @@ class SnapshotMaker:
         self._values = Values(files, country, d.digest(repr(sorted(known.items()))))
         self._snapshot, self._describes = Snapshot(), describes
         self._digests = self._snapshot.digests
+        self._whole_outline = functools.lru_cache(1)(Outline)
 
     def take(self, plugins: Iterable[object]) -> Snapshot:
         country, values = self._country, self._values
@@ -147,7 +148,8 @@ class SnapshotMaker:
             ran.setdefault(path, []).append(name)
         unloaded = (self._files.path(name) for name in self._known if name.endswith(".py"))
         for path in dict.fromkeys([*ran, *unloaded]):
-            file, outline = self._name_of(path) or path, Outline(path)
+            file = self._name_of(path) or path
+            outline = Outline.without_code(path, self._recorder.store)
             namespace = self._recorder.namespaces.get(path)
             for name, piece in outline.pieces.items():
                 self._piece(d.function(file, name), piece, namespace, path)
@@ -160,7 +162,7 @@ class SnapshotMaker:
                 whole = [piece.digest for piece in outline.pieces.values()]
                 self._digests[f"{d.LOADING}{d.FILE}{file}"] = d.digest(repr(whole))
             for name in sorted(ran.get(path, ()), key=lambda name: "<lambda>" in name):
-                self._ran_while_loading(file, name, outline, namespace or {})
+                self._ran_while_loading(path, name, outline, namespace or {})
 
     def _piece(self, name: str, piece: Piece, namespace: dict[str, Any] | None, path: str) -> None:
         self._digests[name] = piece.digest
@@ -183,14 +185,18 @@ class SnapshotMaker:
         self._snapshot.words[name] = list(words)
 
     def _ran_while_loading(
-        self, file: str, ran: str, outline: Outline, namespace: dict[str, Any]
+        self, path: str, ran: str, outline: Outline, namespace: dict[str, Any]
     ) -> None:
+        file = self._name_of(path) or path
         if (name := outline.piece_of(ran)) is None:
             self._digests[f"{d.LOADING}{d.FILE}{file}"] = self._files.digest(d.FILE + file)
             return
         key, is_a_lambda = d.LOADING + d.function(file, name), "<lambda>" in ran
         if name != ran and not is_a_lambda:
             return  # A class's body or a comprehension, which its piece covers.
+        if ran == d.MODULE and outline.only_defines:
+            return
+        outline = self._whole_outline(path)
         piece = outline.pieces[name] if is_a_lambda else outline.effects(name, namespace)
         if piece.tokens:
             # What it made of parameters and variables shows in the digests of those.

@@ -68,6 +68,7 @@ class Values:
         self._pending: list[_Node] = []
         self._digests: dict[tuple[int, bool], tuple[_Node, str]] = {}
         self._names: dict[int, tuple[object, set[str]]] = {}
+        self._globals: dict[tuple[str, int], str] = {}
         self.inexact = {self.digest(everything)}
         """The digests that may change although the value has not. They take in `everything`, or
         are of a class, in which a library such as pydantic may keep an address."""
@@ -96,16 +97,20 @@ class Values:
 
     def digest_of_globals(self, namespace: dict[str, Any]) -> str:
         """Digest all that a module holds. Another module in it counts by its name alone."""
-        parts = [
-            (name, value.__name__ if type(value) is ModuleType else self.digest(value, name))
-            for name, value in constants_in(namespace)
-            if name != "__version__" and not self._is_a_submodule(namespace, name, value)
-        ]
-        return digest(repr(parts))
+        is_a_package, parts = "__path__" in namespace, []
+        for name, value in constants_in(namespace):
+            if name == "__version__" or (is_a_package and self._is_a_submodule(namespace, name)):
+                continue
+            # Thousands of modules get the same names from one `import *`.
+            if (key := (name, id(value))) not in self._globals:
+                text = value.__name__ if type(value) is ModuleType else self.digest(value, name)
+                self._globals[key] = f"{name}={text}"
+            parts.append(self._globals[key])
+        return digest(" ".join(parts))
 
-    def _is_a_submodule(self, namespace: dict[str, Any], name: str, value: object) -> bool:
+    def _is_a_submodule(self, namespace: dict[str, Any], name: str) -> bool:
         """Check for an attribute that a package has only because that module was imported."""
-        return sys.modules.get(f"{namespace.get('__name__')}.{name}") is value is not None
+        return sys.modules.get(f"{namespace.get('__name__')}.{name}") is namespace[name] is not None
 
     def aliases(self) -> list[list[str]]:
         """Group the names given to `digest` that lead to the same mutable object."""

@@ -6,6 +6,8 @@ Comments, docstrings and layout are no part of any piece.
 import ast
 import builtins
 import functools
+import inspect
+import pickle
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lowtide.core.config.text import digest
+from lowtide.core.engines.shortcuts.store import NotCachedError, Store, key_of
 from lowtide.core.plan.keys import ENGINES
 
 MODULE = "<module>"
@@ -87,13 +90,16 @@ class Piece:
         """Check whether it can use attributes of the named module without spelling them out."""
         return name in self.passed_on or "__dict__" in self.attributes
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
         return digest(repr(self.tokens))
 
 
 class Outline:
-    def __init__(self, path: str, *, keeps_code: bool = True) -> None:
+    def __init__(self, file: str | bytes) -> None:
+        """Read a file, given its path or its content."""
+        self.only_defines = False
+        """Whether its top level is known to have no effects, whatever its names stand for."""
         self.pieces = {MODULE: Piece()}
         self._owners = {MODULE: MODULE}
         """For each function and class, the piece that its body belongs to."""
@@ -102,15 +108,32 @@ class Outline:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                tree = ast.parse(Path(path).read_bytes())
+                tree = ast.parse(Path(file).read_bytes() if isinstance(file, str) else file)
             self.pieces[MODULE].nodes.append(tree)
             self._add(tree.body, MODULE, self.pieces[MODULE], "")
         except (SyntaxError, ValueError, OSError, RecursionError):
             # Whatever ran in it then counts as the whole file.
             self.pieces, self._owners = {}, {}
-        if not keeps_code:
-            for piece in self.pieces.values():
-                piece.nodes, piece.tokens = [], []
+
+    @classmethod
+    def without_code(cls, path: str, store: Store) -> "Outline":
+        """Return an outline that has no syntax trees, and so cannot give `effects`."""
+
+        def packed() -> bytes:
+            outline = cls(source)
+            if top := outline.pieces.get(MODULE):
+                unknown = dict.fromkeys(top.names)
+                outline.only_defines = all(_only_defines(x, unknown) for x in top.nodes[0].body)
+            for piece in outline.pieces.values():
+                piece.digest, piece.nodes, piece.tokens = piece.digest, [], []
+            return pickle.dumps(outline)
+
+        try:
+            source = Path(path).read_bytes()
+            found: Outline = store.get(_own_digest() + source, packed, pickle.loads)
+        except (OSError, NotCachedError):
+            return cls(path)
+        return found
 
     def piece_of(self, qualified_name: str) -> str | None:
         """Return the piece that a function belongs to.
@@ -212,6 +235,11 @@ class Outline:
             self._add(
                 [type(node).__name__, node.args, *node.body], name, piece, f"{name}.<locals>."
             )
+
+
+@functools.cache
+def _own_digest() -> bytes:
+    return key_of(b"outline", Path(__file__).read_bytes(), inspect.getsource(digest).encode())
 
 
 def _called_name(called: ast.expr) -> list[str]:

@@ -16,6 +16,8 @@ _TOOL_IDS = (4, 5, 2)
 
 class Tracer:
     _awaited: FrameType | None = None
+    once_is_enough_for: Callable[[str], bool] | None = None
+    """Accepts the files whose functions need not be reported a second time."""
 
     def call_at_end(self, frame: FrameType, ended: Callable[[], None]) -> None:
         """Call `ended` when this frame returns or raises. Only one frame is awaited at a time."""
@@ -44,11 +46,14 @@ class _Monitor(Tracer):
         self._tool = next(tool for tool in _TOOL_IDS if monitoring.get_tool(tool) is None)
         monitoring.use_tool_id(self._tool, "lowtide")
         events = monitoring.events
+
+        def starting(code: CodeType, offset: int) -> object:
+            once = self.once_is_enough_for
+            return None if started(code) and not (once and once(code.co_filename)) else disable
+
         # A generator may have been started by an earlier case.
         for event in (events.PY_START, events.PY_RESUME):
-            monitoring.register_callback(
-                self._tool, event, lambda code, offset: None if started(code) else disable
-            )
+            monitoring.register_callback(self._tool, event, starting)
         for event in (events.PY_RETURN, events.PY_UNWIND):
             monitoring.register_callback(
                 self._tool,

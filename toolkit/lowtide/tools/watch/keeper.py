@@ -43,6 +43,7 @@ class _Keeper:
         prepare_to_load(job)
         given = dict(os.environ)
         self._usage = usage = Usage(job, self._tell_of_a_write)
+        usage.tracer.once_is_enough_for = usage.is_own
         try:
             engine, self._store = load_engine(job.engine), Store(job.load_cache)
             with self._stopping_at_the_parameters(engine, OpenFiles(), job):

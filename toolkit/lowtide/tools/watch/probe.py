@@ -30,8 +30,8 @@ class Usage(InputListener):
         """Whether each one has been taken."""
         self._own_making = {job.scratch, *SYSTEM_FOLDERS}
         self._functions: set[tuple[str, str]] = set()
-        self._is_own = functools.cache(lambda file: is_the_projects(file, job.packages))
-        self._watcher = watch_inputs(self, job.engine, self._is_own)
+        self.is_own = functools.cache(lambda file: is_the_projects(file, job.packages))
+        self._watcher = watch_inputs(self, job.engine, self.is_own)
         self.tracer = start_tracing(self._started)
 
     def stop(self) -> None:
@@ -78,7 +78,7 @@ class Usage(InputListener):
         return bool(path)
 
     def _started(self, code: CodeType) -> bool:
-        if not self._is_own(code.co_filename):
+        if not self.is_own(code.co_filename):
             return self._watcher.code_started(sys._getframe(2))
         self._functions.add((code.co_filename, code.co_qualname))
         return True
