@@ -170,6 +170,16 @@ def test_an_entry_of_adds_and_defined_for_are_dropped(project):
     }
 
 
+@policyengine_only
+@pytest.mark.engine
+def test_a_state_and_a_variable_that_is_only_given_get_no_mutant(project):
+    add_variable(project, "TX", value_type="bool", default_value=True)
+    add_variable(project, "texan", adds="['tax']", defined_for="'TX'")
+    add_variable(project, "stated", adds="['tax']", defined_for="'is_rich'")
+    project.write("t/b.yaml", [marsh_case("b", {"pay": 1000, "stated": 1}, texan=100, stated=1)])
+    assert outcomes(project.call("review t").exited(0)) == {"dropping `tax` from `adds`": "noticed"}
+
+
 def test_an_entry_of_a_list_in_a_module_or_a_parameter_is_dropped(project):
     replace_in(project, "marsh/api.py", "FLOOR =", "PARTS = ['tax', 'prize']\nFLOOR =")
     project.write("marsh/parameters/parts.yaml", value(["toll", "bonus"]))

@@ -125,7 +125,9 @@ class Mutants:
             for entry in (x for x in settings[key] if x not in before.get(key, ())):
                 rest = [each for each in settings[key] if each != entry]
                 yield mutant(key, rest, f"dropping `{entry}` from `{key}`", entry)
-        if (condition := settings.get("defined_for")) not in (None, before.get("defined_for")):
+        condition = settings.get("defined_for")
+        # A name in capitals is a state or a province, and nobody tests each variable outside it.
+        if condition not in (None, before.get("defined_for")) and not condition.isupper():
             yield mutant("defined_for", None, "dropping `defined_for`", condition)
 
     def _of_a_file(self, file: str) -> Iterator[Mutant]:

@@ -23,7 +23,7 @@ from lowtide.checks.review.mutants import Mutant
 from lowtide.checks.review.sides import Sides
 from lowtide.core.plan.planner import PlannedCase
 from lowtide.core.process.machine import usable_cores
-from lowtide.core.protocol.messages import NewCode
+from lowtide.core.protocol.messages import NewAttribute, NewCode
 from lowtide.core.results.model import FINE, RED
 from lowtide.core.run.trials import Trial, case_from, own_case
 from lowtide.selection import dependencies as d
@@ -38,6 +38,7 @@ _SECONDS_TO_VARY_A_CASE = (2.0, 8.0)
 # A case has hung once it takes this many times as long as it did, and this many seconds more.
 _SLOWDOWN, _GRACE_SECONDS = 10, 10.0
 _SHARE_FOR_MUTANTS = 0.6
+_FORMULA_RAN = (d.GAVE_A_VALUE, d.GAVE_THE_DEFAULT)
 
 
 class _Case(NamedTuple):
@@ -264,12 +265,16 @@ class _Columns:
         self._by_name: dict[str, list[tuple[int, list[str]]]] = {}
         for number, column in enumerate(record.head.columns):
             name, dates = d.split_dates(column)
-            if name.startswith(d.GAVE_A_VALUE):
-                name = d.GAVE_A_VALUE + name.removeprefix(d.GAVE_A_VALUE).partition(" ")[0]
+            for start in filter(name.startswith, _FORMULA_RAN):
+                name = start + name.removeprefix(start).partition(" ")[0]
             self._by_name.setdefault(name, []).append((number, dates))
 
     def of(self, mutant: Mutant, exercised: Exercised) -> _Marks | None:
         """Return None if loading or a reform's build uses it, since no mutant repeats those."""
+        # A case that gives a variable as an input looks it up, and does not run its formula.
+        has_run = any(start + mutant.name in self._by_name for start in _FORMULA_RAN)
+        if isinstance(mutant.edit, NewAttribute) and not has_run:
+            return None
         names, (start, until) = mutant.needs, ("", NO_END)
         if value := mutant.value:
             names = {name for each in self._model.names_of(value) for name in covering(each)}

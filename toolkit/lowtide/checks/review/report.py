@@ -183,9 +183,9 @@ def screen(review: Reviewed) -> Iterator[Block]:
     yield from _texts(wording.what_is_checked(review))
     if findings:
         yield Text(f"Checked by nobody: {', '.join(f'{n:,} {x}' for x, n in counts.items())}")
-    lines = [text for text, _ in wording.findings(review.unchecked)]
     # Only its place tells one weakened case from the next.
-    lines += [f"{os.path.basename(wording.place(x))}: {x.message}" for x in review.weakened]
+    lines = [f"{os.path.basename(wording.place(x))}: {x.message}" for x in review.weakened]
+    lines += [text for text, _ in wording.findings(review.unchecked)]
     yield from indented(lines, 4)
     yield from _texts(wording.what_mutants_show(review))
     shown, rest = _first(wording.leading_survivors(review), 4, "line")
@@ -211,7 +211,7 @@ def _summary(review: Reviewed) -> Iterator[Block]:
     yield from _results(review)
     yield Heading("What nobody checks")
     findings, rest = _first(
-        list(wording.findings([*review.unchecked, *review.weakened])), 25, "finding"
+        list(wording.findings([*review.weakened, *review.unchecked])), 25, "finding"
     )
     yield Text(wording.what_is_checked(review) or _NOTHING_TO_CHECK)
     if findings:

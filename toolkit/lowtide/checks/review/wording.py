@@ -157,8 +157,9 @@ def findings(found: Sequence[Finding]) -> Iterator[tuple[str, str]]:
                 common_start([x.name or "" for x in alike]),
                 sorted({x.since for x in alike}),
             )
-            parts = _series([(x.name or "").removeprefix(name).lstrip(".") for x in alike])
-            which = f" ({parts})" if len({x.name for x in alike}) > 1 else ""
+            names = dict.fromkeys(x.name or "" for x in alike)
+            parts = _series([each.removeprefix(name).lstrip(".") for each in names])
+            which = f" ({parts})" if len(names) > 1 else ""
             text = f"no case reads {len(alike):,} values of {name}{which} from {_series(dates)}"
             yield text, place(alike[0])
         else:
