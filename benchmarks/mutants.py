@@ -92,7 +92,8 @@ def passing(plan, paths):
     command = [Path(sys.executable).with_name(program), "test", *paths, "-c", plan.batch.country]
     with tempfile.NamedTemporaryFile("r") as file:
         env = {"PYTEST_PLUGINS": "outcome_probe", "OUTCOME_PROBE": file.name}
-        env |= {"PYTHONPATH": str(Path(__file__).parent), "PYTHONDONTWRITEBYTECODE": "1"}
+        search = filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")])
+        env |= {"PYTHONPATH": os.pathsep.join(search), "PYTHONDONTWRITEBYTECODE": "1"}
         # A country's `--exitfirst` would leave the later cases out.
         env |= {"PYTEST_ADDOPTS": "--maxfail=0"}
         started = time.monotonic()
@@ -133,9 +134,12 @@ def main():
     parser.add_argument("--check", type=int, default=5, help="how many mutants to check")
     text = "give the engine every case file, and not only those that reach the mutants"
     parser.add_argument("--every-file", action="store_true", help=text)
+    text = "choose among the survivors that have an example"
+    parser.add_argument("--with-examples", action="store_true", help=text)
     parser.add_argument("arguments", nargs="+")
     options = parser.parse_args()
     plan, decided = review(options.arguments)
+    decided = [each for each in decided if each.result.example or not options.with_examples]
     chosen = random.Random(1).sample(decided, min(options.check, len(decided)))
     sys.exit(bool(chosen) and not check(plan, chosen, options.every_file))
 
