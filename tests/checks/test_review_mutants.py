@@ -8,6 +8,7 @@ import yaml
 from lowtide.checks.review.events import ModelChanges, Reviewed, TriedMutant
 from lowtide.checks.review.mistakes import mistakes_in, with_mistake
 from lowtide.checks.review.whole import join
+from lowtide.checks.review.wording import what_mutants_show
 from marsh_files import PAY, add_variable, marsh, marsh_case, replace_in
 from shire_files import value
 from support import ENGINE_COMMAND, linux_only, policyengine_only
@@ -228,3 +229,19 @@ def test_only_what_changed_and_its_direct_uses_get_mistakes():
         f"x = f(a); {rest}",
         "x = f(b); z = c < d; return x <= z",
     }
+
+
+@pytest.mark.parametrize(("is_searched", "words"), [(True, "harmless"), (False, "time ran out")])
+def test_a_survivor_is_called_perhaps_harmless_only_after_a_whole_search(is_searched, words):
+    mutant = TriedMutant("a.py", 1, "a", "", "survived", was_searched_fully=is_searched)
+    assert words in what_mutants_show(Reviewed("main", "", ModelChanges(), mutants=[mutant]))
+
+
+def test_an_input_of_an_entity_that_shares_its_name_with_a_variable_keeps_its_own_name(project):
+    add_variable(project, "household", value_type="int")
+    project.commit()
+    add_variable(project, "rent", entity="Household")
+    add_variable(project, "is_dear", "return person.household('rent', period) > 500")
+    given = {"persons": {"ann": {}}, "household": {"members": ["ann"], "rent": 100}}
+    project.write("t/b.yaml", [marsh_case("cheap", given, is_dear=0)])
+    assert "with rent 500 for 100" in project.call("review t").exited(0).text

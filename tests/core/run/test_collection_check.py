@@ -36,6 +36,15 @@ def test_shards_that_ran_different_code_do_not_merge(project):
     assert "ran different code: they differ in tideland/parameters/tax/other.yaml" in text
 
 
+def test_a_run_in_which_pytest_collects_nothing_but_skipped_modules_does_not_pass(project):
+    project.write("t/test_a.py", "import pytest\npytest.importorskip('no_such_package')\n")
+    project.call("run t").exited(5)
+    project.write(
+        "t/test_b.py", "import pytest\ndef test_b(): pytest.skip('as under the engine')\n"
+    )
+    project.call("run t").exited(0)
+
+
 def test_python_files_and_tests_that_are_dropped_have_outcomes(project):
     project.write("t/test_dropped.py", "def test_a(): assert False\n")
     project.write("t/test_empty.py", "")

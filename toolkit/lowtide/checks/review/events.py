@@ -48,6 +48,8 @@ class TriedMutant(Struct):
     example: str = ""
     file: str = ""
     """The name of the example's file in the results folder."""
+    was_searched_fully: bool = True
+    """It is false if the time ran out before the search for an example had ended."""
 
 
 class ValueChange(Struct, frozen=True):

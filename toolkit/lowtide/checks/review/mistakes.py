@@ -143,10 +143,9 @@ def _of_an_operator(node: ast.BinOp) -> Iterator[Mistake]:
 def _of_a_call(node: ast.Call, name: str) -> Iterator[Mistake]:
     arguments = node.args
     if name in LIMITS and len(arguments) == 2:
-        limit = "the floor " if name.startswith("max") else "the cap "
         for kept, part in (arguments, arguments[::-1]):
             if not isinstance(kept, ast.Constant):
-                yield _dropping(part, node, kept, limit)
+                yield _dropping(part, node, kept, f" from `{name}`")
     if name == "where" and len(arguments) == 3:
         swapped = _copy(node, args=[arguments[0], arguments[2], arguments[1]])
         what = "the arms of `where` being swapped"
@@ -157,8 +156,8 @@ def _of_a_call(node: ast.Call, name: str) -> Iterator[Mistake]:
         yield Mistake(Kind.THE_OPPOSITE, node.lineno, what, node, opposite)
 
 
-def _dropping(part: ast.expr, node: ast.expr, rest: ast.expr, noun: str = "") -> Mistake:
-    what = f"dropping {noun}{_quoted(part)}"
+def _dropping(part: ast.expr, node: ast.expr, rest: ast.expr, where: str = "") -> Mistake:
+    what = f"dropping {_quoted(part)}{where}"
     return Mistake(Kind.SOMETHING_DROPPED, part.lineno, what, node, rest)
 
 

@@ -126,6 +126,8 @@ class Mutation:
             self._find_witnesses(
                 [x for x in turn if x.cases and not x.is_remembered], start + seconds
             )
+        for each in self._candidates:
+            each.result.was_searched_fully = time.monotonic() < start + seconds
         return [each.result for each in self._candidates]
 
     def _with(self, outcome: str) -> list[_Candidate]:

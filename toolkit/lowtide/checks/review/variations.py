@@ -44,7 +44,7 @@ class Variations:
     def __init__(self, engine: Engine, item: Any, index: int) -> None:
         self._engine, self._item, self._index = engine, item, index
         self._variables = item.tax_benefit_system.variables
-        self._plurals = {entity.plural for entity in item.tax_benefit_system.entities}
+        self._entities = {y for x in item.tax_benefit_system.entities for y in (x.key, x.plural)}
         self._period = situations.fields_of(item).get("period")
         self._input = situations.input_of(item)
 
@@ -57,7 +57,7 @@ class Variations:
         entity, dated = self._variables[name].entity, self._dated(period)
         if isinstance(members := self._input.get(entity.plural), dict):
             places: list[Keys] = [(entity.plural, each) for each in members][:MOST_MEMBERS]
-        elif isinstance(self._input.get(entity.key), dict) and entity.key not in self._variables:
+        elif isinstance(self._input.get(entity.key), dict):
             places = [(entity.key,)]
         else:
             places = [()] if all(key in self._variables for key in self._input) else []
@@ -137,8 +137,9 @@ class Variations:
     def _slots_in(self, value: Any, keys: Keys, name: str) -> Iterator[Slot]:
         if isinstance(value, dict):
             for key, inner in value.items():
-                # An entity's plural can also be the name of a variable.
-                is_a_variable = key in self._variables and key not in self._plurals
+                # An entity's name can also be that of a variable, as `famille` is in France.
+                is_an_entity = len(keys) == 1 and key in self._entities and isinstance(inner, dict)
+                is_a_variable = key in self._variables and not is_an_entity
                 variable = name or (key if is_a_variable else "")
                 yield from self._slots_in(inner, (*keys, key), variable)
         elif name and isinstance(value, list):

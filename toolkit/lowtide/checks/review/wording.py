@@ -69,7 +69,7 @@ def what_own_cases_show(review: Reviewed) -> str:
             " that passes" if total == 1 else " that pass"
         )
         return f"Of {passing}, {', and '.join(found)}."
-    return "No new or edited case passes." if review.model.has_changed else ""
+    return "The change adds or edits no case that passes." if review.model.has_changed else ""
 
 
 def same_model(review: Reviewed) -> str:
@@ -260,8 +260,10 @@ def what_mutants_show(review: Reviewed) -> str:
         return ""
     parts = [f"{counts['noticed']:,} noticed", f"{counts['survived']:,} survived"]
     parts += [f"{counts['not tried']:,} not tried in the time"] if counts["not tried"] else []
-    doubtful = sum(each.outcome == "survived" and not each.example for each in review.mutants)
-    more = f" No case was found for {counted(doubtful, 'survivor')}, which may be harmless."
+    doubtful = [each for each in review.mutants if each.outcome == "survived" and not each.example]
+    is_searched = all(each.was_searched_fully for each in doubtful)
+    ending = ", which may be harmless." if is_searched else " before --mutation-time ran out."
+    more = f" No case was found for {counted(len(doubtful), 'survivor')}{ending}"
     total = counted(counts.total(), "wrong version")
     cases = ", tried on the cases that pass" if review.broken or review.still_failing else ""
     return f"Of {total} of the change{cases}: {', '.join(parts)}.{more if doubtful else ''}"

@@ -270,7 +270,9 @@ class Run(EventsByKind):
     def selects_nothing(self) -> bool:
         if self.header.command or (self.is_one_of_several_shards and self.header.plan.entries):
             return False
-        return self.deselected.issuperset(self.cases)
+        # A module or a folder that skips itself gives pytest no test either.
+        left = (case for case in self.cases.values() if case.id not in self.deselected)
+        return all(case.outcome == "skipped" and not case.attempts for case in left)
 
     def all_problems(self) -> Iterator[Problem]:
         """Yield the run's problems, including those that only all its cases together can show."""
