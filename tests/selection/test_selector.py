@@ -517,3 +517,19 @@ def test_shards_divide_the_selected_work_and_their_records_merge(project):
     assert selected(project.lowtide("run t --affected-since merged").exited(1)) == {"cached"}
     project.lowtide("run t --shard 2/2 --out shards/2")
     assert "selected different cases" in project.call("report shards --out merged").exited(3).text
+
+
+def test_a_case_that_stores_the_value_of_the_case_before_still_passes_on_what_it_read(project):
+    bodies = {
+        "puts_by": f"KEPT[:] = [parameters(period).tithe]\nreturn {shire.ONE}10",
+        "takes_out": f"return {shire.ONE}KEPT[0]",
+    }
+    text = "".join(shire.variable(name, body) for name, body in bodies.items())
+    project.write("shire/variables/kept.py", f"{shire.HEAD}KEPT = [0]\n{text}")
+    project.write("shire/parameters/tithe.yaml", shire.value(10))
+    periods = [("puts_by", "2020-01"), ("puts_by", "2022-01"), ("takes_out", "2020-01")]
+    project.write("t/c.yaml", [case(x, period=y, output={x: 10}) for x, y in periods])
+    project.lowtide("run t/c.yaml --workers 1 --record --out old").exited(0)
+    values = shire.value(10)["values"] | {"2021-01-01": {"value": 11}}
+    project.write("shire/parameters/tithe.yaml", {"values": values})
+    assert "takes_out" in selected(project.lowtide("run t/c.yaml --workers 1 --affected-since old"))

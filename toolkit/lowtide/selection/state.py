@@ -60,7 +60,6 @@ class State:
         self._results: dict[int, tuple[str, Any, int]] = {}
         self._immutable: dict[int, object] = {}
         self._stored_into: set[tuple[int, str]] = set()
-        self._ever_changed: set[tuple[int, str]] = set()
         self._unnamed_prose = set(SYSTEM_PROSE)
         self._is_comparing = False
 
@@ -152,15 +151,13 @@ class State:
         self._unnamed_prose = set(SYSTEM_PROSE)
 
     def _compare(self) -> Iterator[tuple[Any, str]]:
-        nothing, unproven = self._signature(None), self._stored_into - self._ever_changed
+        nothing = self._signature(None)
         for key, (owner, before) in self._owners.items():
             held = self._attributes(owner)
             for name in before.keys() | held.keys() if key in self._whole else before:
-                if before.get(name, nothing) != self._signature(held.get(name)):
-                    self._ever_changed.add((key, name))
-                    yield owner, name
-                elif (key, name) in unproven:
-                    # It may have been given the very value that it was loaded with.
+                # A case may store the very value that is there, and another after an edit.
+                is_stored = (key, name) in self._stored_into
+                if is_stored or before.get(name, nothing) != self._signature(held.get(name)):
                     yield owner, name
         for dependency, value, signature in self._results.values():
             if self._signature(value) != signature:
