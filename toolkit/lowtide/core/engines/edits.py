@@ -8,7 +8,7 @@ import copy
 import gc
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lowtide.core.engines.adapter import Engine, System
@@ -77,8 +77,11 @@ class EditWatch(Subscriber):
         self._touched, self._variables, self._scales = None, {}, {}
         return found
 
-    def take(self, system: System) -> list[Edit]:
-        """Return the edits since `begin` or the last call, and go on watching."""
+    def take(self, system: System, scales: Container[str] | None = None) -> list[Edit]:
+        """Return the edits since `begin` or the last call, and go on watching.
+
+        Scales take longest to compare, so a frequent caller names those that it wants.
+        """
         touched, self._touched = self._touched or {}, None
         found = [self._edit_of(system, name, *each) for (_, name), each in touched.items()]
         if (before := self._variables) != system.variables:
@@ -90,7 +93,8 @@ class EditWatch(Subscriber):
             found += [Edit(name, then, now) for name, then, now in triples if now != then]
             self._lists_before = copy.deepcopy(self._lists)
         for key, (scale, lists) in self._scales.items():
-            if (lists_now := _lists_of(scale)) != lists:
+            is_wanted = scales is None or self._scale_names[key] in scales
+            if is_wanted and (lists_now := _lists_of(scale)) != lists:
                 self._scales[key] = scale, lists_now
                 if _is_cached(system, name := self._scale_names[key], scale):
                     found.append(Edit(name, lists, lists_now))

@@ -315,7 +315,8 @@ class ChangeTracer:
     def _edits(self, frame: FrameType) -> Iterator[tuple[Edit, bool]]:
         """Yield each edit since the last line, and whether it is to private state."""
         if self.system is not None:
-            yield from ((edit, False) for edit in self._watch.take(self.system))
+            wanted = self._names - self.found.keys()
+            yield from ((edit, False) for edit in self._watch.take(self.system, wanted))
         # A checksum is too slow for every line, so a table must be within the function's reach.
         cells = [x for x in self._cells if x not in self._tables or _can_reach(frame, x.owner)]
         differing = [cell for cell in cells if not cell.is_as_saved()]
