@@ -158,6 +158,14 @@ def test_an_edit_to_a_parameter_repeats_only_the_load_after_the_checkpoint(proje
 
 
 @linux_only
+def test_a_watch_without_the_load_cache_lends_only_to_a_command_without_it(project):
+    with Watching(project, "t --no-load-cache") as watch:
+        assert "Passed" in watch.until(IDLE)
+        assert was_warm(project.call("run t --no-load-cache").exited(0))
+        assert "differ in their use of the load cache" in project.call("run t").exited(0).text
+
+
+@linux_only
 def test_a_save_cancels_a_run_and_a_broken_parameter_is_named(project):
     replace_in(
         project, "marsh/variables/lent.py", "return", "__import__('time').sleep(600); return"

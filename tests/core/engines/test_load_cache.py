@@ -101,6 +101,12 @@ def test_a_run_under_a_limit_on_growth_is_compared_as_if_neither_had_the_cache(p
             assert not project.call(limited).exited(code).events("load_cache")
 
 
+def test_a_limit_in_the_settings_turns_it_off_only_for_a_run_that_will_be_compared(project):
+    project.write("pyproject.toml", '[tool.lowtide]\ncountry = "marsh"\nmax-cpu-growth = "9%"\n')
+    assert project.call("run t").exited(0).events("load_cache")
+    assert not project.call("run t --shard 1/2").exited(0).events("load_cache")
+
+
 def test_each_load_gets_objects_of_its_own():
     engine = load_engine(ENGINE)
     config = engine.find("parameters.config")

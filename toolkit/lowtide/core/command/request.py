@@ -143,12 +143,14 @@ class Request:
 
     def budgeted(self, memory: int | None = None) -> Setup:
         limits = (self.chosen(f"max-{cost}-growth") is not None for cost in ("peak", "cpu"))
+        # The merged report applies a limit to shards, and with no baseline nothing applies it.
+        is_limited = any(limits) and any(self.given.get(name) for name in ("baseline", "shard"))
         return self.measuring().changed(
             memory=memory or self.chosen("memory") or self.default_budget(),
             reform_cache_size=self.cache_size(),
             exact="exact" in self.given,
             # What the cache saves differs from run to run, and a limit must not depend on that.
-            load_cache=not (self.given.keys() & {"exact", "no_load_cache"} or any(limits)),
+            load_cache=not (self.given.keys() & {"exact", "no_load_cache"} or is_limited),
             probes=[SHARED_PROBE],
             is_a_measurement=False,
             restarts_workers=True,

@@ -91,7 +91,7 @@ def kept_folder(commit: str, resources: ExitStack) -> Path | None:
 def _may_borrow(spec: RunSpec) -> bool:
     """Check that the run loads the ordinary way, and does not need to watch the loading."""
     setup = spec.setup
-    is_unusual = setup.exact or not setup.load_cache or setup.pdb or spec.plan.batch.options.verbose
+    is_unusual = setup.exact or setup.pdb or spec.plan.batch.options.verbose
     watches_loading = setup.records or setup.coverage is not None
     # A resumed run must keep the hash seed that it began with.
     return setup.may_borrow and not (is_unusual or watches_loading or spec.resumed)

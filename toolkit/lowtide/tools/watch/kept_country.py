@@ -236,6 +236,7 @@ class KeptCountry:
         yield "the country", job.batch.country
         yield "--extensions", repr([*job.batch.options.extensions])
         yield "--reforms", repr([*job.batch.options.reforms])
+        yield "their use of the load cache", repr(bool(job.load_cache))
         yield "the packages that the cases name", repr([*job.packages])
         search = asked.env.get("PYTHONPATH")
         is_relative = search and not all(map(os.path.isabs, search.split(os.pathsep)))
