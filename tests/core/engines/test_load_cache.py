@@ -82,7 +82,7 @@ def test_a_copy_of_the_country_in_another_folder_names_its_own_files(project, tm
 
 @pytest.mark.parametrize(
     "command",
-    ["run t --exact", "run t --no-load-cache", "sweep t --reform-cache-size 2"],
+    ["run t --exact --record", "run t --no-load-cache", "sweep t --reform-cache-size 2"],
 )
 def test_a_command_that_measures_or_is_told_so_leaves_the_cache_alone(project, tmp_path, command):
     assert not project.call(command).exited(0).events("load_cache")

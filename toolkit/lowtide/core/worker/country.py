@@ -49,7 +49,7 @@ class Country:
         self._batch = job.batch
         self._is_exact = job.setup.exact or not engine.has_lazy_copies
         self._may_cut_short = job.setup.takes_shortcuts
-        self.store = store or Store(job.load_cache)
+        self.store, self._has_a_cache = store or Store(job.load_cache), bool(job.load_cache)
         self._cached = Shortcuts(engine, FROM_THE_CACHE if job.load_cache else (), self.store)
         self._cached.apply(Patches())
         kinds = WHILE_LOADING_FROM_THE_CACHE if job.load_cache else WHILE_LOADING
@@ -200,7 +200,8 @@ class Country:
     def save_the_cache(self, channel: Channel) -> None:
         """Save what is new in the load cache, and say what it has served since the last time."""
         self.store.save()
-        if (counts := self.store.take_counts()).hits or counts.misses:
+        counts = self.store.take_counts()
+        if self._has_a_cache and (counts.hits or counts.misses):
             channel.send(Log.of(counts))
 
     def check_variable_names(self) -> Iterator[str]:
