@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -93,12 +92,11 @@ class Exercised:
         A country may give one scale several names.
         """
         read = [(name, date) for name in names for date in self.dates_read(name)]
+        dates = sorted(date for _, date in read)
         for index in itertools.count():
             if (history := self._parameters.get(f"{names[0]}[{index}].threshold")) is None:
                 return
-            thresholds = [
-                value_as_loaded(history, date) for _, date in sorted(read, key=itemgetter(1))
-            ]
+            thresholds = [value_as_loaded(history, date) for date in dates]
             is_reached = any(self.reaches(name, index, date) for name, date in read)
             if not is_reached and (in_force := [each for each in thresholds if each != "None"]):
                 yield index, in_force[-1]

@@ -139,12 +139,9 @@ def find_untested(records: Sequence[Record], is_wanted: Callable[[str], bool]) -
             line = line_of_value(Path(file), name, since)
             findings.append(Finding("value-never-read", file, line, text, name, since=since))
     for (file, name), brackets in unreached.items():
+        values = [x for x in dated_values(Path(file)) if x.belongs_to(name)] if brackets else []
         for index, threshold in brackets.items():
-            lines = (
-                x.line
-                for x in dated_values(Path(file))
-                if x.belongs_to(name) and x.part.startswith(f"[{index}]")
-            )
+            lines = (x.line for x in values if x.part.startswith(f"[{index}]"))
             text = f"no case has an amount in the bracket of {name} that starts at {threshold}"
             findings.append(
                 Finding("value-never-read", file, next(lines, 1), text, f"{name}[{index}]")

@@ -463,8 +463,8 @@ class PreviousRun(Struct):
     cases: list[PreviousCase]
     part: str | None = None
     recorded: bool | None = None
-    cpu_seconds_saved: float = 0.0
     """Whether it made a record, which costs time and memory. None if the results do not say."""
+    cpu_seconds_saved: float = 0.0
     variables: list[dict[str, Any]] = []
     """The figures of each variable, if the run's command measured them."""
 
