@@ -1,5 +1,6 @@
 """`lowtide run` can stop early, resume, and run a part of a suite."""
 
+import copy
 import json
 import signal
 import subprocess
@@ -168,3 +169,14 @@ def test_a_line_separator_in_a_name_moves_no_later_case(project, separator):
     project.write("a.yaml", f'- name: "a{separator}  b"\n{rest}- name: c\n{rest}')
     assert [each["line"] for each in project.call("run a.yaml:5").exited(1).run["cases"]] == [5]
     assert [each["line"] for each in project.call("lint a.yaml --out lint").data["findings"]] == [5]
+
+
+def test_resume_notices_pytests_settings_above_a_pyproject_that_has_none(project):
+    inner = copy.copy(project)
+    inner.root = project.root / "inner"
+    project.write("pytest.ini", "[pytest]\n")
+    inner.write("pyproject.toml", (project.root / "pyproject.toml").read_text())
+    inner.write("a.yaml", [failing(), case()])
+    inner.call("run a.yaml -x --workers 1").exited(1)
+    project.write("pytest.ini", "[pytest]\nfilterwarnings = error\n")
+    inner.call("run --resume").refused("../pytest.ini")

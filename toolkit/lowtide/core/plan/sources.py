@@ -59,7 +59,7 @@ def find_sources(plan: Plan) -> Sources:
             if place not in tests and "/." not in name:
                 sources.add(name, place)
     taken = tests | set(sources.places.values())
-    for path in _around_the_tests(plan):
+    for path in _around_the_tests(plan, sources):
         if str(path) not in taken and sources.digest(str(path)):
             name = plan.layout.name(path)
             outside = os.path.isabs(name)
@@ -92,7 +92,7 @@ def package_homes(plan: Plan) -> list[Path]:
     return homes
 
 
-def _around_the_tests(plan: Plan) -> Iterator[Path]:
+def _around_the_tests(plan: Plan, sources: Sources) -> Iterator[Path]:
     """Yield the code and settings near the tests. Any other file there may be a test's output."""
     above: dict[Path, None] = {}
     for target in plan.targets:
@@ -100,9 +100,9 @@ def _around_the_tests(plan: Plan) -> Iterator[Path]:
         top = installed_package(target.path)
         for folder in (target.path, *target.path.parents):
             above[folder] = None
-            if folder == top or any(
-                (folder / name).exists() for name in (*PYTEST_SETTINGS, ".git")
-            ):
+            # pytest looks further up if a pyproject.toml has no table for it.
+            has_settings = any(sources.digest(str(folder / name)) for name in PYTEST_SETTINGS)
+            if folder == top or has_settings or (folder / ".git").exists():
                 break
     if plan.batch.rootdir:
         above[Path(plan.batch.rootdir)] = None
