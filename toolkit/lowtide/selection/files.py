@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lowtide.core.config.git import ask_git
+from lowtide.core.config.git import IGNORED, ask_git, listed_by_git
 from lowtide.core.plan.files import (
     FileIndex,
     Use,
@@ -81,12 +81,10 @@ class ProjectFiles:
         root = ask_git(self.folder, "rev-parse", "--show-toplevel")
         if root is None or ask_git(self.folder, "check-ignore", "."):
             markers = (f"{self.folder}/{name}" for name in ("pyproject.toml", "setup.py"))
-            root, listed = self.folder if any(map(os.path.exists, markers)) else None, ""
+            root, ignored = self.folder if any(map(os.path.exists, markers)) else None, []
         else:
-            words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-            listed = ask_git(root, *words) or ""
+            ignored = listed_by_git(root, *IGNORED)
         own = (Path(top).resolve() for top in tops if not installed_package(Path(top)))
         if root and any(top.is_relative_to(os.path.realpath(root)) for top in own):
-            ignored = {f"{root}/{name}".rstrip("/") for name in listed.split("\0") if name}
             # The packages are listed under their own names, even if a link leads to them.
-            yield from files_under(root, ignored.union(map(os.path.realpath, self.packages)))
+            yield from files_under(root, {*ignored, *map(os.path.realpath, self.packages)})

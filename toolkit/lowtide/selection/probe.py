@@ -236,8 +236,7 @@ def is_stale(frame: FrameType) -> bool:
         return False
     source = Path(code.co_filename).read_bytes()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
             if is_rewritten:
                 internals.rewrite_asserts(tree, source, code.co_filename)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lowtide.core.command.limits import limits_growth
 from lowtide.core.command.request import Request
 from lowtide.core.config.errors import InputError
 from lowtide.core.config.git import ask_git
@@ -34,7 +33,7 @@ class RecordingRequest:
 
 
 def recording(spec: RunSpec, request: Request, previous: PreviousRecord | None = None) -> RunSpec:
-    if previous and not previous.is_audit and limits_growth(request):
+    if previous and not previous.is_audit and request.limits_growth:
         previous = replace(previous, why_everything="a limit on growth needs a whole run")
     # The engine fills in a breakdown from a set, so another seed would look like a change.
     seed = provenance.choose_hash_seed(default=1)

@@ -38,9 +38,7 @@ def _variables_and_formulas(
         yield CodeChange("variable", name, how, *side.place_of(name))
     for name in sorted(before.keys() & now.keys()):
         settings = before[name].settings, now[name].settings
-        for key in sorted(
-            x for x in {*settings[0], *settings[1]} if settings[0].get(x) != settings[1].get(x)
-        ):
+        for key in changed(*settings):
             texts = (None if (x := each.get(key)) is None else value_text(x) for each in settings)
             yield CodeChange(
                 "attribute", f"{name}.{key}", "edited", *new.place_of(name, key), *texts

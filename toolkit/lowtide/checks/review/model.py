@@ -83,7 +83,9 @@ class ModelComparison:
             starts = (start_as_loaded(each, date) for _, date in edited for each in histories)
             end, shown = min(starts, default=NO_END), set(map(self._texts_at, edited))
             dates = sorted({date for each in histories for date in dates_in(each) if date < end})
-            written = [self._new_values[key] for key in sorted(self._new_values) if key[0] == leaf]
+            written = [
+                self._new_values[x] for x in sorted(x for x in self._new_values if x[0] == leaf)
+            ]
             found = []
             for date in dates:
                 # A backdated or a moved value only repeats a written one.

@@ -23,13 +23,6 @@ def gate_of_settings(request: Request) -> Gate:
     return Gate(None, *(request.settings.values.get(name.replace("_", "-")) for name in _LIMITS))
 
 
-def limits_growth(request: Request) -> bool:
-    """Check whether these results are held to a limit on growth, now or once shards are merged."""
-    limits = gate.overlaid(gate_of_options(request), gate_of_settings(request))
-    has_limit = (limits.max_peak_growth, limits.max_cpu_growth) != (None, None)
-    return has_limit and bool("baseline" in request.given or request.cases.shard)
-
-
 def read_gate(request: Request, specs: Sequence[RunSpec]) -> Gate:
     resumed = [spec.resumed.last(Gate) for spec in reversed(specs) if spec.resumed]
     limits = gate.overlaid(

@@ -77,6 +77,12 @@ class Request:
     def definition(self) -> "Command":
         return self.commands.load(self.command)
 
+    @property
+    def limits_growth(self) -> bool:
+        """Check whether a limit on growth will be applied, now or when shards are merged."""
+        limits = (self.chosen(f"max-{cost}-growth") is not None for cost in ("peak", "cpu"))
+        return any(limits) and any(self.given.get(name) for name in ("baseline", "shard"))
+
     def answer_for(self, header: Header | Standalone) -> Callable[[Results], Answer] | None:
         command = self.commands.behind(header)
         return command.answer if command else None
@@ -142,15 +148,12 @@ class Request:
         )
 
     def budgeted(self, memory: int | None = None) -> Setup:
-        limits = (self.chosen(f"max-{cost}-growth") is not None for cost in ("peak", "cpu"))
-        # The merged report applies a limit to shards, and with no baseline nothing applies it.
-        is_limited = any(limits) and any(self.given.get(name) for name in ("baseline", "shard"))
         return self.measuring().changed(
             memory=memory or self.chosen("memory") or self.default_budget(),
             reform_cache_size=self.cache_size(),
             exact="exact" in self.given,
             # What the cache saves differs from run to run, and a limit must not depend on that.
-            load_cache=not (self.given.keys() & {"exact", "no_load_cache"} or is_limited),
+            load_cache=not (self.given.keys() & {"exact", "no_load_cache"} or self.limits_growth),
             probes=[SHARED_PROBE],
             is_a_measurement=False,
             restarts_workers=True,

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.config.git import GitError, ask_git, git
+from lowtide.core.config.git import IGNORED, GitError, ask_git, git, listed_by_git
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.plan.files import files_under, installed_package, lies_in
 from lowtide.core.plan.planner import Plan, make_plan
@@ -104,8 +104,7 @@ class Revision:
     @cached_property
     def ignored_files(self) -> list[str]:
         """List what git ignores, but no environment, cache or results. A link is one file."""
-        words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        tops = [f"{self.top}/{x}".rstrip("/") for x in git(self.top, *words).split("\0") if x]
+        tops = listed_by_git(self.top, *IGNORED)
         links = [*filter(os.path.islink, tops)]
         found = (x for x in files_under(str(self.top), links) if lies_in(x, tops)) if tops else ()
         return [os.path.relpath(path, self.top) for path in (*links, *found)]

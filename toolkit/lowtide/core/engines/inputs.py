@@ -97,8 +97,7 @@ def _as_held(value: Any, dtype: Any) -> Any:
     if kind not in ("SU" if isinstance(value, str) else "biuf"):
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             return situations.plain_values(np.array([value]).astype(dtype))[0]
     except (ValueError, OverflowError):
         return None

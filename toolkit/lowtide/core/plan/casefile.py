@@ -268,8 +268,7 @@ def evaluate(text: str) -> float | bool | None:
     if not _IS_ARITHMETIC.match(text):
         return None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             # Both engines depend on numexpr. Without one of them, expressions are not judged.
             value = importlib.import_module("numexpr").evaluate(text, {}, {}).item()
     except Exception:

@@ -49,8 +49,7 @@ def ends_of_variables(country: str) -> dict[str, str]:
 
 def _ends_in(source: bytes) -> dict[str, str]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             classes = [each for each in ast.parse(source).body if isinstance(each, ast.ClassDef)]
     except (SyntaxError, ValueError):
         return {}

@@ -110,8 +110,8 @@ def content_of(path: Path | str) -> bytes:
         return b""
 
 
-def changed(before: Mapping[Key, str], after: Mapping[Key, str]) -> list[Key]:
-    """Return the names whose digests differ between two snapshots."""
+def changed(before: Mapping[Key, object], after: Mapping[Key, object]) -> list[Key]:
+    """Return the names whose values differ between two snapshots."""
     return sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
 
 

@@ -34,7 +34,6 @@ class Tree:
         self.ending: Ending | None = None
         self._known: list[psutil.Process] = []
         self._reaper = reaper
-        self.reaper_pid: int = reaper.pid
         self.own_processes = [reaper.pid, *filter(None, [kin])]
         """lowtide's own processes that count as the tree's memory, although they are no members."""
 

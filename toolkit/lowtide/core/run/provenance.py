@@ -3,10 +3,10 @@
 import importlib.metadata
 import os
 import platform
-import re
 import secrets
 
 import psutil
+from packaging.utils import canonicalize_name
 
 from lowtide.core.config.origin import VERSION
 from lowtide.core.process.machine import available_memory, usable_cores
@@ -15,7 +15,7 @@ from lowtide.core.results.events import Machine
 
 def describe_machine() -> Machine:
     packages = {
-        re.sub(r"[-_.]+", "-", name).lower(): distribution.version
+        str(canonicalize_name(name)): distribution.version
         for distribution in importlib.metadata.distributions()
         if (name := distribution.name)
     }

@@ -171,9 +171,8 @@ def _split(source: bytes) -> tuple[str, dict[str, list[str]]]:
 
 
 def _compiled(source: bytes, file: str) -> CodeType:
-    with warnings.catch_warnings():
-        # A warning is part of what loading reports.
-        warnings.simplefilter("error")
+    # A warning is part of what loading reports.
+    with warnings.catch_warnings(action="error"):
         try:
             return compile(source, file, "exec", dont_inherit=True)
         except (SyntaxError, Warning) as error:

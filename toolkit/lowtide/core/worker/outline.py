@@ -106,8 +106,7 @@ class Outline:
         self.renamed: list[tuple[str, str]] = []
         """The original name and the alias of each `import ... as`."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(Path(file).read_bytes() if isinstance(file, str) else file)
             self.pieces[MODULE].nodes.append(tree)
             self._add(tree.body, MODULE, self.pieces[MODULE], "")

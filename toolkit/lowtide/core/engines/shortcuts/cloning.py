@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.plan.keys import OPENFISCA
@@ -19,10 +18,7 @@ class Cloning(Shortcut):
     """The engine makes a class for each object that it clones, and deep-copies plain metadata."""
 
     subject = "copies of parameters"
-
-    @classmethod
-    def suits(cls, engine: Engine) -> bool:
-        return engine.package == OPENFISCA
+    engines = (OPENFISCA,)
 
     def relies_on(self) -> list[Any]:
         return [self.engine.find("commons", "empty_clone")]

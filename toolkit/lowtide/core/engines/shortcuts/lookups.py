@@ -10,7 +10,7 @@ from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.engines.shortcuts.store import Store
-from lowtide.core.plan.keys import OPENFISCA
+from lowtide.core.plan.keys import POLICYENGINE
 
 _DECODERS = ("decode", "decode_to_str")
 _MOST_ENUMS, _MOST_KEYS = 64, 64
@@ -19,9 +19,7 @@ _PLAIN_KEYS = frozenset({int, str, bool})
 
 
 class _OfPolicyEngine(Shortcut):
-    @classmethod
-    def suits(cls, engine: Engine) -> bool:
-        return engine.package != OPENFISCA
+    engines = (POLICYENGINE,)
 
     def _codes(self, *codes: int) -> Any:
         enums = self.engine.find("enums")

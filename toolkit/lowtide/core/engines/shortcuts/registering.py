@@ -11,7 +11,7 @@ from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.shortcut import Shortcut
 from lowtide.core.engines.shortcuts.store import Store
-from lowtide.core.plan.keys import OPENFISCA
+from lowtide.core.plan.keys import POLICYENGINE
 
 _EVERY_VARIABLE = "tax_benefit_system.variables.items()"
 _IN_ITS_PLACE = f"() if self._registers_late(tax_benefit_system, simulation) else {_EVERY_VARIABLE}"
@@ -26,6 +26,7 @@ class LateRegistering(Shortcut):
     """
 
     subject = "registering variables"
+    engines = (POLICYENGINE,)
 
     def __init__(self, engine: Engine, store: Store) -> None:
         super().__init__(engine, store)
@@ -33,10 +34,6 @@ class LateRegistering(Shortcut):
         self._build = inspect.unwrap(self._builder.build_from_entities)
         self._code: CodeType | None = None
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    @classmethod
-    def suits(cls, engine: Engine) -> bool:
-        return engine.package != OPENFISCA
 
     def relies_on(self) -> list[Any]:
         return [self._build, self._builder.register_variable, self._builder.get_variable_entity]

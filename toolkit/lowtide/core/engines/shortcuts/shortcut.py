@@ -2,12 +2,13 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from lowtide.core.engines.adapter import Engine
 from lowtide.core.engines.patching import Patches
 from lowtide.core.engines.shortcuts.store import Store
+from lowtide.core.plan.keys import ENGINES
 
 
 class Shortcut(ABC):
@@ -15,6 +16,7 @@ class Shortcut(ABC):
 
     subject: ClassVar[str]
     """What it speeds up, as the user would call it."""
+    engines: ClassVar[Sequence[str]] = ENGINES
 
     def __init__(self, engine: Engine, store: Store) -> None:
         self.engine, self.store = engine, store
@@ -22,7 +24,7 @@ class Shortcut(ABC):
     @classmethod
     def suits(cls, engine: Engine) -> bool:
         """Check whether this release of the engine has the cost that the shortcut removes."""
-        return True
+        return engine.package in cls.engines
 
     @abstractmethod
     def relies_on(self) -> Iterable[Any]:
