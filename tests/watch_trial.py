@@ -1,6 +1,6 @@
 """Change a country at random under `lowtide watch`, and compare the watch with a cold run.
 
-python -m watch_trial STEPS [--first SEED] [--no-events] [--no-fork]
+python -m watch_trial STEPS [--first SEED] [--no-events] [--no-fork] [--subprocess]
 
 Each thing that a step can change has a case that passes in only one of its two states. So a watch
 that has missed a change shows another count than a cold run does.
@@ -100,6 +100,8 @@ KINDS = {
     "data that a case reads": ("data/late.csv", lambda n: str(n) if n else None),
     "data outside the project": ("../outside.csv", str),
     "a file that loading asks for": ("data/local.yaml", lambda n: "{}" if n else None),
+    "a file that glob looks for": ("data/flag", lambda n: "" if n else None),
+    "data that a subprocess may read": ("data/piped.csv", str),
     "a setting": ("pyproject.toml", settings),
 }
 HERE = "__import__('pathlib').Path(__import__('marsh').__path__[0]).parent"
@@ -109,15 +111,20 @@ READERS = {
     "late": ("", "__import__('marsh.late.numbers').late.numbers.NUMBER"),
     "outer": ("from outer_package import NUMBER\n", "NUMBER + __import__('late_package').NUMBER"),
     "optional": ("try: from optional import NUMBER\nexcept ImportError: NUMBER = 0\n", "NUMBER"),
-    # A child process reads the table, as unseen as a library in C would.
     "unseen": (
-        "import subprocess\nFOUND = int(subprocess.getoutput('cat marsh/table.txt'))\n",
+        "import ctypes, os\nTABLE = ctypes.CDLL(None).open(b'marsh/table.txt', 0)\n"
+        "FOUND = int(os.read(TABLE, 9))\nos.close(TABLE)\n",
         "FOUND",
     ),
     "offset": ("", "getattr(np, 'offset', 0)"),
     "read": (f"FILE = {HERE} / 'data/late.csv'\n", "(FILE.exists() and int(FILE.read_text()))"),
     "outside": ("", f"int(({HERE} / '../outside.csv').read_text())"),
     "local": (f"IS_THERE = ({HERE} / 'data/local.yaml').exists()\n", "IS_THERE"),
+    "globbed": (f"import glob\nFOUND = glob.glob(str({HERE} / 'data/flag'))\n", "len(FOUND)"),
+    "piped": (
+        f"import os, subprocess\nFILE = {HERE} / 'data/piped.csv'\n",
+        "int(subprocess.check_output(['cat', FILE]) if os.getenv('PIPES') else FILE.read_text())",
+    ),
     "aired": ("import os\nAIR = int(os.getenv('MARSH_AIR', 0))\n", "AIR + int(os.getenv('X', 0))"),
     "reformed": ("", "0"),
 }
@@ -358,10 +365,13 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=1)
     parser.add_argument("--no-events", action="store_true")
     parser.add_argument("--no-fork", action="store_const", const="--no-fork", default="")
+    # It is an option because the watch then compares every file, which would hide other faults.
+    parser.add_argument("--subprocess", action="store_const", const="1", default="")
     given, wrong = parser.parse_args(), 0
     for seed in range(given.first, given.first + given.steps // _STEPS_OF_A_SEED):
         with tempfile.TemporaryDirectory() as folder:
             drawn, made = random_steps(seed, _STEPS_OF_A_SEED), Country(Path(folder).resolve())
+            made.project.env["PIPES"] = given.subprocess
             found = first_difference(made, drawn, given.no_fork, has_events=not given.no_events)
         print(f"seed {seed}: {found or 'no difference'}", flush=True)
         wrong += bool(found)

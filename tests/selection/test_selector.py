@@ -198,6 +198,8 @@ PYTHON_TESTS = {
     "t/test_fixture_2.py": "def test_reuses(duty): assert duty == 4\n",
     "t/test_notes.py": "def test_notes(): assert 'Nothing' in open('shire/NOTES.md').read()\n",
     "t/test_process.py": "import subprocess\ndef test_process(): subprocess.run(['true'])\n",
+    "t/test_spawn.py": "import multiprocessing\n"
+    "def test_spawn(): multiprocessing.get_context('spawn').Process(target=print).start()\n",
 }
 
 
@@ -210,11 +212,13 @@ def test_python_tests_are_selected_by_file(project, way):
     project.lowtide(f"{command} --record --out old").exited(0)
     project.write("CHANGELOG.md", "A change that no test can see.")
     result = project.lowtide(f"{command} --affected-since old --out old").exited(0)
-    assert reasons(result) == {"test_process": "it starts a subprocess"}
-    assert (len(result.outcomes), result.outcomes.count("unaffected")) == (6, 5)
+    assert reasons(result) == dict.fromkeys(
+        ["test_process", "test_spawn"], "it starts a subprocess"
+    )
+    assert (len(result.outcomes), result.outcomes.count("unaffected")) == (7, 5)
     project.write("shire/NOTES.md", "Something else")
     result = project.lowtide(f"{command} --affected-since old").exited(1)
-    assert selected(result) == {"test_process", "test_notes"}
+    assert selected(result) == {"test_process", "test_spawn", "test_notes"}
     # A Python test can check anything, such as a comment or the metadata of a dated value.
     apply(project, {"shire/parameters/spare.yaml": lambda text: f"# A comment\n{text}"})
     assert "unaffected" not in project.lowtide(f"{command} --affected-since old").outcomes

@@ -13,7 +13,6 @@ from typing import Any, Protocol
 
 from lowtide.core.engines.cells import NotedResult
 from lowtide.core.engines.patching import Patches
-from lowtide.core.worker.inputs import STARTS_A_SUBPROCESS
 
 
 class CacheListener(Protocol):
@@ -25,7 +24,6 @@ class CacheListener(Protocol):
     def to_cache(self, scope: Any) -> Any: ...
     def add_to_case(self, scope: Any) -> None: ...
     def handed_out(self, cache: str, value: object) -> None: ...
-    def escaped(self, how: str) -> None: ...
     def importing(self, load: Callable[[], Any]) -> Any: ...
     def imported(self, name: str, attributes: Sequence[str] | None, by: FrameType) -> None: ...
 
@@ -102,9 +100,6 @@ def watch_imports(recorder: CacheListener) -> None:
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         module = statement(name, globals, locals, fromlist, level)
-        if name.startswith("popen_") and level:
-            # multiprocessing starts a process with no audit event.
-            recorder.escaped(STARTS_A_SUBPROCESS)
         whole = getattr(module, "__name__", name) if level else name
         recorder.imported(whole, fromlist or None, sys._getframe(1))
         if not fromlist and "." in name:

@@ -246,7 +246,7 @@ class Recorder(Subscriber, InputListener):
             self._made.update([path] if from_scratch else ())
             self._left_behind.update(d.FILE + name for name in self._files.names(path))
 
-    def escaped(self, how: str) -> None:
+    def escaped(self, how: str, *, by_the_project: bool) -> None:
         if self._reader:
             self._scope.others.add(d.ALWAYS + how)
 

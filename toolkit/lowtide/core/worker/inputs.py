@@ -48,8 +48,8 @@ class InputListener:
 
     def made_folder(self, path: str) -> None: ...
 
-    def escaped(self, how: str) -> None:
-        """Hear that the code does something whose inputs cannot be followed."""
+    def escaped(self, how: str, *, by_the_project: bool) -> None:
+        """Hear that some code does something whose inputs cannot be followed."""
 
 
 class Inputs:
@@ -78,7 +78,12 @@ class Inputs:
         Patches().set(linecache, "getlines", getting_lines)
 
     def code_started(self, frame: FrameType) -> bool:
-        """Look at another package's function as it starts, and return whether it opens files."""
+        """Look at another package's function as it starts, and return whether its file matters."""
+        # Unless it forks, multiprocessing starts a process with no audit event.
+        if frame.f_code.co_filename.endswith("multiprocessing/process.py"):
+            if frame.f_code.co_name == "start":
+                self._note("subprocess.Popen", (), frame)
+            return True
         if is_a_reader := frame.f_code.co_filename.endswith(_NATIVE_READERS):
             for value in frame.f_locals.values():
                 if isinstance(value, str | os.PathLike) and os.path.isfile(value):
@@ -116,7 +121,8 @@ class Inputs:
             if event == "open" and self.listener.hears_libraries and callers:
                 self._note_module(callers[0], os.fsdecode(arguments[0]))
         elif event in _UNFOLLOWABLE:
-            self.listener.escaped(_UNFOLLOWABLE[event])
+            by_the_project = self._is_for_the_project(frame)
+            self.listener.escaped(_UNFOLLOWABLE[event], by_the_project=by_the_project)
         elif callers[0] != f"{self._engine}.tools.test_runner":
             flags = arguments[2] if event == "open" else 0
             if flags & (os.O_WRONLY | os.O_RDWR):
@@ -139,7 +145,10 @@ class Inputs:
         def noting(ask: Any) -> Any:
             @functools.wraps(ask)
             def noted(path: Any, *arguments: Any, **named: Any) -> Any:
-                if not isinstance(path, int) and self._is_for_the_project(sys._getframe(1)):
+                frame = sys._getframe(1)
+                # `realpath` asks of each folder above the project, and those differ by machine.
+                is_a_question = not (isinstance(path, int) or "realpath" in frame.f_code.co_name)
+                if is_a_question and self._is_for_the_project(frame):
                     self._tell(path, Use.LOOKED_FOR)
                 return ask(path, *arguments, **named)
 
@@ -153,7 +162,8 @@ class Inputs:
             return ask()
 
         patches = Patches().set(os, "getcwd", getcwd)
-        patches.set(os, "stat", noting(os.stat)).set(os, "access", noting(os.access))
+        for name in ("stat", "lstat", "access"):
+            patches.set(os, name, noting(getattr(os, name)))
 
     def _watch_environment(self) -> None:
         kind: Any = type(os.environ)

@@ -18,6 +18,7 @@ from lowtide.core.protocol.channel import Channel
 from lowtide.core.protocol.messages import Refused
 from lowtide.core.worker.live_code import edited_functions
 from lowtide.tools.watch.messages import (
+    ANY_FILE,
     AtCheckpoint,
     CodeReplaced,
     Input,
@@ -136,7 +137,7 @@ class KeptCountry:
             match message:
                 case Used():
                     self.files.follow(message)
-                    self._inputs.update(message.inputs)
+                    self._inputs.update(each for each, _ in message.inputs)
                 case AtCheckpoint():
                     self._keep_the_checkpoint(_size_of([message.pid]), memory)
                     return
@@ -189,7 +190,7 @@ class KeptCountry:
         assert self.channel
         sources = self._sources_read()
         self.look()
-        is_sure = not self._changes
+        is_sure = not (self._changes or ANY_FILE in self._inputs)
         if is_sure and self.wants_a_checkpoint and size <= memory * _LARGEST_CHECKPOINT:
             self._checkpoint = _Checkpoint(self.channel, size, {*self._inputs}, sources)
             self._resume(self._checkpoint)
@@ -270,6 +271,8 @@ class KeptCountry:
         """Give the keeper any new code, or else return why it must load again."""
         if datetime.date.today() != self._day:
             return "the date changed"
+        if self._changes and ANY_FILE in self._inputs:
+            return f"loading starts a subprocess, which may read {self._name(min(self._changes))}"
         edited = []
         for use, path in sorted(self._changes):
             is_code = use is Use.READ and path in self._sources and os.path.isfile(path)

@@ -99,7 +99,7 @@ class Watch:
         self._cases.make_all_due()
         job, ignore = job_for(spec, str(self._scratch)), self._configuration.ignore
         files = WatchedFiles(spec.plan.batch.folder, job.packages, [*targets.values()], ignore)
-        files.follow(Used([(Use.READ, self._configuration.settings_file)]))
+        files.include([self._configuration.settings_file])
         asked = Ask.of(job, environment_for(spec))
         self._lender.country = KeptCountry(asked, files, log, self._screen.tell, self._on_changes)
         self._share_out_the_memory()
@@ -140,7 +140,8 @@ class Watch:
                 self._cases.file_changed(path, country.edited_functions(path))
         self._owes_a_status = self._must_update = True
         self._shown_error = ""
-        self._must_configure |= self._configuration.settings_file in paths
+        settings = (self._configuration.settings_file, "/pyproject.toml")
+        self._must_configure |= any(path.endswith(settings) for path in paths)
 
     def _move_on(self) -> None:
         """Bring the country up to date and start the run that is due, unless that must wait."""
@@ -217,7 +218,7 @@ class Watch:
                     running.affected = self._cases.affected_among(message)
                     running.awaited = set(running.affected)
                     self._cases.planned(message)
-                    self._lender.country.files.case_files.update(message.files.values())
+                    self._lender.country.files.include_tests(message.files.values())
                     self._screen.tell(f"Running {counted(running.total, 'case')}.")
                 case Used():
                     self._lender.country.files.follow(message)

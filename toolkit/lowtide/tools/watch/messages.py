@@ -9,12 +9,16 @@ from lowtide.core.results.events import Event
 PROBE = "lowtide.tools.watch.probe"
 
 Input = tuple[Use, str]
+ANY_FILE = (Use.READ, "*")
+"""Is among the inputs once the project has started a subprocess, whose reads cannot be seen."""
+Sighting = tuple[Input, str]
+"""An input, and what a `glance` at it gave just before it was used."""
 
 
 class Used(Message):
     """What loading or a run has taken from outside, or is about to write."""
 
-    inputs: list[Input] = []
+    inputs: list[Sighting] = []
     written: list[str] = []
 
 
@@ -74,7 +78,7 @@ class Seen(Event):
     case: str
     functions: list[str]
     """The project's functions that it ran, as FILE:NAME."""
-    inputs: list[Input]
+    inputs: list[Sighting]
     written: list[str]
 
 

@@ -10,10 +10,11 @@ import pytest
 
 from lowtide.core.plan.files import SYSTEM_FOLDERS, Use, is_the_projects, normal
 from lowtide.core.protocol.messages import Job
-from lowtide.core.worker.inputs import InputListener, watch_inputs
+from lowtide.core.worker.inputs import STARTS_A_SUBPROCESS, InputListener, watch_inputs
 from lowtide.core.worker.probe import Probe, ProbeContext
 from lowtide.core.worker.tracing import start_tracing
-from lowtide.tools.watch.messages import Input, Seen
+from lowtide.tools.watch.messages import ANY_FILE, Input, Seen, Sighting
+from lowtide.tools.watch.watched_files import glance
 
 
 class Usage(InputListener):
@@ -26,8 +27,8 @@ class Usage(InputListener):
         self.variables: set[str] = set()
         self.has_used_the_working_folder = False
         self._on_write = on_write
-        self._inputs: dict[Input, bool] = {}
-        """Whether each one has been taken."""
+        self._inputs: set[Input] = set()
+        self._untaken: list[Sighting] = []
         self._own_making = {job.scratch, *SYSTEM_FOLDERS}
         self._functions: set[tuple[str, str]] = set()
         self.is_own = functools.cache(lambda file: is_the_projects(file, job.packages))
@@ -38,9 +39,8 @@ class Usage(InputListener):
         self.tracer.pause()
         self._watcher.listener = None
 
-    def take_inputs(self) -> list[Input]:
-        new = [each for each, is_taken in self._inputs.items() if not is_taken]
-        self._inputs |= dict.fromkeys(new, True)
+    def take_inputs(self) -> list[Sighting]:
+        new, self._untaken = self._untaken, []
         return new
 
     def take_functions(self) -> set[str]:
@@ -56,7 +56,14 @@ class Usage(InputListener):
 
     def opened(self, path: str, use: Use, *, by_the_loader: bool = False) -> None:
         if (use, path) not in self._inputs and not self._is_own_making(path):
-            self._inputs[use, path] = False
+            self._inputs.add((use, path))
+            self._untaken.append(((use, path), glance(use, path)))
+
+    def escaped(self, how: str, *, by_the_project: bool) -> None:
+        if by_the_project and how == STARTS_A_SUBPROCESS:
+            self.opened(ANY_FILE[1], Use.READ)
+            self.read_variable("*")
+            self.used_the_working_folder()
 
     def read_variable(self, name: str) -> None:
         self.variables.add(name)

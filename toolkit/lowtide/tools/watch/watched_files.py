@@ -1,16 +1,21 @@
 """What a watch compares: the project's files, and all else that loading or a run has used."""
 
+import contextlib
+import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
-from lowtide.core.config.git import ask_git
+import psutil
+
+from lowtide.core.config.git import ask_git, listed_by_git
 from lowtide.core.plan.batch import YAML_SUFFIXES
 from lowtide.core.plan.case_search import holds_cases
-from lowtide.core.plan.files import FileIndex, Use, changed, is_ignored, lies_in
+from lowtide.core.plan.files import FileIndex, Use, changed, is_ignored, lies_in, written_at
 from lowtide.core.plan.pytest_settings import PYTEST_SETTINGS
-from lowtide.tools.watch.messages import Input, Used
+from lowtide.tools.watch.messages import ANY_FILE, Input, Used
 
 CODE_AND_YAML = (".py", *YAML_SUFFIXES)
 # Vim, Emacs, JetBrains, sed and others save by way of such files.
@@ -21,54 +26,88 @@ _TEMPORARY = re.compile(
 # So a write that leaves the content as it was, or is to a file that nothing reads, counts only
 # this many times.
 _MOST_DOUBTFUL_CHANGES = 2
+_WHERE_THE_INDEX_IS = ("rev-parse", "--git-path", "index")
 
 
 class WatchedFiles:
     """Compares the packages' files, the project's code and YAML, and the files that git tracks.
 
-    Any other file counts only once it has been used, since it may be the watch's own log.
+    Any other file counts only once it has been used, or once a subprocess may have used it.
     """
 
     def __init__(
         self, folder: str, packages: Sequence[str], tests: Sequence[str], ignore: Sequence[str]
     ) -> None:
         self.folder, self._packages, self.ignore = folder, packages, ignore
-        self._outside = [top for top in (*packages, *tests) if not lies_in(top, [folder])]
         self.index = FileIndex(_TEMPORARY.fullmatch)
-        names = (ask_git(folder, "ls-files", "-z") or "").split("\0")
-        self._tracked = {f"{folder}/{name}" for name in names}
+        found = list(self.index.files_under(folder))
+        tops = (*packages, *tests)
+        self._apart = [top for top in tops if not any(lies_in(path, [top]) for path in found)]
+        """Those that lie outside the project, in its environment, or behind a second link."""
+        # One search visits a folder once, and the tests must be found under their own names.
+        self._searched = {folder, *tests, *self._apart}
+        self._git_index = os.path.join(folder, ask_git(folder, *_WHERE_THE_INDEX_IS) or ".git")
+        self._tracked: set[str] = set()
+        self._tracked_at = 0
         self._counts: dict[str, bool] = {}
         self._used: set[Input] = set()
-        self.case_files: set[str] = set()
-        """Those whose cases have been run."""
+        self._included: set[Input] = set()
+        self._test_files: set[str] = set()
         self._outputs: set[str] = set()
+        self._overtaken: set[Input] = set()
+        """The inputs that changed between their first use and our first digest of them."""
         self._suspects = Counter[Input]()
         self._now = self._snapshot()
         self._written = dict(self.index.written)
 
+    def include(self, paths: Iterable[str], use: Use = Use.READ) -> None:
+        """Compare these too from now on, whether they exist or not."""
+        for path in paths:
+            self._included.add((use, path))
+            self._now.setdefault((use, path), self.index.digest(path, use))
+
+    def include_tests(self, files: Iterable[str]) -> None:
+        """Compare these files of tests too, and whatever pytest looks for above them."""
+        new = set(files) - self._test_files
+        self._test_files |= new
+        folders = {str(folder) for file in new for folder in Path(file).parents}
+        above = (each for each in folders if not lies_in(each, [self.folder]))
+        names = (*PYTEST_SETTINGS, "conftest.py")
+        self.include([*new, *(os.path.join(each, name) for each in above for name in names)])
+
     def follow(self, used: Used) -> None:
         """Compare these inputs too from now on, and take these outputs for no edit."""
         self._outputs.update(used.written)
-        for use, path in set(used.inputs) - self._used:
-            self._used.add((use, path))
-            self._now.setdefault((use, path), self.index.digest(path, use))
+        for (use, path), found in used.inputs:
+            if (use, path) not in self._used:
+                self._used.add((use, path))
+                self.include([path], use)
+                self._overtaken.update([(use, path)] if glance(use, path) != found else ())
+                if (use, path) == ANY_FILE:
+                    self._counts.clear()
+                    self._now = self._snapshot() | self._now
 
     def look(self, busy_since: int | None) -> list[Input]:
         """Return what has changed. `busy_since` is when the current load or run began, if any."""
         old, self._now = self._now, self._snapshot()
         earlier, self._written = self._written, dict(self.index.written)
+        overtaken, self._overtaken = self._overtaken, set()
         edited = changed(old, self._now) if old != self._now else []
         if busy_since is None:
             if edited:
                 self._suspects.clear()
-            return edited
+            return sorted({*edited, *overtaken})
         # A file that was changed and put back may have been read in between.
         rewritten = (x for x, at in self._written.items() if busy_since < at != earlier.get(x))
-        found = {*edited, *((Use.READ, path) for path in rewritten)}
+        found = {*edited, *overtaken, *((Use.READ, path) for path in rewritten)}
         found -= {(use, path) for path in self._outputs for use in Use}
-        doubtful = found - {x for x in edited if x in self._used or x[1].endswith(CODE_AND_YAML)}
-        self._suspects.update(doubtful)
-        return sorted(found - {x for x in doubtful if self._suspects[x] > _MOST_DOUBTFUL_CHANGES})
+        doubtful = found - {each for each in edited if self._is_no_output(each)}
+        # They are counted together, because a temporary file has a new name each time.
+        keys = {each: ANY_FILE if each in overtaken else each for each in doubtful}
+        self._suspects.update({*keys.values()})
+        return sorted(
+            x for x in found if x not in keys or self._suspects[keys[x]] <= _MOST_DOUBTFUL_CHANGES
+        )
 
     def holds_only_cases(self, use: Use, path: str) -> bool:
         """Check for a case file, present or deleted, that no code has read for itself."""
@@ -76,7 +115,7 @@ class WatchedFiles:
         return (
             is_unused
             and path.endswith(YAML_SUFFIXES)
-            and (path in self.case_files or holds_cases(path))
+            and (path in self._test_files or holds_cases(path))
         )
 
     def tops(self) -> list[str]:
@@ -84,20 +123,42 @@ class WatchedFiles:
         inner = (x.path for x in os.scandir(self.folder) if os.path.isdir(x))
         start = len(self.folder) + 1
         used = {path[start:].partition("/")[0] for path, counts in self._counts.items() if counts}
-        return [*(path for path in inner if path[start:] in used), *self._outside]
+        return [*(path for path in inner if path[start:] in used), *self._apart]
+
+    @functools.cached_property
+    def _own_logs(self) -> set[str]:
+        """Return what our own output may end up in, directly or through a program such as `tee`."""
+        found, parents = set[str](), psutil.Process().parents()
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process in parents or os.getpgid(process.pid) == os.getpgrp():
+                    found.update(file.path for file in process.open_files())
+        return found
+
+    def _is_no_output(self, change: Input) -> bool:
+        _, path = change
+        return change in self._included or path in self._tracked or path.endswith(CODE_AND_YAML)
 
     def _snapshot(self) -> dict[Input, str]:
-        found = (
-            path for top in (self.folder, *self._outside) for path in self.index.files_under(top)
-        )
-        inputs = self._used.union((Use.READ, path) for path in found if self._does_count(path))
+        if (tracked_at := written_at(self._git_index)) != self._tracked_at:
+            self._tracked, self._tracked_at = set(listed_by_git(self.folder)), tracked_at
+            self._counts.clear()
+        found = self._tracked.union(*map(self.index.files_under, self._searched))
+        inputs = self._included.union((Use.READ, path) for path in found if self._does_count(path))
         return {(use, path): self.index.digest(path, use) for use, path in inputs}
 
     def _does_count(self, path: str) -> bool:
         if path not in self._counts:
             is_a_setting = os.path.basename(path) in PYTEST_SETTINGS
+            is_known = is_a_setting or path in self._tracked or lies_in(path, self._packages)
             self._counts[path] = path.endswith(CODE_AND_YAML) or (
-                (is_a_setting or path in self._tracked or lies_in(path, self._packages))
+                (is_known or (ANY_FILE in self._used and path not in self._own_logs))
                 and not is_ignored(os.path.relpath(path, self.folder), self.ignore)
             )
         return self._counts[path]
+
+
+def glance(use: Use, path: str) -> str:
+    """Digest what a use of a path gives, apart from a file's content, which its times vouch for."""
+    index = FileIndex(_TEMPORARY.fullmatch)
+    return index.digest(path, Use.LOOKED_FOR if use is Use.READ else use)
