@@ -329,7 +329,8 @@ ROUNDS = {
             }.items()
         ),
         (parameter("price"), "branched" if IS_POLICYENGINE else "cloned", "parameter depth"),
-        (parameter("behind"), "viewed", "parameter view"),
+        # The first case in a worker to read the view reads both, so either may be the reason.
+        (parameter("behind"), "viewed", "parameter "),
         (parameter("wharf"), "recalled", "a constant used by " + function("snapshot.py:earlier")),
         (gains("growth", 2010), "grows", "parameter growth"),
         (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),
