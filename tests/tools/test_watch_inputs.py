@@ -170,6 +170,14 @@ def test_temporary_files_that_a_subprocess_makes_do_not_start_runs_for_ever(proj
         assert "Passed" in watch.until(IDLE)
 
 
+def test_a_file_that_a_subprocess_rewrites_in_every_run_is_named_as_an_output(project):
+    add_the_probe(project, "os.system('echo ran >> calls.txt')")
+    with Watching(project, "t") as watch:
+        *_, remark, status = watch.until(IDLE).splitlines()
+        assert remark == "Took calls.txt for an output, since it changes during every run."
+        assert status.startswith("Passed")
+
+
 def test_a_subprocess_that_a_library_starts_on_import_costs_no_load(project):
     project.write("site-packages/asks.py", "import subprocess\nsubprocess.getoutput('uname')\n")
     project.env["PYTHONPATH"] += f":{project.root}/site-packages"

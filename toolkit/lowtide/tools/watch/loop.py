@@ -164,6 +164,9 @@ class Watch:
             self._screen.note_failures(self._cases.failures.values())
             for text in self._cases.problems:
                 self._screen.tell(f"Error: {text}")
+            for path in sorted(country.files.taken_for_outputs):
+                name = country.job.layout.name(Path(path))
+                self._screen.tell(f"Took {name} for an output, since it changes during every run.")
             self._screen.note_status(self._status())
 
     def _show_error(self, text: str) -> None:

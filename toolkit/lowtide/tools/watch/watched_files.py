@@ -57,6 +57,8 @@ class WatchedFiles:
         self._overtaken: set[Input] = set()
         """The inputs that changed between their first use and our first digest of them."""
         self._suspects = Counter[Input]()
+        self.taken_for_outputs: set[str] = set()
+        """The files whose new content was overlooked, although nothing was seen to write it."""
         self._now = self._snapshot()
         self._written = dict(self.index.written)
 
@@ -96,6 +98,7 @@ class WatchedFiles:
         if busy_since is None:
             if edited:
                 self._suspects.clear()
+                self.taken_for_outputs.clear()
             return sorted({*edited, *overtaken})
         # A file that was changed and put back may have been read in between.
         rewritten = (x for x, at in self._written.items() if busy_since < at != earlier.get(x))
@@ -105,9 +108,9 @@ class WatchedFiles:
         # They are counted together, because a temporary file has a new name each time.
         keys = {each: ANY_FILE if each in overtaken else each for each in doubtful}
         self._suspects.update({*keys.values()})
-        return sorted(
-            x for x in found if x not in keys or self._suspects[keys[x]] <= _MOST_DOUBTFUL_CHANGES
-        )
+        excused = {x for x, key in keys.items() if self._suspects[key] > _MOST_DOUBTFUL_CHANGES}
+        self.taken_for_outputs.update(path for _, path in excused.intersection(edited))
+        return sorted(found - excused)
 
     def holds_only_cases(self, use: Use, path: str) -> bool:
         """Check for a case file, present or deleted, that no code has read for itself."""
