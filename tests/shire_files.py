@@ -330,7 +330,7 @@ ROUNDS = {
         ),
         (parameter("price"), "branched" if IS_POLICYENGINE else "cloned", "parameter depth"),
         # The first case in a worker to read the view reads both, so either may be the reason.
-        (parameter("behind"), "viewed", "parameter "),
+        (parameter("behind"), "viewed", ("parameter view", "parameter behind")),
         (parameter("wharf"), "recalled", "a constant used by " + function("snapshot.py:earlier")),
         (gains("growth", 2010), "grows", "parameter growth"),
         (gains("parsed", 2030), "parses", "file shire/parameters/parsed.yaml"),

@@ -88,7 +88,8 @@ def test_each_edit_selects_the_cases_that_it_breaks_and_few_others(project, name
     for _, cases, reason in shire.ROUNDS[name]:
         for each in cases.split():
             assert each in broken
-            assert reason in reasons(result)[each], each
+            accepted = [reason] if isinstance(reason, str) else reason
+            assert any(text in reasons(result)[each] for text in accepted), each
     assert len(selected(result) - broken) <= 7, reasons(result)
 
 
