@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lowtide.core.config.git import IGNORED, ask_git, listed_by_git
+from lowtide.core.config.git import LIST_IGNORED, ask_git, paths_in
 from lowtide.core.plan.files import (
     FileIndex,
     Use,
@@ -83,7 +83,7 @@ class ProjectFiles:
             markers = (f"{self.folder}/{name}" for name in ("pyproject.toml", "setup.py"))
             root, ignored = self.folder if any(map(os.path.exists, markers)) else None, []
         else:
-            ignored = listed_by_git(root, *IGNORED)
+            ignored = paths_in(ask_git(root, *LIST_IGNORED), root)
         own = (Path(top).resolve() for top in tops if not installed_package(Path(top)))
         if root and any(top.is_relative_to(os.path.realpath(root)) for top in own):
             # The packages are listed under their own names, even if a link leads to them.

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lowtide.core.config.errors import InputError
-from lowtide.core.config.git import IGNORED, GitError, ask_git, git, listed_by_git
+from lowtide.core.config.git import LIST_IGNORED, GitError, ask_git, git, paths_in
 from lowtide.core.config.scratch import scratch_folder
 from lowtide.core.plan.files import files_under, installed_package, lies_in
 from lowtide.core.plan.planner import Plan, make_plan
@@ -104,7 +104,7 @@ class Revision:
     @cached_property
     def ignored_files(self) -> list[str]:
         """List what git ignores, but no environment, cache or results. A link is one file."""
-        tops = listed_by_git(self.top, *IGNORED)
+        tops = paths_in(git(self.top, *LIST_IGNORED), self.top)
         links = [*filter(os.path.islink, tops)]
         found = (x for x in files_under(str(self.top), links) if lies_in(x, tops)) if tops else ()
         return [os.path.relpath(path, self.top) for path in (*links, *found)]

@@ -10,7 +10,7 @@ from lowtide.core.config.text import one_line
 
 # git sets these for its hooks. They would override the folder that a command is run in.
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
+LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 
 class GitError(InputError):
@@ -39,7 +39,6 @@ def ask_git(folder: Path | str, *arguments: str) -> str | None:
         return None
 
 
-def listed_by_git(folder: Path | str, *options: str) -> list[str]:
-    """Return the paths that git tracks in a folder, or those that the options choose."""
-    names = (ask_git(folder, "ls-files", "-z", *options) or "").split("\0")
-    return [f"{folder}/{name}".rstrip("/") for name in names if name]
+def paths_in(listing: str | None, folder: Path | str) -> list[str]:
+    """Return the whole paths in what `git ls-files -z` has printed in a folder."""
+    return [f"{folder}/{name}".rstrip("/") for name in (listing or "").split("\0") if name]

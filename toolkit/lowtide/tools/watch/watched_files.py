@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from lowtide.core.config.git import ask_git, listed_by_git
+from lowtide.core.config.git import ask_git, paths_in
 from lowtide.core.plan.batch import YAML_SUFFIXES
 from lowtide.core.plan.case_search import holds_cases
 from lowtide.core.plan.files import FileIndex, Use, changed, is_ignored, lies_in, written_at
@@ -84,7 +84,8 @@ class WatchedFiles:
             if (use, path) not in self._used:
                 self._used.add((use, path))
                 self.include([path], use)
-                self._overtaken.update([(use, path)] if glance(use, path) != found else ())
+                if glance(use, path) != found:
+                    self._overtaken.add((use, path))
                 if (use, path) == ANY_FILE:
                     self._counts.clear()
                     self._now = self._snapshot() | self._now
@@ -144,7 +145,8 @@ class WatchedFiles:
 
     def _snapshot(self) -> dict[Input, str]:
         if (tracked_at := written_at(self._git_index)) != self._tracked_at:
-            self._tracked, self._tracked_at = set(listed_by_git(self.folder)), tracked_at
+            self._tracked = set(paths_in(ask_git(self.folder, "ls-files", "-z"), self.folder))
+            self._tracked_at = tracked_at
             self._counts.clear()
         found = self._tracked.union(*map(self.index.files_under, self._searched))
         inputs = self._included.union((Use.READ, path) for path in found if self._does_count(path))
